@@ -1,0 +1,1 @@
+"""Convert, validate and run DFlash drafts as GGUF."""

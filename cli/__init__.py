@@ -1,0 +1,1 @@
+"""The `dflash-gguf` command."""

@@ -1,0 +1,1 @@
+"""A checkpoint or a GGUF in, a GGUF out."""

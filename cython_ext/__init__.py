@@ -1,0 +1,30 @@
+"""All that touches libllama or ggml. Importing this package loads their shared libraries."""
+
+import ctypes
+import sys
+from importlib.metadata import PackageNotFoundError, distribution
+
+from ..formats.errors import DFlashError
+
+LLAMA_CPP_PYTHON = "0.3.38"
+
+
+def _load_libraries() -> None:
+    """Load them by path: an editable install is not where the modules' rpath expects."""
+    fix = f"Run: pip install llama-cpp-python=={LLAMA_CPP_PYTHON}"
+    try:
+        installed = distribution("llama-cpp-python")
+    except PackageNotFoundError:
+        raise DFlashError("llama-cpp-python", "it is not installed", fix) from None
+    if installed.version != LLAMA_CPP_PYTHON:
+        cause = f"{installed.version} is installed, but this build needs {LLAMA_CPP_PYTHON}"
+        raise DFlashError("llama-cpp-python", cause, fix)
+    suffix = "dylib" if sys.platform == "darwin" else "so"
+    library = str(installed.locate_file(f"llama_cpp/lib/libllama.{suffix}"))
+    try:
+        ctypes.CDLL(library)
+    except OSError as error:
+        raise DFlashError(library, f"it does not load ({error})", fix) from None
+
+
+_load_libraries()

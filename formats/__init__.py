@@ -1,0 +1,1 @@
+"""Checkpoint schemas and GGUF dialects, read into and written from `DraftSpec`."""

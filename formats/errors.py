@@ -1,0 +1,34 @@
+"""The one error that unusable input raises, and safe display of untrusted text."""
+
+import os
+import unicodedata
+
+StrPath = str | os.PathLike[str]
+
+_BIDI_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Escape the characters, other than those in `keep`, that a terminal would act on."""
+    if text.isprintable():
+        return text
+    return "".join(
+        char.encode("unicode_escape").decode("ascii")
+        if char not in keep
+        and (char in _BIDI_CONTROLS or unicodedata.category(char) in ("Cc", "Cs"))
+        else char
+        for char in text
+    )
+
+
+class DFlashError(Exception):
+    """Unusable input: names the file or option, the cause and the fix."""
+
+    def __init__(self, subject: StrPath, cause: str, fix: str) -> None:
+        super().__init__(os.fspath(subject), cause, fix)
+        self.subject = os.fspath(subject)
+        self.cause = cause
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return printable(f"{self.subject}: {self.cause.rstrip('.')}. {self.fix}")

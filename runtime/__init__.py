@@ -1,0 +1,1 @@
+"""Generation: the engine, its decode loop, the planner and the live probe."""

@@ -1,0 +1,79 @@
+"""Maps the top-level folders under `dflash_gguf` and builds the Cython modules."""
+
+import os
+import shutil
+import sys
+from importlib.metadata import distribution
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+NATIVE = Path("cython_ext")
+FOLDERS = ("formats", "cython_ext", "validate", "convert", "runtime", "cli")
+# Plain C that a module links in, by module name.
+C_SOURCES = {"kernels": sorted(NATIVE.glob("csrc/*.c"))}
+# libllama throws; only C++ can turn that into a Python exception.
+CATCHES_EXCEPTIONS = {"context", "model", "sampler"}
+
+
+def package_dirs() -> dict[str, str]:
+    """Import name to folder, for `api` and every package under the other folders."""
+    found = (init.parent for name in FOLDERS for init in sorted(Path(name).rglob("__init__.py")))
+    return {"dflash_gguf": "api"} | {
+        ".".join(("dflash_gguf", *folder.parts)): folder.as_posix() for folder in found
+    }
+
+
+def extension(source: Path) -> Extension:
+    """One Cython module, linked against the libraries that llama-cpp-python loads itself."""
+    llama = distribution("llama-cpp-python")
+    origin = "@loader_path" if sys.platform == "darwin" else "$ORIGIN"
+    return Extension(
+        f"dflash_gguf.cython_ext.{source.stem}",
+        [path.as_posix() for path in (source, *C_SOURCES.get(source.stem, ()))],
+        depends=[path.as_posix() for path in NATIVE.glob("csrc/*.h")],
+        language="c++" if source.stem in CATCHES_EXCEPTIONS else "c",
+        include_dirs=[str(NATIVE / "csrc"), str(llama.locate_file("include"))],
+        library_dirs=[str(llama.locate_file("llama_cpp/lib"))],
+        libraries=["llama", "ggml", "ggml-base"],
+        # A row must round alike in every kernel variant, so the compiler may not fuse at will.
+        extra_compile_args=["-O3", "-g0", "-ffp-contract=off"],
+        extra_link_args=[f"-Wl,-rpath,{origin}/../../llama_cpp/lib"],
+    )
+
+
+class BuildExt(build_ext):
+    """Cython finds `.pxd` files by import name, so they are staged under that name first."""
+
+    def build_extensions(self) -> None:
+        stage = Path(self.build_temp, "pxd")
+        package = stage / "dflash_gguf" / "cython_ext"
+        package.mkdir(parents=True, exist_ok=True)
+        for folder in (package, package.parent):
+            (folder / "__init__.py").touch()
+        for declarations in NATIVE.glob("*.pxd"):
+            shutil.copy2(declarations, package)
+        checked = bool(os.environ.get("DFLASH_GGUF_BOUNDSCHECK"))
+        translated = cythonize(
+            self.extensions,
+            build_dir=self.build_temp,
+            include_path=[str(stage)],
+            compiler_directives={"language_level": 3, "boundscheck": checked, "cdivision": True},
+        )
+        for module, done in zip(self.extensions, translated, strict=True):
+            module.sources = done.sources
+        self.parallel = os.cpu_count()
+        super().build_extensions()
+
+
+if __name__ == "__main__":
+    setup(
+        packages=list(package_dirs()),
+        package_dir=package_dirs(),
+        package_data={"": ["py.typed", "*.pyi", "data/*", "data/*/*"]},
+        include_package_data=False,
+        ext_modules=[extension(source) for source in sorted(NATIVE.glob("*.pyx"))],
+        cmdclass={"build_ext": BuildExt},
+    )

@@ -1,0 +1,1 @@
+"""Rules: a draft (and its target) in, findings out."""
