@@ -1,0 +1,1 @@
+"""Generated models and independent references that the tests share."""
