@@ -19,7 +19,7 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-_CPU_SECONDS = 1.5
+_CPU_SECONDS = 2.0
 _MEMORY_BYTES = 512 << 20
 _CAUSE_LENGTH = 300
 
