@@ -1,0 +1,18 @@
+"""What the pinned libllama does with each target architecture."""
+
+# Those whose graphs publish their layer inputs. Asking any other for one aborts the process.
+LAYER_TAPS = frozenset(
+    """
+    bailingmoe3 clover_moe deepseek4 deepseek41 flint gemma4 gpt-oss granite granite_swa
+    granitehybrid granitemoe graniteswitch hunyuan-dense hunyuan_vl k2-horizon lfm2 lfm2moe lfm3
+    llama maion-coder mimo2 minicpm minimax-01 minimax-m2 minimax-m3 mistral-large4 muse-glimmer
+    muse-spark nanbeige nemotron_h nemotron_h_moe qwen3 qwen35 qwen35moe qwen3moe qwen3next
+    qwen3vl qwen4exp ricursive sensenova_u1 zaya1
+    """.split()  # noqa: SIM905
+)
+# Those that also publish the last layer's output.
+LAST_LAYER_TAP = frozenset(
+    {"deepseek4", "mimo2", "minimax-m3", "mistral-large4", "nemotron_h", "nemotron_h_moe"}
+)
+# Those that multiply the embedding by the root of their width.
+SCALED_EMBEDDING = frozenset({"gemma", "gemma2", "gemma3", "gemma3n", "gemma4"})

@@ -1,0 +1,48 @@
+"""The tokenizer that a GGUF header carries."""
+
+from dataclasses import dataclass
+
+from .entries import Array, Entry
+from .header import Header
+from .keys import STRING, KeyReader
+
+MODEL = "tokenizer.ggml.model"
+TOKENS = "tokenizer.ggml.tokens"
+MERGES = "tokenizer.ggml.merges"
+MASK = "tokenizer.ggml.mask_token_id"
+CHAT_TEMPLATE = "tokenizer.chat_template"
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """What engines compare between a draft's tokenizer and its target's."""
+
+    kind: str
+    tokens: Array
+    mask_token_id: int | None
+    # The ids put before and after every prompt; None where nothing is added.
+    added_bos: int | None
+    added_eos: int | None
+
+
+def read_vocabulary(keys: KeyReader) -> Vocabulary | None:
+    """None where the file has no token list."""
+    tokens = keys.array(TOKENS, STRING)
+    if not tokens:
+        return None
+    keys.require(MODEL)
+    kind = keys.text(MODEL) or ""
+    if kind == "gpt2":
+        keys.require(MERGES)
+    keys.array(MERGES, STRING)
+
+    def added(name: str) -> int | None:
+        token = keys.count(f"tokenizer.ggml.{name}_token_id", least=0)
+        return token if keys.flag(f"tokenizer.ggml.add_{name}_token") else None
+
+    return Vocabulary(kind, tokens, keys.count(MASK, least=0), added("bos"), added("eos"))
+
+
+def tokenizer_entries(header: Header) -> dict[str, Entry]:
+    """The tokenizer and chat templates of `header`, to copy into another file."""
+    return {key: entry for key, entry in header.entries.items() if key.startswith("tokenizer.")}
