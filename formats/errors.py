@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+import warnings
 
 StrPath = str | os.PathLike[str]
 
@@ -32,3 +33,12 @@ class DFlashError(Exception):
 
     def __str__(self) -> str:
         return printable(f"{self.subject}: {self.cause.rstrip('.')}. {self.fix}")
+
+
+class DFlashWarning(UserWarning):
+    """The work goes on, but its result may not be what the user expects."""
+
+
+def warn(message: str) -> None:
+    """Raise a `DFlashWarning` that is safe to print."""
+    warnings.warn(printable(message), DFlashWarning, stacklevel=2)

@@ -55,12 +55,28 @@ _ACTIVATIONS: dict[str, Activation] = {
 _INDEX = re.compile(r"(?<=\.)(?:0|[1-9][0-9]{0,3})(?=\.|\Z)")
 
 
-def _rename(name: str, table: Mapping[str, str]) -> str | None:
+def rename(name: str, table: Mapping[str, str]) -> str | None:
     """Look `name` up in a table whose entries hold `{}` for an index."""
     if "{" in name:
         return None
     found = table.get(_INDEX.sub("{}", name))
     return found and found.format(*_INDEX.findall(name))
+
+
+def write_sizes(keys: KeyWriter, spec: DraftSpec) -> None:
+    """Set the size keys, which targets have too."""
+    for key, count in {
+        LAYERS: len(spec.layers),
+        CONTEXT: spec.context_length,
+        HIDDEN: spec.hidden_size,
+        FFN: spec.ffn_size,
+        HEADS: spec.head_count,
+        KV_HEADS: spec.kv_head_count,
+        KEY_SIZE: spec.head_size,
+        VALUE_SIZE: spec.head_size,
+        VOCAB: spec.vocab_size or None,
+    }.items():
+        keys.put(key, U32, count)
 
 
 class Dialect:
@@ -91,7 +107,7 @@ class Dialect:
 
     def tensor_name(self, role: str) -> str:
         """The name of `role` in a file."""
-        name = _rename(role, self.names)
+        name = rename(role, self.names)
         if name is None:
             raise KeyError(role)
         return name
@@ -107,7 +123,7 @@ class Dialect:
     def find_roles(self, keys: KeyReader) -> dict[str, TensorInfo]:
         """The file's tensors that have a role."""
         tensors = keys.header.tensors
-        found = {role: t for name, t in tensors.items() if (role := _rename(name, self._roles))}
+        found = {role: t for name, t in tensors.items() if (role := rename(name, self._roles))}
         if EXTRA_HEAD in tensors:
             found["head"] = tensors[EXTRA_HEAD]
         if self.ties_head and "embedding" in found and not keys.flag(_BORROWS_HEAD):
@@ -135,20 +151,9 @@ class Dialect:
 
     def write(self, keys: KeyWriter, spec: DraftSpec) -> None:
         """Set the keys that describe `spec`."""
-        for key, count in {
-            LAYERS: len(spec.layers),
-            CONTEXT: spec.context_length,
-            HIDDEN: spec.hidden_size,
-            FFN: spec.ffn_size,
-            HEADS: spec.head_count,
-            KV_HEADS: spec.kv_head_count,
-            KEY_SIZE: spec.head_size,
-            VALUE_SIZE: spec.head_size,
-            VOCAB: spec.vocab_size or None,
-            self.block_size_key: spec.block_size,
-            self.mask_key: spec.mask_token_id,
-        }.items():
-            keys.put(key, U32, count)
+        write_sizes(keys, spec)
+        keys.put(self.block_size_key, U32, spec.block_size)
+        keys.put(self.mask_key, U32, spec.mask_token_id)
         stored_ids = [layer + self.layer_id_offset for layer in spec.target_layer_ids]
         keys.put(self.layer_ids_key, I32, stored_ids)
         keys.put(EPSILON, F32, spec.rms_eps)

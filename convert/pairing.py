@@ -1,0 +1,103 @@
+"""Fitting a draft to its target: vocabulary, positions, embedding and head."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..formats.errors import DFlashError, warn
+from ..formats.inventory import tensor_shapes
+from ..formats.spec import DraftSpec
+from ..formats.weights import Weight
+from .source import Draft
+from .target import Target
+
+TABLES = ("embedding", "head")
+# Configs and tokenizers pad a vocabulary to different round numbers.
+_PADDING = 1024
+# Four-bit quantisation moves a row by about a tenth of its length.
+_SAME_ROW = 0.25
+_WRONG_TARGET = "Give the target that this draft was trained for."
+
+
+def fit(draft: Draft, target: Target) -> Draft:
+    """`draft` with what its config leaves to the target. A pair that cannot work is refused."""
+    spec = draft.spec
+
+    def mismatch(cause: str) -> DFlashError:
+        return DFlashError(target.path, f"it does not match the draft: {cause}", _WRONG_TARGET)
+
+    if spec.hidden_size != target.hidden_size:
+        raise mismatch(f"its hidden size is {target.hidden_size}, the draft's {spec.hidden_size}")
+    if max(spec.target_layer_ids) >= target.layer_count:
+        last = max(spec.target_layer_ids)
+        raise mismatch(f"it has {target.layer_count} layers, and the draft reads layer {last}")
+    fitted = replace(spec, vocab_size=target.vocab_size)
+    if spec.vocab_size not in (0, target.vocab_size):
+        sizes = f"it has {target.vocab_size} tokens, the draft {spec.vocab_size}"
+        padding = abs(spec.vocab_size - target.vocab_size) <= min(_PADDING, spec.vocab_size // 64)
+        if not padding or spec.draft_vocab_size or not _same_shapes(draft, fitted):
+            raise mismatch(sizes)
+        warn(f"{target.path}: {sizes}; the difference is taken for padding")
+    if target.gguf and target.gguf.rope_sections:
+        fitted = replace(fitted, rope_sections=(spec.rope.dims // 2, 0, 0, 0))
+    provenance = replace(
+        draft.provenance, target_name=target.name, target_fingerprint=target.fingerprint
+    )
+    return replace(draft, spec=fitted, provenance=provenance)
+
+
+def with_mask_embedding(draft: Draft, target: Target | None) -> Draft:
+    """The draft's own mask vector, as a row of an embedding table of its own."""
+    if draft.mask_embedding is None:
+        return draft
+    table = draft.weights.get("embedding") or _tables(draft, target)["embedding"]
+    table = table.with_row(draft.spec.mask_token_id, draft.mask_embedding.array())
+    return _with_weights(draft, {**draft.weights, "embedding": table})
+
+
+def self_contained(draft: Draft, target: Target | None) -> Draft:
+    """`draft` with copies of the tables that it would borrow."""
+    if all(role in draft.weights for role in TABLES):
+        return draft
+    return _with_weights(draft, {**_tables(draft, target), **draft.weights})
+
+
+def shared(draft: Draft, target: Target | None) -> Draft:
+    """`draft` without its own tables, which must then be copies of the target's."""
+    for role in TABLES:
+        own = draft.weights.get(role)
+        if own and (draft.spec.draft_vocab_size or not _agree(own, _tables(draft, target)[role])):
+            cause = f"the draft's {role} is its own, not a copy of the target's"
+            raise DFlashError(draft.path, cause, "Leave out --io shared.")
+    return _with_weights(draft, {r: w for r, w in draft.weights.items() if r not in TABLES})
+
+
+def _same_shapes(draft: Draft, fitted: DraftSpec) -> bool:
+    shapes = tensor_shapes(fitted)
+    return all(weight.shape == shapes[role] for role, weight in draft.weights.items())
+
+
+def _tables(draft: Draft, target: Target | None) -> dict[str, Weight]:
+    if target is None:
+        cause = "this conversion needs the target's embedding and head"
+        raise DFlashError(draft.path, cause, "Give the target with --target.")
+    if target.gguf and target.gguf.rotated:
+        cause = "its embedding and head are stored in a rotated basis"
+        raise DFlashError(target.path, cause, "Convert against an ordinary GGUF of this model.")
+    return target.tables()
+
+
+def _with_weights(draft: Draft, weights: dict[str, Weight]) -> Draft:
+    spec = replace(draft.spec, own_embedding="embedding" in weights, own_head="head" in weights)
+    return replace(draft, spec=spec, weights=weights)
+
+
+def _agree(own: Weight, theirs: Weight) -> bool:
+    """Whether every row is the same, but for quantisation."""
+    for start, stop in own.pieces():
+        ours, others = own.array(start, stop), theirs.array(start, stop)
+        moved, length = np.linalg.norm([ours - others, ours], axis=2)
+        # Unused rows are close to zero, and quantise to noise.
+        if not np.all(moved <= _SAME_ROW * np.maximum(length, 1e-3)):
+            return False
+    return True

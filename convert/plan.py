@@ -1,0 +1,74 @@
+"""Deciding every key and tensor of the output, before a byte is written."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..formats.causal_lm import CausalLM
+from ..formats.dialects import Dialect
+from ..formats.entries import Entry
+from ..formats.errors import DFlashError
+from ..formats.tokenizer_keys import TOKENS
+from ..formats.weight_files import read_weights
+from ..formats.writer import Planned, general_entries
+from .pairing import TABLES
+from .source import Draft
+from .target import Target
+from .types import DEFAULT_TYPE, RECIPES
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A file to write. `name` is its default name, and it must replace none of `inputs`."""
+
+    name: str
+    entries: dict[str, Entry]
+    tensors: list[Planned]
+    inputs: tuple[Path, ...]
+
+
+def plan_target(model: CausalLM, type: str | None) -> Plan:
+    """A Llama or Qwen3 target."""
+    type = type or DEFAULT_TYPE
+    recipe, depth = RECIPES[type], len(model.stack.layers)
+    tied = {} if model.stack.own_head else {"embedding": "head"}
+    tensors = [
+        Planned(
+            model.tensor_name(role), weight, recipe.type_of(tied.get(role, role), weight, depth)
+        )
+        for role, weight in model.weights(read_weights(model.location)).items()
+    ]
+    entries = model.header.entries | general_entries(recipe.file_type)
+    name = f"{model.location.model_name}-{type}.gguf"
+    return Plan(name, entries, tensors, model.location.model_files())
+
+
+def plan_draft(draft: Draft, target: Target | None, dialect: Dialect, type: str | None) -> Plan:
+    """A draft. Without `type`, tensors that come from a GGUF keep their bytes."""
+    spec = draft.spec
+    tokenizer = target.tokenizer if target else draft.header
+    if dialect.has_tokenizer and not (tokenizer and TOKENS in tokenizer.entries):
+        cause = f"the {dialect.name} dialect needs the target's tokenizer"
+        raise DFlashError(draft.path, cause, "Give the target with --target.")
+    if spec.vocab_size and spec.mask_token_id >= spec.vocab_size:
+        cause = f"the mask id {spec.mask_token_id} is outside the {spec.vocab_size} tokens"
+        raise DFlashError(draft.path, cause, "Check the target, or give --mask-token-id.")
+    keep = type is None and draft.header is not None
+    recipe = RECIPES[type or DEFAULT_TYPE]
+    borrowed = target.tables().values() if target and target.gguf else ()
+    tensors = []
+    for role, name in dialect.tensor_names(spec).items():
+        weight = draft.weights[role]
+        # Quantising a copied table again would only part it from the target's.
+        unchanged = keep or (role in TABLES and weight in borrowed)
+        kind = weight.type if unchanged else recipe.type_of(role, weight, len(spec.layers))
+        tensors.append(Planned(name, weight, kind))
+    general = general_entries(None if keep else recipe.file_type, draft.header)
+    entries = dialect.metadata(spec, draft.provenance, tokenizer)
+    entries |= {key: entry for key, entry in general.items() if key not in entries}
+    if draft.header:
+        parts = [draft.path.stem, dialect.name, type]
+    else:
+        fork = None if dialect.name == "llama.cpp" else dialect.name
+        parts = [draft.provenance.name, fork, type or DEFAULT_TYPE]
+    inputs = draft.files + (target.files if target else ())
+    return Plan("-".join(filter(None, parts)) + ".gguf", entries, tensors, inputs)

@@ -1,0 +1,141 @@
+"""Typed, range-checked reading of a checkpoint's JSON configuration."""
+
+import reprlib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from . import limits
+from .errors import DFlashError
+
+# What a GGUF's f32 holds without becoming zero or infinite.
+_SMALLEST, _LARGEST = 1e-30, 1e30
+
+T = TypeVar("T")
+
+
+class Config:
+    """Keys sought in several JSON objects in turn. A null counts as absent.
+
+    A getter without a default stops the conversion when its key is absent.
+    """
+
+    def __init__(self, path: Path, *scopes: Mapping[str, object], read: set[str] | None = None):
+        self.path = path
+        self._scopes = scopes
+        self._read = set() if read is None else read
+
+    def __contains__(self, key: str) -> bool:
+        return self.raw(key) is not None
+
+    def raw(self, key: str) -> object:
+        """The first value of `key`, unchecked, or None."""
+        self._read.add(key)
+        return next((scope[key] for scope in self._scopes if scope.get(key) is not None), None)
+
+    def is_null(self, key: str) -> bool:
+        """Whether `key` is written out as null, which for a few keys differs from absent."""
+        return key not in self and any(key in scope for scope in self._scopes)
+
+    def section(self, *keys: str) -> "Config":
+        """Only the objects under `keys`; absent ones are empty."""
+        scopes = []
+        for key in keys:
+            value = self.raw(key)
+            if isinstance(value, dict):
+                scopes.append(value)
+            elif value is not None:
+                raise self._wrong(key, "an object")
+        return Config(self.path, *scopes, read=self._read)
+
+    def over(self, other: "Config") -> "Config":
+        """These keys first, then those of `other`."""
+        return Config(self.path, *self._scopes, *other._scopes, read=self._read)
+
+    def unread(self) -> list[str]:
+        """The keys that hold a value and were never asked for."""
+        held = {key for scope in self._scopes for key, value in scope.items() if value is not None}
+        return sorted(held - self._read)
+
+    def integer(
+        self, key: str, default: int | None = None, *, low: int = 1, high: int = limits.POSITIONS
+    ) -> int:
+        """A whole number from `low` to `high`."""
+        value = _whole(self._require(key, default))
+        if value is None or not low <= value <= high:
+            raise self._wrong(key, f"a whole number from {low} to {high}")
+        return value
+
+    def integers(self, key: str, *, low: int = 0) -> tuple[int, ...]:
+        """A list of whole numbers, none below `low`."""
+        wanted = f"a list of 1 to {limits.LAYERS} whole numbers, none below {low}"
+        items = self._require(key, None)
+        if not isinstance(items, list) or not 0 < len(items) <= limits.LAYERS:
+            raise self._wrong(key, wanted)
+        values = tuple(
+            n for n in map(_whole, items) if n is not None and low <= n <= limits.POSITIONS
+        )
+        if len(values) < len(items):
+            raise self._wrong(key, wanted)
+        return values
+
+    def number(self, key: str, default: float | None = None, *, zero: bool = False) -> float:
+        """A positive finite number, or 0 too if `zero`."""
+        value = self._require(key, default)
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            raise self._wrong(key, "a number")
+        if not (_SMALLEST <= value <= _LARGEST or (zero and value == 0)):
+            raise self._wrong(key, "a positive, finite number")
+        return float(value)
+
+    def flag(self, key: str, default: bool) -> bool:
+        """True or false."""
+        value = self._require(key, default)
+        if not isinstance(value, bool):
+            raise self._wrong(key, "true or false")
+        return value
+
+    def text(self, key: str, default: str | None = None) -> str:
+        """A string."""
+        value = self._require(key, default)
+        if not isinstance(value, str):
+            raise self._wrong(key, "a string")
+        return value
+
+    def texts(self, key: str) -> list[str]:
+        """A list of strings, empty if absent."""
+        value = self._require(key, [])
+        if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+            raise self._wrong(key, "a list of strings")
+        return value
+
+    def choice(self, key: str, options: Mapping[str, T], default: str | None = None) -> T:
+        """What `options` holds for the key's string."""
+        name = self.text(key, default)
+        if name not in options:
+            raise self.unsupported(f"{key} {reprlib.repr(name)}", options)
+        return options[name]
+
+    def error(self, cause: str, fix: str = "Correct the config.") -> DFlashError:
+        """An error that names this file."""
+        return DFlashError(self.path, cause, fix)
+
+    def unsupported(self, what: str, known: Collection[str] = ()) -> DFlashError:
+        """A refusal by name."""
+        fix = f"Supported: {', '.join(known)}." if known else "Use a draft of a supported family."
+        return self.error(f"{what} is not supported", fix)
+
+    def _require(self, key: str, default: object) -> object:
+        value = self.raw(key)
+        if value is None and default is None:
+            raise self.error(f"{key} is missing", "Add the value that the model was trained with.")
+        return default if value is None else value
+
+    def _wrong(self, key: str, wanted: str) -> DFlashError:
+        return self.error(f"{key} is {reprlib.repr(self.raw(key))}, but must be {wanted}")
+
+
+def _whole(value: object) -> int | None:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, int) and not isinstance(value, bool) else None

@@ -1,0 +1,188 @@
+"""A local path or a Hugging Face id in, files on disk out."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from .errors import DFlashError, StrPath
+
+CONFIG_FILE = "config.json"
+MASK_FILE = "mask_embedding.pt"
+SAFETENSORS = ".safetensors"
+PICKLES = (".bin", ".pt", ".pth")
+# What trainers leave beside the weights.
+TRAINING_STATE = re.compile(r"optimizer|rng_state|scaler|scheduler|training_")
+
+_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
+_HUB_ID = re.compile(rf"({_NAME}/{_NAME})((?:/[^/.][^/]*)*)/?")
+_SPLIT = re.compile(r"(.*)-[0-9]{5}-of-([0-9]{5})\.gguf")
+_SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/([0-9a-f]{40})(/.*)?")
+_DESCRIPTIONS = (".json", ".jinja")
+_WEIGHTS = (SAFETENSORS, *PICKLES)
+
+
+@dataclass(frozen=True)
+class Location:
+    """A checkpoint on disk. `name` and `revision` say where it came from, without a local path."""
+
+    folder: Path
+    config: Path
+    # The weight file or index that the user named, if any.
+    weights: Path | None
+    name: str
+    revision: str | None
+
+    @property
+    def model_name(self) -> str:
+        """`name` without its owner, fit for a file name."""
+        return self.name.split("/", 1)[-1].replace("/", "-")
+
+    def model_files(self) -> tuple[Path, ...]:
+        """The files of the checkpoint, which no output may replace."""
+        found = (path for path in self.folder.glob("*") if path.suffix in _DESCRIPTIONS + _WEIGHTS)
+        return (self.config, *([self.weights] if self.weights else []), *found)
+
+
+def names_gguf(name: StrPath) -> bool:
+    """Whether `name` means a GGUF, going by its ending or else by its content."""
+    if os.fspath(name).lower().endswith(".gguf"):
+        return True
+    try:
+        path = Path(name)
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(4) == b"GGUF"
+    except (OSError, ValueError):
+        pass
+    return False
+
+
+def resolve_gguf(name: StrPath, revision: str | None = None) -> Path:
+    """A local path as it is; `owner/repo/file.gguf` downloaded, with all its splits."""
+    remote = _remote(name)
+    if not remote or not remote[1].lower().endswith(".gguf") or Path(name).parent.is_dir():
+        _refuse_revision(name, revision)
+        return Path(name)
+    from huggingface_hub import hf_hub_download
+
+    repo, file = remote
+    files = [file]
+    if split := _SPLIT.fullmatch(file):
+        count = max(int(split[2]), 1)
+        files = [f"{split[1]}-{part:05}-of-{split[2]}.gguf" for part in range(1, count + 1)]
+    with _hub_errors(name, revision):
+        paths = [hf_hub_download(repo, part, revision=revision) for part in files]
+    return Path(paths[0])
+
+
+def resolve_checkpoint(
+    name: StrPath, revision: str | None = None, *, weights: bool = True
+) -> Location:
+    """A folder, a file in it, or `owner/repo[/folder]`, whose weights come too if `weights`."""
+    if remote := _remote(name):
+        with _hub_errors(name, revision):
+            path = _download(*remote, revision, weights)
+    else:
+        _refuse_revision(name, revision)
+        path = Path(name)
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists can raise)
+        cause = (
+            "it is a broken link" if os.path.lexists(path) else "there is no such file or folder"
+        )
+        raise DFlashError(name, cause, "Give a checkpoint folder or a Hugging Face id.")
+    # Not resolved: in the hub's cache a file is a link into a store of nameless blobs.
+    folder = path if path.is_dir() else path.parent
+    file = None if path.is_dir() else path
+    config = folder / CONFIG_FILE
+    if file and file.suffix.lower() == ".json" and not file.name.endswith(".index.json"):
+        config, file = file, None
+    return Location(folder, config, file, *origin_of(folder.resolve()))
+
+
+def origin_of(path: Path) -> tuple[str, str | None]:
+    """The id and commit of something in the hub's cache; of anything else, its bare name."""
+    if snapshot := _SNAPSHOT.fullmatch(path.absolute().as_posix()):
+        return snapshot[1].replace("--", "/") + (snapshot[3] or ""), snapshot[2]
+    return path.name, None
+
+
+def _remote(name: StrPath) -> tuple[str, str] | None:
+    """The repository and the path in it, if `name` reads as an id and is no local file."""
+    found = _HUB_ID.fullmatch(os.fspath(name))
+    if not found or os.path.lexists(name):
+        return None
+    return found[1], found[2].lstrip("/")
+
+
+def _refuse_revision(name: StrPath, revision: str | None) -> None:
+    if revision is not None:
+        cause = "--revision applies to a Hugging Face id, but this is a local path"
+        raise DFlashError(name, cause, "Leave the flag out.")
+
+
+def _download(repo: str, folder: str, revision: str | None, weights: bool) -> Path:
+    from huggingface_hub import hf_hub_download, list_repo_files
+
+    prefix = f"{folder}/" if folder else ""
+    # The config comes alone first: that request says why a repository is out of reach.
+    local = Path(hf_hub_download(repo, prefix + CONFIG_FILE, revision=revision)).parent
+    commit = local.parents[prefix.count("/") - 1].name if prefix else local.name
+
+    try:
+        listed = list_repo_files(repo, revision=commit)
+    except Exception:
+        # Offline, with the config from the cache: the rest should be there too.
+        if not weights or any(path.suffix in _WEIGHTS for path in local.iterdir()):
+            return local
+        raise
+    files = [path for path in map(PurePosixPath, listed) if path.parent == PurePosixPath(folder)]
+    endings = (SAFETENSORS,) if any(path.suffix == SAFETENSORS for path in files) else PICKLES
+    for path in files:
+        is_weight = path.suffix in endings and not TRAINING_STATE.match(path.name)
+        if path.suffix in _DESCRIPTIONS or (weights and (is_weight or path.name == MASK_FILE)):
+            hf_hub_download(repo, str(path), revision=commit)
+    return local
+
+
+@contextmanager
+def _hub_errors(name: StrPath, revision: str | None) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    log_in = "log in with `hf auth login`"
+    try:
+        yield
+    except errors.GatedRepoError:
+        cause, fix = "this model is gated", f"Accept its terms on its page, then {log_in}."
+    except errors.RevisionNotFoundError:
+        cause, fix = f"it has no revision {revision!r}", "Give a branch, a tag or a commit."
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        cause = "there is no such local path, and Hugging Face knows no such model"
+        fix = f"Check the spelling; for a private model, {log_in}."
+    except errors.RemoteEntryNotFoundError:
+        cause = "that repository has no such file or checkpoint"
+        fix = "Name a checkpoint as owner/repo[/folder] and a GGUF as owner/repo/file.gguf."
+    except Exception as error:  # the HTTP library's errors differ between hub versions
+        # The hub reports a refusal as a cache miss, with the real reason chained to it.
+        reason = error.__cause__ or error
+        if isinstance(reason, errors.HfHubHTTPError):
+            cause = f"it is no local path, and Hugging Face answered {reason.response.status_code}"
+            fix = f"Check the spelling, {log_in}, or try again later."
+        elif isinstance(error, OSError) and error.errno in (
+            errno.ENOSPC,
+            errno.EACCES,
+            errno.EROFS,
+        ):
+            cause = f"the download cannot be stored ({error.strerror})"
+            fix = "Set HF_HOME to a writable folder with enough room."
+        else:
+            cause = (
+                f"it is no local path, and Hugging Face cannot be reached ({type(reason).__name__})"
+            )
+            fix = "Check the network, or download the model and give its path."
+    else:
+        return
+    raise DFlashError(name, cause, fix)
