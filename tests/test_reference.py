@@ -1,21 +1,40 @@
-"""The float reference agrees with the authors' code, and the generated drafts can expose faults."""
+"""The float reference agrees with the authors and libllama, and the drafts can expose faults."""
 
 import itertools
 
 import numpy as np
 import pytest
 
-from support import authors, reference
+from dflash_gguf.convert import convert_model
+from support import authors, llama_peer, reference
 from support.drafts import FEATURES, draft_weights, write_checkpoint
 from support.targets import target_io, write_target
 
 ANCHOR = 300
 POSITIONS = np.arange(100, 120)
+# The cases that the authors' code lacks and libllama runs.
+IN_LIBLLAMA = [
+    "sinks",
+    "partial_rotary",
+    "value_scale",
+    "own_embedding",
+    "own_head",
+    "own_embedding_and_head",
+    "reduced_vocabulary",
+    "dspark",
+    "dspark_confidence",
+    "dspark_reduced",
+]
 
 
 @pytest.fixture(scope="module")
-def io(tmp_path_factory):
-    return target_io(write_target(tmp_path_factory.mktemp("target") / "target.gguf"))
+def target(tmp_path_factory):
+    return write_target(tmp_path_factory.mktemp("target") / "target.gguf")
+
+
+@pytest.fixture(scope="module")
+def io(target):
+    return target_io(target)
 
 
 def features(spec):
@@ -44,6 +63,20 @@ def test_reference_equals_the_authors_code(name, width, io, tmp_path):
     actual = propose(spec, io, width=width)
     np.testing.assert_allclose(actual.logits, expected.logits, rtol=0, atol=2e-4)
     assert actual.tokens == expected.tokens
+
+
+@pytest.mark.parametrize("name", IN_LIBLLAMA)
+def test_reference_equals_libllama(name, target, io, tmp_path):
+    spec = FEATURES[name].spec
+    draft = convert_model(write_checkpoint(tmp_path, name), target, tmp_path / "d.gguf", type="f32")
+    logits, confidence = llama_peer.block_outputs(
+        draft, target, spec, features(spec), POSITIONS, ANCHOR, 8
+    )
+    actual = propose(spec, io)
+    guesses = slice(0 if spec.sample_from_anchor else 1, None)
+    np.testing.assert_allclose(actual.logits, logits[guesses], rtol=0, atol=2e-4)
+    if confidence is not None:
+        np.testing.assert_allclose(actual.confidence, confidence[guesses], rtol=0, atol=1e-5)
 
 
 def test_no_two_cases_compute_the_same(io):

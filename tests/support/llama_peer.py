@@ -1,0 +1,60 @@
+"""What libllama's built-in DFlash computes for a draft file in the llama.cpp dialect."""
+
+import contextlib
+import ctypes
+import os
+
+import llama_cpp as lib
+import numpy as np
+
+
+def block_outputs(draft, target, spec, features, positions, anchor, width):
+    """Every slot's logits, and its confidence if the draft has that head, with an F32 cache."""
+    rows = np.ascontiguousarray(features, np.float32)
+    with contextlib.ExitStack() as stack:
+        context = _context(stack, draft, _context(stack, target, None))
+        lib.llama_set_causal_attn(context, all(layer.causal for layer in spec.layers))
+        lib.llama_set_embeddings_nextn(context, True, True)
+        with _batch(context, positions) as batch:
+            for row in rows:
+                values = row.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+                lib.llama_batch_ext_add_embd(batch, 0, lib.llama_embd(values, 1, row.size))
+        with _batch(context, positions[-1] + 1 + np.arange(width)) as batch:
+            for token in [anchor] + [spec.mask_token_id] * (width - 1):
+                slot = lib.llama_batch_ext_add_token(batch, 0, token)
+                lib.llama_batch_ext_set_output_logits(batch, slot, True)
+        logits = np.ctypeslib.as_array(lib.llama_get_logits(context), (width, spec.vocab_size))
+        if not spec.markov or spec.markov.confidence == "none":
+            return logits.copy(), None
+        extra = lib.llama_get_embeddings_nextn(context)
+        return logits.copy(), np.ctypeslib.as_array(extra, (width, spec.hidden_size))[:, 0].copy()
+
+
+def _context(stack, path, other):
+    lib.llama_backend_init()
+    model = lib.llama_model_load_from_file(os.fsencode(path), lib.llama_model_default_params())
+    assert model, f"libllama refuses {path}"
+    stack.callback(lib.llama_model_free, model)
+    params = lib.llama_context_default_params()
+    params.n_threads = params.n_threads_batch = 1
+    params.type_k = params.type_v = lib.GGML_TYPE_F32
+    # Flash attention would round the cache to F16.
+    params.flash_attn_type = lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
+    params.ctx_other = other
+    context = lib.llama_init_from_model(model, params)
+    assert context, f"libllama makes no context for {path}"
+    stack.callback(lib.llama_free, context)
+    return context
+
+
+@contextlib.contextmanager
+def _batch(context, positions):
+    """Yield a batch to fill with one entry per position, then decode it."""
+    batch = lib.llama_batch_ext_init(context)
+    try:
+        yield batch
+        for index, position in enumerate(positions):
+            lib.llama_batch_ext_set_pos(batch, index, ctypes.pointer(lib.llama_pos(position)))
+        assert lib.llama_process(context, lib.LLAMA_PROCESS_TYPE_DECODE, batch) == 0
+    finally:
+        lib.llama_batch_ext_free(batch)
