@@ -3,13 +3,14 @@
 import ctypes
 import sys
 from importlib.metadata import PackageNotFoundError, distribution
+from pathlib import Path
 
 from ..formats.errors import DFlashError
 
 LLAMA_CPP_PYTHON = "0.3.38"
 
 
-def _load_libraries() -> None:
+def _load_libraries() -> Path:
     """Load them by path: an editable install is not where the modules' rpath expects."""
     fix = f"Run: pip install llama-cpp-python=={LLAMA_CPP_PYTHON}"
     try:
@@ -20,11 +21,12 @@ def _load_libraries() -> None:
         cause = f"{installed.version} is installed, but this build needs {LLAMA_CPP_PYTHON}"
         raise DFlashError("llama-cpp-python", cause, fix)
     suffix = "dylib" if sys.platform == "darwin" else "so"
-    library = str(installed.locate_file(f"llama_cpp/lib/libllama.{suffix}"))
+    library = Path(str(installed.locate_file(f"llama_cpp/lib/libllama.{suffix}")))
     try:
-        ctypes.CDLL(library)
+        ctypes.CDLL(str(library))
     except OSError as error:
         raise DFlashError(library, f"it does not load ({error})", fix) from None
+    return library.parent
 
 
-_load_libraries()
+LIBRARY_FOLDER = _load_libraries()

@@ -1,0 +1,113 @@
+"""ggml's back ends: which exist, and the devices, threads and kernels that a model runs on."""
+
+cimport cython
+from libc.string cimport strlen, strncat
+
+from .ggml_api cimport *
+
+import os
+import threading
+
+from . import LIBRARY_FOLDER
+
+cdef extern from "llama.h" nogil:
+    void llama_backend_init()
+    void llama_log_set(ggml_log_callback, void *)
+
+ctypedef ggml_threadpool *(*new_pool_t)(ggml_threadpool_params *) noexcept
+ctypedef void (*free_pool_t)(ggml_threadpool *) noexcept
+ctypedef void (*set_pool_t)(backend_t *, ggml_threadpool *) noexcept
+ctypedef void (*set_threads_t)(backend_t *, int) noexcept
+ctypedef registry_t *(*add_server_t)(const char *) noexcept nogil
+
+cdef char errors[1024]
+
+
+cdef void keep_errors(ggml_log_level level, const char *text, void *_) noexcept nogil:
+    if level == GGML_LOG_LEVEL_ERROR:
+        strncat(errors, text, sizeof(errors) - 1 - strlen(errors))
+
+
+def take_error():
+    """The first error that libllama logged since the last call: the rest only echo it."""
+    first = (<bytes>errors).decode(errors="replace").strip().partition("\n")[0]
+    errors[0] = 0
+    return first
+
+
+# Fetched by name, because some builds load even the CPU back end at run time.
+cdef void *cpu_function(const char *name) noexcept:
+    return ggml_backend_reg_get_proc_address(ggml_backend_reg_by_name("CPU"), name)
+
+
+def device_names(bint accelerators=False):
+    """The devices that can hold a model or, with `accelerators`, those that help the CPU."""
+    cdef device_t *device
+    names = []
+    for i in range(ggml_backend_dev_count()):
+        device = ggml_backend_dev_get(i)
+        kind = ggml_backend_dev_type(device)
+        if kind != GGML_BACKEND_DEVICE_TYPE_CPU and (kind == GGML_BACKEND_DEVICE_TYPE_ACCEL) == accelerators:
+            names.append(ggml_backend_dev_name(device).decode())
+    return names
+
+
+def supports_rpc():
+    return ggml_backend_reg_by_name("RPC") != NULL
+
+
+def add_rpc_server(bytes endpoint):
+    """Register a server's devices and return their names: none if it does not answer."""
+    cdef add_server_t add = <add_server_t>ggml_backend_reg_get_proc_address(
+        ggml_backend_reg_by_name("RPC"), "ggml_backend_rpc_add_server"
+    )
+    cdef registry_t *server = add(endpoint)
+    if not server:
+        return []
+    ggml_backend_register(server)
+    return [
+        ggml_backend_dev_name(ggml_backend_reg_dev_get(server, i)).decode()
+        for i in range(ggml_backend_reg_dev_count(server))
+    ]
+
+
+@cython.final
+cdef class Compute:
+    """What a target and its draft share. Hold `lock` to run anything on it."""
+
+    def __cinit__(self, int threads, bint own_kernels, devices=()):
+        if len(devices) > MAX_DEVICES:
+            raise RuntimeError(f"ggml schedules at most {MAX_DEVICES} devices")
+        self.threads = threads
+        self.lock = threading.RLock()
+        self.kernels = Kernels(threads) if own_kernels else None
+        cdef device_t *device
+        for i, name in enumerate([*devices, "CPU"]):
+            device = ggml_backend_dev_by_name(name.encode())
+            self.backends[i] = ggml_backend_dev_init(device, NULL) if device else NULL
+            if not self.backends[i]:
+                raise RuntimeError(take_error() or f"device {name} does not start")
+            self.backend_count += 1
+            if i < len(devices):
+                self.devices[i] = device
+        cdef ggml_threadpool_params params = ggml_threadpool_params_default(threads)
+        cdef backend_t *cpu = self.backends[self.backend_count - 1]
+        self.pool = (<new_pool_t>cpu_function("ggml_threadpool_new"))(&params)
+        (<set_pool_t>cpu_function("ggml_backend_cpu_set_threadpool"))(cpu, self.pool)
+        (<set_threads_t>cpu_function("ggml_backend_set_n_threads"))(cpu, threads)
+
+    def __dealloc__(self):
+        for i in range(self.backend_count):
+            ggml_backend_free(self.backends[i])
+        if self.pool:
+            (<free_pool_t>cpu_function("ggml_threadpool_free"))(self.pool)
+
+    cdef backend_t *draft_backend(self) noexcept:
+        # libllama puts the head, which the draft borrows, on the last device.
+        return self.backends[max(self.backend_count - 2, 0)]
+
+
+llama_log_set(keep_errors, NULL)
+if not ggml_backend_reg_by_name("CPU"):
+    ggml_backend_load_all_from_path(os.fsencode(LIBRARY_FOLDER))
+llama_backend_init()

@@ -1,0 +1,37 @@
+from libc.stdint cimport int32_t
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+
+from .ggml_api cimport T, cbool
+from .kernels cimport Kernels
+from .llama_api cimport llama_batch_ext, llama_context, llama_memory_i
+from .model cimport Model
+
+cdef struct Tap:
+    int layer
+    # Where libllama has no tap for the layer, the eval callback copies the node of this name.
+    bint native
+    string node_name
+    vector[float] copied
+
+cdef class Context:
+    cdef readonly Model model
+    cdef Kernels kernels
+    cdef llama_context *raw
+    cdef llama_memory_i *memory
+    cdef llama_batch_ext *batch
+    cdef vector[Tap] taps
+    cdef T embedding, head
+    cdef bint seeking_io
+    cdef int batch_size, outputs, sequences
+    # Rows of the last pass, and the first of them that has logits.
+    cdef int rows, first_output
+    # Sequence 0 is the text. The others serve a tree's branches, and mirror it up to here.
+    cdef int mirrored
+    cdef bint branched
+    cdef readonly int snapshots
+    cdef cbool observe(self, T node, cbool ask) noexcept nogil
+    cdef int add_row(self, long token, int32_t position, unsigned sequences, bint output) except -1
+    cdef int begin(self, int rows, int outputs) except -1
+    cdef int process(self, int rows, int first_output) except -1
+    cdef float *logits(self, int row) except NULL

@@ -1,0 +1,25 @@
+// What Cython calls: the takeover of graph nodes by our kernels, and scans of logit rows.
+#pragma once
+#include "ggml.h"
+
+// Repacked weights and scratch memory. Serves one running graph at a time.
+typedef struct dg_kernels dg_kernels;
+
+bool dg_cpu_supported(void);
+
+// NULL where the CPU is not supported or memory ran out.
+dg_kernels *dg_kernels_new(int threads);
+void dg_kernels_free(dg_kernels *kernels);
+
+// Call for every node before its graph runs. Returns whether our kernel now computes it.
+bool dg_take_over(dg_kernels *kernels, struct ggml_tensor *node);
+
+// Drop the repacked copy of weights that are about to be freed.
+void dg_forget(dg_kernels *kernels, const struct ggml_tensor *weights);
+
+// The first index of the largest value.
+int dg_argmax(const float *logits, int count);
+
+// The k largest of `count` logits, best first, and the log of the sum of all their exponentials.
+// That sum is not finite if any logit is NaN or +Inf.
+float dg_top_k(const float *logits, int count, int k, int32_t *indices, float *values);

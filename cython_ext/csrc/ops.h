@@ -1,0 +1,32 @@
+// Our kernels as ggml custom ops. Every thread of the pool enters each; ggml's barrier follows.
+#pragma once
+#include <stdatomic.h>
+
+#include "ggml.h"
+
+typedef struct { _Alignas(64) atomic_int value; } counter;
+
+typedef struct workspace {
+    int threads;
+    // Both are sized before the graph runs.
+    char *matmul_scratch, *attention_scratch;
+    size_t matmul_size, attention_size;
+    // What `matmul_scratch` holds, so that matrices with the same input quantise it once.
+    const struct ggml_tensor *quantized;
+    const void *quantized_as;
+    counter arrived, left;
+    counter *claimed;  // per thread: how many of its chunks have been taken
+} workspace;
+
+// For MUL_MAT and MUL_MAT_ID nodes. The op's user data is the packed_matrix.
+bool dg_matmul_supports(const struct ggml_tensor *node);
+size_t dg_matmul_scratch(const struct ggml_tensor *node);
+void dg_matmul(struct ggml_tensor *node, int thread, int threads, void *matrix);
+
+// For FLASH_ATTN_EXT nodes. The op's user data is the workspace; its own parameters, which the
+// custom op's overwrite, are kept from word SAVED_PARAMS of `op_params`.
+enum { SAVED_PARAMS = 8 };
+typedef struct { float scale, max_bias, softcap; } attention_params;
+bool dg_attention_supports(const struct ggml_tensor *node);
+size_t dg_attention_scratch(const struct ggml_tensor *node);  // per thread
+void dg_attention(struct ggml_tensor *node, int thread, int threads, void *work);

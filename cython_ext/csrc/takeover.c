@@ -1,0 +1,92 @@
+// Turns nodes of a graph that someone else built into custom ops that run our kernels.
+//
+// ggml does not promise that a scheduled node may change its op. This is the only file that
+// relies on it; the exact version pin and the self-check at load stand behind it.
+#include <stdlib.h>
+#include <string.h>
+
+#include "avx2.h"
+#include "kernels.h"
+#include "ops.h"
+#include "store.h"
+
+struct dg_kernels {
+    workspace work;
+    matrix_store store;
+    struct ggml_context *templates;
+};
+
+bool dg_cpu_supported(void) {
+#ifdef DG_X86
+    // Every CPU with the first two has F16C as well.
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#else
+    return false;
+#endif
+}
+
+static void *zeroed_lines(size_t size) {
+    void *memory = aligned_alloc(64, GGML_PAD(size, 64));
+    return memory ? memset(memory, 0, size) : NULL;
+}
+
+dg_kernels *dg_kernels_new(int threads) {
+    dg_kernels *kernels = dg_cpu_supported() ? zeroed_lines(sizeof *kernels) : NULL;
+    if (!kernels) return NULL;
+    kernels->work.threads = threads;
+    kernels->work.claimed = zeroed_lines(threads * sizeof(counter));
+    kernels->templates = ggml_init((struct ggml_init_params){ggml_tensor_overhead(), NULL, true});
+    if (kernels->work.claimed && kernels->templates) return kernels;
+    dg_kernels_free(kernels);
+    return NULL;
+}
+
+void dg_kernels_free(dg_kernels *kernels) {
+    if (!kernels) return;
+    dg_store_free(&kernels->store);
+    ggml_free(kernels->templates);
+    free(kernels->work.matmul_scratch);
+    free(kernels->work.attention_scratch);
+    free(kernels->work.claimed);
+    free(kernels);
+}
+
+void dg_forget(dg_kernels *kernels, const struct ggml_tensor *weights) {
+    dg_store_forget(&kernels->store, weights->data);
+}
+
+static bool reserve(char **scratch, size_t *size, size_t wanted) {
+    if (wanted <= *size) return true;
+    char *larger = aligned_alloc(64, GGML_PAD(wanted, 64));
+    if (!larger) return false;
+    free(*scratch);
+    *scratch = larger, *size = wanted;
+    return true;
+}
+
+// The layout of a custom op's parameters is private, so they are copied from a real one.
+static void become_custom(dg_kernels *kernels, struct ggml_tensor *node, ggml_custom_op_t op, void *data) {
+    ggml_reset(kernels->templates);
+    const struct ggml_tensor *custom = ggml_custom_4d(kernels->templates, GGML_TYPE_F32, 1, 1, 1, 1, NULL, 0, op, GGML_N_TASKS_MAX, data);
+    memcpy(node->op_params + SAVED_PARAMS, node->op_params, sizeof(attention_params));
+    memcpy(node->op_params, custom->op_params, SAVED_PARAMS * sizeof(int32_t));
+    node->op = custom->op;
+}
+
+bool dg_take_over(dg_kernels *kernels, struct ggml_tensor *node) {
+    workspace *work = &kernels->work;
+    work->quantized = NULL;  // a reused graph has the same tensors with new values
+    if ((node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID) && dg_matmul_supports(node)) {
+        packed_matrix *matrix = dg_store_get(&kernels->store, node->src[0]);
+        if (!matrix || !reserve(&work->matmul_scratch, &work->matmul_size, dg_matmul_scratch(node))) return false;
+        matrix->workspace = work;
+        become_custom(kernels, node, dg_matmul, matrix);
+        return true;
+    }
+    if (node->op == GGML_OP_FLASH_ATTN_EXT && dg_attention_supports(node)) {
+        if (!reserve(&work->attention_scratch, &work->attention_size, work->threads * dg_attention_scratch(node))) return false;
+        become_custom(kernels, node, dg_attention, work);
+        return true;
+    }
+    return false;
+}

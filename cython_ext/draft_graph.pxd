@@ -1,0 +1,16 @@
+from .ggml_api cimport T
+from .graph cimport Graph
+from .ring cimport Ring
+
+cdef class DraftGraph(Graph):
+    cdef object spec
+    cdef dict tensors
+    cdef Ring ring
+    cdef int rows
+    cdef T positions, slots
+    cdef T weight(self, str role) except NULL
+    cdef T linear(self, str role, T x) except NULL
+    cdef T norm(self, str role, T x) except NULL
+    cdef T heads(self, int layer, str role, T x) except NULL
+    cdef T store_keys(self, int layer, T x) except NULL
+    cdef T store_values(self, int layer, T x) except NULL

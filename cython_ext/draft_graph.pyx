@@ -1,0 +1,98 @@
+"""What the draft's two graphs share, and the first of them: target features into the ring."""
+
+cimport cython
+from libc.stdint cimport int32_t, int64_t
+
+from .ggml_api cimport *
+from .graph cimport put
+from .tensors cimport Tensor
+
+import numpy as np
+
+
+@cython.no_gc
+cdef class DraftGraph(Graph):
+    """`tensors` holds the weights by role, and `rope.<layer>`: each frequency's divisor."""
+
+    def __init__(self, compute, spec, dict tensors, Ring ring not None, int rows, size_t capacity):
+        Graph.__init__(self, compute, capacity)
+        self.spec, self.tensors, self.ring, self.rows = spec, tensors, ring, rows
+        self.positions = self.input(GGML_TYPE_I32, rows, 1)
+        self.slots = self.input(GGML_TYPE_I64, rows, 1)
+
+    cdef T weight(self, str role) except NULL:
+        return (<Tensor?>self.tensors[role]).raw
+
+    cdef T linear(self, str role, T x) except NULL:
+        x = ggml_mul_mat(self.ctx, self.weight(role), x)
+        if role + "_bias" in self.tensors:
+            x = ggml_add(self.ctx, x, self.weight(role + "_bias"))
+        return x
+
+    cdef T norm(self, str role, T x) except NULL:
+        return ggml_mul(self.ctx, ggml_rms_norm(self.ctx, x, self.spec.rms_eps), self.weight(role))
+
+    cdef T heads(self, int layer, str role, T x) except NULL:
+        """Queries or keys: projected, normalised and rotated."""
+        cdef long size = self.spec.head_size
+        rope = self.spec.rope_of(self.spec.layers[layer])
+        x = self.linear(f"layers.{layer}.{role}", x)
+        x = self.norm(f"layers.{layer}.{role}_norm", ggml_reshape_3d(self.ctx, x, size, x.ne[0] // size, self.rows))
+        # ggml's own YaRN always rounds the ramp's ends, so all scaling comes in as divisors.
+        return ggml_rope_ext(
+            self.ctx, x, self.positions, self.weight(f"rope.{layer}"), rope.dims, GGML_ROPE_TYPE_NEOX,
+            0, rope.theta, 1, 0, rope.yarn.attention_factor if rope.yarn else 1, 32, 1,
+        )
+
+    cdef T store_keys(self, int layer, T x) except NULL:
+        x = self.heads(layer, "k", x)
+        x = ggml_reshape_2d(self.ctx, x, x.ne[0] * x.ne[1], self.rows)
+        return ggml_set_rows(self.ctx, (<Tensor>self.ring.keys[layer]).raw, x, self.slots)
+
+    cdef T store_values(self, int layer, T x) except NULL:
+        x = self.linear(f"layers.{layer}.v", x)
+        if self.spec.value_scale != 1:
+            x = ggml_scale(self.ctx, x, self.spec.value_scale)
+        return ggml_set_rows(self.ctx, (<Tensor>self.ring.values[layer]).raw, x, self.slots)
+
+
+@cython.final
+@cython.no_gc
+cdef class FeatureGraph(DraftGraph):
+    """Projects `rows` rows of target features to every layer's keys and values."""
+
+    cdef T features
+
+    def __init__(self, compute, spec, tensors, ring, rows):
+        captures = len(spec.target_layer_ids)
+        DraftGraph.__init__(self, compute, spec, tensors, ring, rows, 32 + 32 * len(spec.layers) + 8 * captures)
+        self.features = self.input(GGML_TYPE_F32, spec.feature_size, rows)
+        cdef T x = self.normalise_captures() if spec.laguna else self.features
+        x = self.norm("feature_norm", self.linear("fc", x))
+        cdef T seen
+        for layer in range(len(spec.layers)):
+            seen = self.norm(f"layers.{layer}.attn_norm", x) if spec.laguna else x
+            ggml_build_forward_expand(self.nodes, self.store_keys(layer, seen))
+            ggml_build_forward_expand(self.nodes, self.store_values(layer, seen))
+        self.allocate()
+
+    cdef T normalise_captures(self) except NULL:
+        cdef T part, joined = NULL
+        cdef long hidden = self.spec.hidden_size, i
+        for i in range(len(self.spec.target_layer_ids)):
+            part = ggml_view_2d(self.ctx, self.features, hidden, self.rows, self.features.nb[1], i * hidden * sizeof(float))
+            part = self.norm(f"capture_norm.{i}", part)
+            joined = ggml_concat(self.ctx, joined, part, 0) if joined else part
+        return joined
+
+    def append(self, const float[:, ::1] features, const int32_t[::1] positions):
+        if not (features.shape[0] == positions.shape[0] == self.rows <= self.ring.capacity
+                and features.shape[1] == self.features.ne[0]):
+            raise ValueError("the features do not have the graph's shape")
+        cdef int64_t[::1] slots = np.empty(self.rows, np.int64)
+        for row in range(self.rows):
+            slots[row] = self.ring.claim(positions[row])
+        put(self.features, &features[0, 0])
+        put(self.positions, &positions[0])
+        put(self.slots, &slots[0])
+        self.run()

@@ -1,0 +1,11 @@
+from libc.stdint cimport int32_t
+
+from .ggml_api cimport T
+
+cdef class Kernels:
+    cdef void *state
+    cdef void take_over(self, T node) noexcept nogil
+    cdef void forget(self, T weights) noexcept nogil
+
+cdef int argmax(const float *logits, int count) noexcept nogil
+cdef float top_k(const float *logits, int count, int k, int32_t *indices, float *values) noexcept nogil

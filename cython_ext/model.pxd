@@ -1,0 +1,10 @@
+from .compute cimport Compute
+from .llama_api cimport llama_model, llama_vocab
+
+cdef class Model:
+    cdef llama_model *raw
+    cdef const llama_vocab *vocab
+    cdef readonly Compute compute
+    cdef readonly int vocab_size, hidden_size, layer_count, bos, eos
+    cdef readonly bint adds_bos, recurrent, sliding
+    cdef int check_token(self, long token) except -1

@@ -1,0 +1,20 @@
+from libc.stdint cimport int32_t, uint16_t
+
+cdef enum:
+    # The first slots hold the block's own keys and values, for one pass.
+    BLOCK_SLOTS = 64
+    BUCKET = 64
+
+cdef class Ring:
+    cdef readonly int window, capacity
+    # One tensor for each layer, with a row for each slot.
+    cdef readonly list keys, values
+    # The position in each slot after the block's; -1 marks a slot as not valid.
+    cdef int32_t[::1] positions
+    # The next slot to write, and how many have been written since the ring was cleared.
+    cdef int head, extent
+    # The highest position that the ring no longer holds although it was in the text, or -1.
+    cdef int lost
+    cdef int claim(self, int position) noexcept
+    cdef int span(self) noexcept nogil
+    cdef void fill_mask(self, uint16_t *mask, int anchor, int width, int window, bint causal) noexcept nogil

@@ -1,0 +1,89 @@
+"""The draft's K/V ring. Masks come from the slots' positions, so wrapping copies nothing."""
+
+cimport cython
+
+import numpy as np
+
+from .tensors import zeros
+
+cdef enum:
+    # Rows kept beyond the window, so that a short rewind loses nothing.
+    SLACK = 64
+    HALF_MINUS_INF = 0xFC00
+
+
+@cython.final
+cdef class Ring:
+    def __init__(self, compute, int kind, int layers, int row_size, int window):
+        self.window = window
+        self.capacity = (window + SLACK + BUCKET - 1) // BUCKET * BUCKET
+        shape = (BLOCK_SLOTS + self.capacity, row_size)
+        self.keys = [zeros(compute, kind, shape) for _ in range(layers)]
+        self.values = [zeros(compute, kind, shape) for _ in range(layers)]
+        self.positions = np.full(self.capacity, -1, np.int32)
+        self.lost = -1
+
+    @property
+    def end(self):
+        """One past the newest position; 0 when the ring is empty."""
+        return self.positions[(self.head + self.capacity - 1) % self.capacity] + 1
+
+    cdef int claim(self, int position) noexcept:
+        cdef int slot = self.head
+        if self.extent == 0:
+            self.lost = min(self.lost, position - 1)
+        self.lost = max(self.lost, self.positions[slot])
+        self.positions[slot] = position
+        self.head = (slot + 1) % self.capacity
+        self.extent = max(self.extent, slot + 1)
+        return BLOCK_SLOTS + slot
+
+    def rewind(self, int position):
+        """Drop the rows from `position` on, and return the position to append from.
+
+        That is earlier, and the ring is emptied, if the window now reaches overwritten rows.
+        """
+        cdef int start = max(position - self.window, 0)
+        if self.lost >= start or position == 0:
+            self.positions[:] = -1
+            self.head, self.extent, self.lost = 0, 0, start - 1
+            return start
+        while self.end > position:
+            self.head = (self.head + self.capacity - 1) % self.capacity
+            self.positions[self.head] = -1
+        if self.positions[self.capacity - 1] < 0 and self.lost < 0:
+            self.extent = self.head
+        return position
+
+    def wipe(self):
+        """Zero the rows too: a masked NaN still poisons attention."""
+        for tensor in self.keys + self.values:
+            tensor.clear()
+        self.rewind(0)
+
+    def save(self):
+        rows = [tensor.read() for tensor in self.keys + self.values]
+        return rows, self.positions.copy(), self.head, self.extent, self.lost
+
+    def restore(self, state):
+        rows, self.positions, self.head, self.extent, self.lost = state
+        for tensor, data in zip(self.keys + self.values, rows):
+            tensor.write(data)
+
+    cdef int span(self) noexcept nogil:
+        """The slots that attention reads: whole buckets, so that one graph serves many rounds."""
+        return BLOCK_SLOTS + (self.extent + BUCKET - 1) // BUCKET * BUCKET
+
+    cdef void fill_mask(self, uint16_t *mask, int anchor, int width, int window, bint causal) noexcept nogil:
+        cdef int query, slot, key, span = self.span()
+        cdef int oldest = max(anchor - self.window, 0), low, high
+        cdef const int32_t *positions = &self.positions[0]
+        for query in range(anchor, anchor + width):
+            low = max(oldest, query - window + 1) if window else oldest
+            high = query if causal else query + min(window - 1, width) if window else anchor + width
+            for slot in range(BLOCK_SLOTS):
+                key = anchor + slot - (BLOCK_SLOTS - width)
+                mask[slot] = 0 if max(low, anchor) <= key <= high else HALF_MINUS_INF
+            for slot in range(span - BLOCK_SLOTS):
+                mask[BLOCK_SLOTS + slot] = 0 if positions[slot] >= low else HALF_MINUS_INF
+            mask += span

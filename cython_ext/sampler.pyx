@@ -1,0 +1,109 @@
+"""Choosing the target's token from a row of its logits."""
+
+cimport cython
+from libc.math cimport INFINITY, isfinite
+from libc.stdint cimport int32_t
+from libcpp.vector cimport vector
+
+from .context cimport Context
+from .kernels cimport argmax, top_k
+from .llama_api cimport *
+from .model cimport Model
+
+from .compute import take_error
+
+
+@cython.final
+@cython.no_gc
+cdef class Sampler:
+    """Draws once for each token of the text, so a seed's text does not depend on the draft."""
+
+    cdef Model model
+    cdef llama_sampler *chain
+    cdef llama_sampler *grammar
+    cdef bint greedy
+    cdef vector[llama_token_data] candidates
+
+    def __cinit__(self, Model model not None, options, unsigned seed, prompt):
+        self.model = model
+        self.chain = llama_sampler_chain_init(llama_sampler_chain_default_params())
+        penalties = options.repeat_penalty, options.frequency_penalty, options.presence_penalty
+        penalises = options.penalty_window > 0 and penalties != (1, 0, 0)
+        self.greedy = options.temperature == 0 and not penalises
+        if penalises:
+            self.add(llama_sampler_init_penalties(
+                model.vocab_size, options.penalty_window, penalties[0], penalties[1], penalties[2]
+            ))
+            for token in prompt[-options.penalty_window:]:
+                llama_sampler_accept(self.chain, token)
+        if options.temperature == 0:
+            self.add(llama_sampler_init_greedy())
+        else:
+            self.add(llama_sampler_init_top_k(min(options.top_k, model.vocab_size)))
+            self.add(llama_sampler_init_top_p(options.top_p, 1))
+            self.add(llama_sampler_init_min_p(options.min_p, 1))
+            self.add(llama_sampler_init_temp(options.temperature))
+            self.add(llama_sampler_init_dist(seed))
+        if options.grammar is not None:
+            take_error()
+            self.grammar = llama_sampler_init_grammar(model.vocab, options.grammar.encode(), "root")
+            if not self.grammar:
+                raise ValueError(take_error())
+
+    def __dealloc__(self):
+        llama_sampler_free(self.chain)
+        llama_sampler_free(self.grammar)
+
+    cdef void add(self, llama_sampler *step) noexcept:
+        llama_sampler_chain_add(self.chain, step)
+
+    def choose(self, Context context not None, int row):
+        """The next token, which the sampler then counts as part of the text."""
+        cdef float *logits = context.logits(row)
+        cdef int32_t count = 0, token = -1
+        cdef const int32_t *suppressed = llama_vocab_get_suppress_tokens(self.model.vocab, &count)
+        for i in range(count):
+            if 0 <= suppressed[i] < self.model.vocab_size:
+                logits[suppressed[i]] = -INFINITY
+        cdef float best
+        if self.greedy:
+            token = argmax(logits, self.model.vocab_size)
+            best = logits[token]
+        else:
+            best = top_k(logits, self.model.vocab_size, 1, &token, &best)
+        if not isfinite(best):
+            raise RuntimeError("its logits are not finite")
+        if not (self.greedy and self.allows(token)):
+            token = self.draw(logits)
+        if self.grammar:
+            llama_sampler_accept(self.grammar, token)
+        llama_sampler_accept(self.chain, token)
+        return token
+
+    cdef bint allows(self, int32_t token) except -1:
+        cdef llama_token_data candidate = llama_token_data(token, 0, 0)
+        cdef llama_token_data_array one = llama_token_data_array(&candidate, 1, -1, False)
+        if self.grammar:
+            llama_sampler_apply(self.grammar, &one)
+        return candidate.logit == 0
+
+    cdef int32_t draw(self, const float *logits) except -1:
+        cdef size_t i, kept = 0
+        self.candidates.resize(self.model.vocab_size)
+        cdef llama_token_data_array row = llama_token_data_array(
+            self.candidates.data(), self.candidates.size(), -1, False
+        )
+        with nogil:
+            for i in range(row.size):
+                row.data[i].id, row.data[i].logit, row.data[i].p = i, logits[i], 0
+            if self.grammar:
+                llama_sampler_apply(self.grammar, &row)
+                for i in range(row.size):
+                    row.data[kept] = row.data[i]
+                    kept += row.data[i].logit > -INFINITY
+                row.size = kept
+            if row.size:
+                llama_sampler_apply(self.chain, &row)
+        if not 0 <= row.selected < <long>row.size:
+            raise RuntimeError("no token of its vocabulary continues the grammar")
+        return row.data[row.selected].id

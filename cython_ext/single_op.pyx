@@ -1,0 +1,38 @@
+"""Graphs of one matrix product or one attention, to check and to time the kernels."""
+
+from .compute cimport Compute
+from .ggml_api cimport *
+from .graph cimport Graph
+from .tensors cimport Tensor
+
+import numpy as np
+
+
+cdef tuple evaluate(Graph graph, T node):
+    graph.output(node)
+    graph.allocate()
+    graph.run()
+    result = np.empty((node.ne[2], node.ne[1], node.ne[0]), np.float32)
+    cdef float[:, :, ::1] values = result
+    ggml_backend_tensor_get(node, &values[0, 0, 0], 0, ggml_nbytes(node))
+    return result, node.op == GGML_OP_CUSTOM
+
+
+def multiply(Compute compute, Tensor weights not None, Tensor x not None, Tensor experts=None):
+    """`x` times `weights` transposed, and whether our kernel computed it."""
+    cdef Graph graph = Graph(compute, 16)
+    if experts is None:
+        return evaluate(graph, ggml_mul_mat(graph.ctx, weights.raw, x.raw))
+    return evaluate(graph, ggml_mul_mat_id(graph.ctx, weights.raw, x.raw, experts.raw))
+
+
+def attend(
+    Compute compute, Tensor q not None, Tensor k not None, Tensor v not None, Tensor mask not None,
+    float scale, float softcap=0, Tensor sinks=None,
+):
+    """Attention over (head, row, size) tensors, and whether our kernel computed it."""
+    cdef Graph graph = Graph(compute, 16)
+    cdef T node = ggml_flash_attn_ext(graph.ctx, q.raw, k.raw, v.raw, mask.raw, scale, 0, softcap)
+    if sinks is not None:
+        ggml_flash_attn_ext_add_sinks(node, sinks.raw)
+    return evaluate(graph, node)
