@@ -9,7 +9,7 @@ from pathlib import Path
 from gguf import GGMLQuantizationType as Type
 
 from .dialects import DIALECTS, Dialect, Provenance, detect_dialect
-from .dialects.forks import CAPTURE_COUNT
+from .dialects.forks import CAPTURE_COUNT, Fork
 from .dialects.names import EXTRA_HEAD
 from .dialects.per_layer import CAUSAL
 from .dialects.provenance import read_provenance
@@ -44,7 +44,7 @@ class Stated:
     """How a file puts things that engines read less generously than we do."""
 
     causal_flag: bool
-    capture_count: bool
+    lacks_capture_count: bool
     # YaRN's attention factor stands only in a key that loaders skip.
     hidden_attention_factor: bool
     extra_head: bool
@@ -118,7 +118,7 @@ def read_draft(header: Header) -> DraftFile:
         keys.fault(Defect.MASK, message)
     stated = Stated(
         causal_flag=header.metadata.get(keys.full(CAUSAL)) is True,
-        capture_count=CAPTURE_COUNT in keys,
+        lacks_capture_count=isinstance(dialect, Fork) and CAPTURE_COUNT not in keys,
         hidden_attention_factor=hides_attention_factor(keys),
         extra_head=EXTRA_HEAD in header.tensors,
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from .entries import Array
 from .header import TensorInfo
-from .values import can_decode, read_rows
+from .weights import Weight, can_decode
 
 _ROWS, _COLUMNS = 16, 32
 # Of 512 signs. Unrelated models agree on 50% with a deviation of 2.2%, 2-bit quants on about 80%.
@@ -27,9 +27,10 @@ def embedding_signs(embedding: TensorInfo) -> str:
     """The part read from the weights; empty where they say nothing."""
     if not can_decode(embedding.type):
         return ""
+    table = Weight.stored(embedding)
     # The upper rows are often padding.
     rows = [embedding.shape[0] * (i + 1) // (2 * _ROWS) for i in range(_ROWS)]
-    sample = np.concatenate([read_rows(embedding, row, row + 1)[0, :_COLUMNS] for row in rows])
+    sample = np.concatenate([table.array(row, row + 1)[0, :_COLUMNS] for row in rows])
     return np.packbits(sample > 0).tobytes().hex() if sample.any() else ""
 
 

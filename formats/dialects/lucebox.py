@@ -15,6 +15,11 @@ from .names import SHARED
 _QWEN, _GEMMA = "qwen35-dflash-draft", "gemma4-dflash-draft"
 
 
+def scales_like_gemma(spec: DraftSpec) -> bool:
+    """Whether the embedding scale is the root of the width, give or take bf16's rounding."""
+    return math.isclose(spec.embedding_scale, math.sqrt(spec.hidden_size), rel_tol=5e-3)
+
+
 class Lucebox(Fork):
     """No tokenizer, and an architecture name for each family of targets."""
 
@@ -35,8 +40,7 @@ class Lucebox(Fork):
 
     def architecture_for(self, spec: DraftSpec) -> str:
         """Gemma's name makes lucebox scale the embedding by the root of the width."""
-        scaled = math.isclose(spec.embedding_scale**2, spec.hidden_size, rel_tol=1e-2)
-        return _GEMMA if scaled else _QWEN
+        return _GEMMA if scales_like_gemma(spec) else _QWEN
 
     def write(self, keys: KeyWriter, spec: DraftSpec) -> None:
         """Laguna and DSpark have switches of their own here."""

@@ -68,10 +68,10 @@ def read_layers(keys: KeyReader, count: int, trust_false: bool) -> tuple[Layer, 
     pattern = keys.items(PATTERN, count, count, BOOL, U32, I32)
     if window and PATTERN not in keys:
         message = f"{keys.full(WINDOW)} is {window}, but {keys.full(PATTERN)} is missing"
-        keys.fault(Defect.WINDOW_PATTERN, message)
+        keys.fault(Defect.NO_PATTERN, message)
     if pattern and any(pattern) and WINDOW not in keys:
         message = f"{keys.full(PATTERN)} marks sliding layers, but {keys.full(WINDOW)} is missing"
-        keys.fault(Defect.WINDOW_PATTERN, message)
+        keys.fault(Defect.NO_WINDOW, message)
     sliding = [bool(window and marked) for marked in pattern or [False] * count]
     windows = keys.items(_WINDOWS, count, count, U32) or [0] * count
     implied = _implied_causality(sliding, keys.flag(CAUSAL), trust_false)

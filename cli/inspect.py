@@ -1,0 +1,82 @@
+"""`dflash-gguf inspect`."""
+
+from collections.abc import Iterator
+from dataclasses import MISSING, fields
+from itertools import groupby
+from typing import Any
+
+import click
+
+from ..formats.errors import printable
+from ..formats.spec import DraftSpec
+from .terminal import console, print_json
+
+
+@click.command("inspect")
+@click.argument("file")
+@click.option("--json", "as_json", is_flag=True, help="Print every setting as JSON.")
+def command(file: str, as_json: bool) -> None:
+    """Show the settings of a draft in any dialect.
+
+    FILE is a GGUF, or owner/repo/file.gguf on Hugging Face, of which only the header is fetched.
+    """
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from ..validate.summary import summarise
+
+    summary = summarise(file)
+    if as_json:
+        print_json(summary)
+        return
+    columns = Column(style="bold"), Column(overflow="fold")
+    table = Table(*columns, box=None, show_header=False, pad_edge=False)
+    for label, value in _rows(summary):
+        table.add_row(label, Text(printable(_text(value)[:400])))
+    console().print(table)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        parts = ((key.replace("_", " "), item) for key, item in value.items() if item is not None)
+        return ", ".join(f"{key} {_text(item)}" for key, item in parts)
+    if isinstance(value, tuple):
+        return ", ".join(map(_text, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.8g}" if isinstance(value, float) else str(value)
+
+
+def _mask(layer: dict[str, Any]) -> str:
+    reach = f"window {layer['window']}" if layer["window"] else "full"
+    return f"{reach}, {'causal' if layer['causal'] else 'bidirectional'}"
+
+
+def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    from ..validate.memory import format_bytes
+
+    yield "dialect", summary["dialect"]
+    yield "variant", summary["variant"]
+    yield "block size", summary["block_size"]
+    yield "mask token id", summary["mask_token_id"]
+    yield "captured layers", f"{_text(summary['target_layer_ids'])} (0-based outputs)"
+    runs = groupby(map(_mask, summary["layers"]))
+    yield "layers", "; ".join(f"{len(list(run))} x {mask}" for mask, run in runs)
+    yield "width", "{hidden_size}, FFN {ffn_size}".format_map(summary)
+    yield "heads", "{head_count} of size {head_size}, {kv_head_count} for K/V".format_map(summary)
+    yield "RoPE", summary["rope"]
+    yield "norm epsilon", summary["rms_eps"]
+    yield "context", summary["context_length"]
+    yield "vocabulary", summary["vocab_size"] or "not stated"
+    yield "embedding and head", summary["io_mode"]
+    for field in fields(DraftSpec):
+        unusual = field.default is not MISSING and summary[field.name] != field.default
+        if unusual and not field.name.startswith("own_"):
+            yield field.name.replace("_", " "), summary[field.name]
+    yield "tensors", ", ".join(f"{n} {kind}" for kind, n in summary["tensor_types"].items())
+    yield "size", f"{summary['parameters']:,} parameters, {format_bytes(summary['file_size'])}"
+    for key, value in summary["provenance"].items():
+        if value:
+            yield key.replace("_", " "), value[:16] if key == "target_fingerprint" else value
+    if faults := summary["faults"]:
+        yield "faults", f"{len(faults)}, which `dflash-gguf validate` lists; first: {faults[0]}"

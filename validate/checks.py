@@ -1,0 +1,105 @@
+"""Running the rules: all of them for a report, or those that guard our runtime."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+from ..formats.draft_file import DraftFile, read_draft
+from ..formats.errors import DFlashError, StrPath
+from ..formats.remote import header_reader
+from ..formats.target_checks import require_loadable
+from ..formats.target_file import TargetFile, open_target
+from .engines import ENGINES, file_verdict, require_engine
+from .findings import OURS, Finding, fill_fix
+from .memory import estimate_memory
+from .report import Report
+from .rules import RULES, contract, file, find_rules, pair
+from .rules import engine as engine_rules
+from .rules import source as source_rules
+
+
+def validate_draft(
+    draft: StrPath,
+    target: StrPath | None = None,
+    *,
+    engine: str | None = None,
+    source: StrPath | None = None,
+    select: str | Iterable[str] = (),
+    ignore: str | Iterable[str] = (),
+    strict: bool = False,
+    header_only: bool = False,
+    context: int | None = None,
+) -> Report:
+    """Check a draft GGUF, with its target and against its checkpoint if those are given.
+
+    Either file may be `owner/repo/file.gguf`, of which only the header is fetched. `engine` makes
+    that engine's refusal an error. `select` and `ignore` take codes, prefixes or names of rules.
+    `header_only` reads no weights. `context` is the length for the memory estimate.
+    """
+    codes = {rule.code for rule in find_rules(select) or RULES.values()}
+    codes -= {rule.code for rule in find_rules(ignore)}
+    if engine is not None:
+        require_engine(engine)
+    if context is not None and context < 1:
+        raise DFlashError("context", f"it is {context}", "Give a positive number of tokens.")
+    draft_file = read_draft(header_reader(draft)(draft))
+    target_file = None if target is None else open_target(target, header_reader(target))
+    weights = draft_file.header.local and not header_only
+
+    findings = list(_check_headers(draft_file, target_file, d2t=weights))
+    if weights:
+        findings += file.check_weights(draft_file)
+    if target_file:
+        findings += pair.check_fingerprint(draft_file, target_file, not header_only)
+    if source is not None and draft_file.sized:
+        findings += _audit(draft_file, target_file, source, weights)
+    verdicts = {name: file_verdict(name, draft_file, target_file, findings) for name in ENGINES}
+    if engine is not None:
+        findings += engine_rules.check(engine, verdicts, draft_file, target_file)
+
+    memory = None
+    if target_file and draft_file.sized:
+        memory = estimate_memory(draft_file, target_file, context)
+    io_mode = pair.io_mode(draft_file, target_file)
+    names = _names(draft=draft, target=target, source=source)
+    report = Report(draft_file.dialect, io_mode, verdicts, memory, strict, frozenset(codes), names)
+    return report.with_findings(findings)
+
+
+def require_runnable(draft: DraftFile | None, target: TargetFile | None) -> None:
+    """Raise for the first thing that would stop or crash our runtime. Reads only `d2t`."""
+    if target:
+        require_loadable(target)
+    if draft is None:
+        return
+    for finding in _check_headers(draft, target, d2t=True):
+        if OURS in finding.stops:
+            fix = fill_fix(
+                finding.fix, _names(draft=draft.path, target=target.path if target else None)
+            )
+            raise DFlashError(draft.path, f"{finding.message} ({finding.code})", f"{fix}.")
+
+
+def _names(**paths: StrPath | None) -> dict[str, str]:
+    return {name: os.fspath(path) for name, path in paths.items() if path is not None}
+
+
+def _check_headers(draft: DraftFile, target: TargetFile | None, d2t: bool) -> Iterator[Finding]:
+    for fault in draft.faults:
+        yield contract.describe(draft, fault) or file.describe(fault)
+    if not draft.sized:
+        return
+    yield from file.check_header(draft)
+    yield from contract.check(draft)
+    if target:
+        yield from pair.check(draft, target)
+    yield from pair.check_layer_list(draft, target)
+    if d2t:
+        yield from file.check_d2t(draft, target.vocab_size if target else draft.spec.vocab_size)
+
+
+def _audit(
+    draft: DraftFile, target: TargetFile | None, source: StrPath, weights: bool
+) -> Iterator[Finding]:
+    from ..formats.checkpoint import open_checkpoint
+
+    return source_rules.check(draft, open_checkpoint(source, target=target), weights)

@@ -1,0 +1,159 @@
+"""What each engine does with a draft: runs it, runs it with other maths, or refuses it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from ..formats.draft_file import DraftFile
+from ..formats.errors import DFlashError
+from ..formats.spec import DraftSpec
+from ..formats.target_file import TargetFile
+from .features import FEATURES
+from .findings import BUUN, IK, LLAMA_CPP, LUCEBOX, OURS, Finding
+
+Status = Literal["ok", "degraded", "refused"]
+Reason = tuple[Status, str]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """An engine at the revision whose source was read."""
+
+    revision: str
+    dialects: tuple[str, ...] | None
+    # Limits that hold for every draft, and so do not count against any.
+    note: str | None = None
+
+
+_LAST_512 = "by default the draft sees only the last 512 tokens"
+ENGINES = {
+    LLAMA_CPP: Engine("ggml-org/llama.cpp f5e6915c2", ("llama.cpp",)),
+    IK: Engine("ikawrakow/ik_llama.cpp 8337e4cd", ("ik", "buun"), _LAST_512),
+    BUUN: Engine("spiritbuun/buun-llama-cpp 1c478819", ("buun", "ik"), _LAST_512),
+    LUCEBOX: Engine(
+        "Luce-Org/lucebox 62880e20",
+        ("lucebox", "ik", "buun"),
+        "by default the draft sees only the last 4096 tokens",
+    ),
+    OURS: Engine("this release", None),
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`reasons` are those behind `status`: refusals if there are any, else departures."""
+
+    engine: str
+    revision: str
+    status: Status
+    reasons: tuple[str, ...]
+    note: str | None = None
+
+
+# lucebox's back ends, by target architecture, and the mask id built into each.
+_LUCEBOX_MASKS = {"qwen35": 248070, "qwen35moe": 248070, "gemma4": 4, "laguna": 12}
+
+
+def require_engine(engine: str) -> None:
+    """Refuse a name that is no engine's."""
+    if engine not in ENGINES:
+        raise DFlashError(engine, "no such engine", f"Choose one of {', '.join(ENGINES)}.")
+
+
+def verdict(
+    engine: str, spec: DraftSpec, dialect: str, target: TargetFile | None = None
+) -> Verdict:
+    """What `engine` does with a sound file that we wrote from `spec` in `dialect`."""
+    require_engine(engine)
+    return _conclude(engine, _spec_reasons(engine, spec, dialect, target))
+
+
+def file_verdict(
+    engine: str, draft: DraftFile, target: TargetFile | None, findings: Iterable[Finding]
+) -> Verdict:
+    """What `engine` does with this very file, faults and all."""
+    reasons: list[Reason] = []
+    if draft.sized:
+        reasons += _spec_reasons(engine, draft.spec, draft.dialect, target)
+        reasons += _file_reasons(engine, draft, target)
+    for finding in findings:
+        if engine in finding.stops | finding.harms:
+            status: Status = "refused" if engine in finding.stops else "degraded"
+            reasons.append((status, f"{finding.code} {finding.message}"))
+    return _conclude(engine, reasons)
+
+
+def _conclude(engine: str, reasons: Iterable[Reason]) -> Verdict:
+    found = dict.fromkeys(reasons)
+    known = ENGINES[engine]
+    worst_first: tuple[Status, ...] = ("refused", "degraded")
+    for status in worst_first:
+        if texts := tuple(text for kind, text in found if kind == status):
+            return Verdict(engine, known.revision, status, texts)
+    return Verdict(engine, known.revision, "ok", (), known.note)
+
+
+def _spec_reasons(
+    engine: str, spec: DraftSpec, dialect: str, target: TargetFile | None
+) -> Iterator[Reason]:
+    dialects = ENGINES[engine].dialects
+    if dialects and dialect not in dialects:
+        yield "refused", f"it does not read the {dialect} dialect"
+    for feature in FEATURES:
+        if engine in feature.refused and feature.used_by(spec):
+            yield "refused", f"it does not implement {feature.name}"
+        elif engine in feature.degraded and feature.used_by(spec):
+            yield "degraded", f"{feature.name}: {feature.degraded[engine]}"
+    if engine == LLAMA_CPP and target:
+        if not target.has_layer_taps:
+            yield "refused", f"it cannot capture the layers of a {target.architecture} target"
+        elif target.layer_count - 1 in spec.target_layer_ids and not target.has_last_layer_tap:
+            yield "refused", f"it cannot capture the last layer of a {target.architecture} target"
+    if engine == LUCEBOX:
+        yield from _lucebox_reasons(spec, target)
+
+
+def _lucebox_reasons(spec: DraftSpec, target: TargetFile | None) -> Iterator[Reason]:
+    masks = set(_LUCEBOX_MASKS.values())
+    if target and target.architecture not in _LUCEBOX_MASKS:
+        yield "degraded", f"no back end of its own is known for a {target.architecture} target"
+    elif target:
+        masks = {_LUCEBOX_MASKS[target.architecture]}
+        built_in = _lucebox_layers(target, len(spec.target_layer_ids))
+        if built_in not in (None, spec.target_layer_ids):
+            yield "degraded", f"it captures layers {built_in}, not {spec.target_layer_ids}"
+    if spec.mask_token_id not in masks:
+        yield "degraded", f"it uses a built-in mask id, not {spec.mask_token_id}"
+
+
+def _lucebox_layers(target: TargetFile, count: int) -> tuple[int, ...] | None:
+    """The layers that lucebox captures whatever the file says."""
+    depth = target.layer_count
+    if target.architecture == "laguna":
+        return None
+    if target.architecture != "gemma4":
+        return tuple(1 + k * ((depth - 2) // 4) for k in range(5))
+    if count == 1:
+        return (depth // 2,)
+    return tuple(round(1 + i * (depth - 4) / (count - 1)) for i in range(count))
+
+
+def _file_reasons(engine: str, draft: DraftFile, target: TargetFile | None) -> Iterator[Reason]:
+    """What follows from how another converter put things."""
+    stated, spec = draft.stated, draft.spec
+    if engine == LLAMA_CPP and all(x.causal for x in spec.layers) and not stated.causal_flag:
+        yield "degraded", "causal layers run as bidirectional, since the causal flag is absent"
+    if engine in (LLAMA_CPP, BUUN) and stated.extra_head:
+        yield "refused", "it does not load a second head"
+    if engine != OURS and stated.hidden_attention_factor:
+        yield "degraded", "YaRN's attention factor stands in a key that it does not read"
+    if engine == IK and spec.laguna and not stated.causal_flag:
+        yield "refused", "it wants the causal flag set in a Laguna draft"
+    if engine == LUCEBOX and draft.dialect != "lucebox" and spec.laguna:
+        yield "degraded", "it knows Laguna's norms only by its own dialect's names"
+    if engine == IK and target and (own := draft.vocabulary):
+        theirs = target.vocabulary
+        if (own.added_bos, own.added_eos) != (theirs.added_bos, theirs.added_eos):
+            yield "refused", "the draft and the target add different tokens around a prompt"
+        if theirs.mask_token_id not in (None, spec.mask_token_id):
+            yield "refused", f"the target's own mask id is {theirs.mask_token_id}"

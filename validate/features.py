@@ -1,0 +1,155 @@
+"""The feature matrix: which engines refuse a feature, and which compute something else."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..formats.dialects.lucebox import scales_like_gemma
+from ..formats.spec import DraftSpec, Yarn
+from .findings import BUUN, IK, LLAMA_CPP, LUCEBOX
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A row of the feature matrix. Engines that it does not name compute the feature exactly."""
+
+    name: str
+    used_by: Callable[[DraftSpec], object]
+    refused: tuple[str, ...] = ()
+    # Engine to what it does instead.
+    degraded: dict[str, str] = field(default_factory=dict)
+
+
+def _masks(spec: DraftSpec) -> set[tuple[bool, bool]]:
+    """The (sliding, causal) kinds among the layers."""
+    return {(layer.window is not None, layer.causal) for layer in spec.layers}
+
+
+def _unusual_ramp(spec: DraftSpec) -> bool:
+    yarn = spec.rope.yarn
+    return yarn is not None and yarn != Yarn(yarn.original_context, yarn.attention_factor)
+
+
+def _ignored(*engines: str) -> dict[str, str]:
+    return dict.fromkeys(engines, "ignored")
+
+
+_FORKS = (IK, BUUN, LUCEBOX)
+_OTHERS = (LLAMA_CPP, *_FORKS)
+_TARGETS_USED = "the target's is used"
+
+FEATURES = (
+    Feature("attention biases", lambda s: s.attention_bias, (LLAMA_CPP, BUUN), _ignored(LUCEBOX)),
+    Feature("attention sinks", lambda s: s.sinks, (BUUN,), _ignored(LUCEBOX)),
+    Feature(
+        "causal layers beside bidirectional ones",
+        lambda s: len({layer.causal for layer in s.layers}) > 1,
+        degraded={LLAMA_CPP: "one flag governs all layers"},
+    ),
+    Feature(
+        "causal sliding layers",
+        lambda s: (True, True) in _masks(s),
+        degraded={BUUN: "the window is one too wide", LUCEBOX: "the window is per block"},
+    ),
+    Feature(
+        "bidirectional sliding layers",
+        lambda s: (True, False) in _masks(s),
+        degraded=dict.fromkeys(_FORKS, "run as causal"),
+    ),
+    Feature(
+        "causal full layers",
+        lambda s: (False, True) in _masks(s),
+        degraded=dict.fromkeys(_FORKS, "run as bidirectional"),
+    ),
+    Feature(
+        "windows of several sizes",
+        lambda s: len({layer.window for layer in s.layers} - {None}) > 1,
+        degraded=dict.fromkeys(_OTHERS, "the widest serves all"),
+    ),
+    Feature("partial rotary", lambda s: s.rope.dims < s.head_size, (), _ignored(LUCEBOX)),
+    Feature("RoPE scaling", lambda s: s.rope.yarn or s.rope.factor != 1, (), _ignored(LUCEBOX)),
+    Feature("YaRN's betas, or no truncation", _unusual_ramp, (), _ignored(*_OTHERS)),
+    Feature(
+        "another RoPE in sliding layers",
+        lambda s: any(s.rope_of(layer) != s.rope for layer in s.layers),
+        degraded=_ignored(*_OTHERS),
+    ),
+    Feature("a value scale", lambda s: s.value_scale != 1, (), _ignored(BUUN, LUCEBOX)),
+    Feature("an attention scale", lambda s: s.attention_scale, (), _ignored(*_FORKS)),
+    Feature("Gemma's embedding scale", scales_like_gemma, (), _ignored(IK, BUUN)),
+    Feature(
+        "another embedding scale",
+        lambda s: s.embedding_scale != 1 and not scales_like_gemma(s),
+        degraded=_ignored(*_FORKS),
+    ),
+    # Both maps are monotonic, so only a head that adds to the logits feels their absence.
+    Feature(
+        "a logit scale or softcap before a Markov head",
+        lambda s: s.markov and (s.logit_scale != 1 or s.softcap),
+        degraded=_ignored(*_OTHERS),
+    ),
+    Feature("GELU", lambda s: s.activation != "silu", (), dict.fromkeys(_FORKS, "run as SiLU")),
+    Feature(
+        "an epsilon other than 1e-6",
+        lambda s: not math.isclose(s.rms_eps, 1e-6, rel_tol=1e-3),
+        degraded=_ignored(LUCEBOX),
+    ),
+    Feature("a reduced vocabulary", lambda s: s.draft_vocab_size, (IK, BUUN), _ignored(LUCEBOX)),
+    Feature(
+        "its own embedding or head",
+        lambda s: s.own_embedding or s.own_head,
+        degraded={BUUN: _TARGETS_USED, LUCEBOX: _TARGETS_USED},
+    ),
+    Feature(
+        "its own embedding with the target's head",
+        lambda s: s.own_embedding and not s.own_head,
+        degraded={IK: "the embedding serves as the head"},
+    ),
+    Feature(
+        "its own head with the target's embedding",
+        lambda s: s.own_head and not s.own_embedding,
+        (IK,),
+    ),
+    Feature("DFlash2", lambda s: s.selector, (IK, BUUN), _ignored(LUCEBOX)),
+    Feature(
+        "a selector with top_k * (top_k + 1) above the width",
+        lambda s: s.selector and s.selector.top_k * (s.selector.top_k + 1) > s.hidden_size,
+        (LLAMA_CPP,),
+    ),
+    Feature("DFlash2 and DSpark together", lambda s: s.selector and s.markov, (LLAMA_CPP,)),
+    Feature("DSpark", lambda s: s.markov, (BUUN,), {LUCEBOX: "used only with Laguna targets"}),
+    Feature(
+        "a gated Markov head",
+        lambda s: s.markov and s.markov.kind == "gated",
+        (LLAMA_CPP, IK, BUUN),
+        _ignored(LUCEBOX),
+    ),
+    Feature(
+        "a recurrent Markov head",
+        lambda s: s.markov and s.markov.kind == "rnn",
+        (IK, BUUN),
+        dict.fromkeys((LLAMA_CPP, LUCEBOX), "run as a vanilla head"),
+    ),
+    Feature(
+        "a confidence head that reads the hidden state alone",
+        lambda s: s.markov and s.markov.confidence == "hidden",
+        (LLAMA_CPP, IK, BUUN),
+    ),
+    Feature(
+        "a guess from the anchor's slot, without DSpark",
+        lambda s: s.sample_from_anchor and not s.markov,
+        degraded=dict.fromkeys(_OTHERS, "every guess is read one slot late"),
+    ),
+    Feature(
+        "DSpark with no guess from the anchor's slot",
+        lambda s: s.markov and not s.sample_from_anchor,
+        degraded={IK: "every guess is read one slot early"},
+    ),
+    Feature("Laguna's norms and gates", lambda s: s.laguna, (LLAMA_CPP, BUUN)),
+    Feature("more than 8 captured layers", lambda s: len(s.target_layer_ids) > 8, (IK, BUUN)),
+    Feature(
+        "a layer captured twice",
+        lambda s: len(set(s.target_layer_ids)) < len(s.target_layer_ids),
+        (IK,),
+    ),
+)

@@ -1,0 +1,137 @@
+"""S: the file against the checkpoint that it was made from."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from gguf import GGML_QUANT_SIZES
+from gguf import GGMLQuantizationType as Type
+
+from ...formats.draft_file import DraftFile
+from ...formats.spec import DraftSpec
+from ...formats.weights import Weight
+from ..findings import RECONVERT, Finding, Rule
+from .file import readable_weights
+
+if TYPE_CHECKING:
+    from ...formats.checkpoint import Checkpoint
+
+SETTING = Rule(
+    "S001",
+    "setting-differs-from-source",
+    "error",
+    "A value that changes the maths is not the checkpoint's. Converters are known to miss a "
+    "nested RoPE base, block size or mask id, to drop windows, and to shift layer ids by one.",
+    RECONVERT,
+)
+INVENTORY = Rule(
+    "S002",
+    "tensors-differ-from-source",
+    "error",
+    "A tensor of the checkpoint is absent from the file or has another shape, "
+    "or the file has one that the checkpoint lacks.",
+    RECONVERT,
+)
+WEIGHTS = Rule(
+    "S003",
+    "weights-differ-from-source",
+    "error",
+    "A tensor is further from the checkpoint's than its type explains: it is permuted, scaled, "
+    "damaged, or from another revision of the weights.",
+    RECONVERT,
+)
+WORST = Rule(
+    "S004",
+    "source-error",
+    "info",
+    "Says how many tensors were compared with the checkpoint, and the largest error among them.",
+    "Nothing",
+)
+
+# These change no result, or come from the target, or show as tensors.
+_NOT_COMPARED = ("context_length", "rope_sections", "vocab_size", "own_embedding", "own_head")
+_FLOAT_ERRORS = {Type.F32: 1e-6, Type.F16: 1e-3, Type.BF16: 4e-3}
+
+
+def allowed_error(kind: Type) -> float:
+    """The relative RMS error that `kind` explains: about three times that on normal weights."""
+    if kind in _FLOAT_ERRORS:
+        return _FLOAT_ERRORS[kind]
+    block, size = GGML_QUANT_SIZES[kind]
+    # Each bit halves the error. Unrelated weights of equal size give 1.41.
+    return float(min(0.9, 6.5 * 2 ** (-8 * size / block)))
+
+
+def check(draft: DraftFile, checkpoint: "Checkpoint", weights: bool) -> Iterator[Finding]:
+    """Compare every setting, the inventory and, if `weights`, every value."""
+    yield from _check_settings(draft.spec, checkpoint.spec)
+    for role, tensor in draft.tensors.items():
+        # A self-contained file copies these two from the target.
+        if role not in checkpoint.weights and role not in ("embedding", "head"):
+            yield INVENTORY.finding(f"{tensor.name} is not in the checkpoint")
+    if checkpoint.mask_embedding and "embedding" not in draft.tensors:
+        yield INVENTORY.finding("the checkpoint's mask embedding is not in the file")
+    stored = readable_weights(draft) if weights else {}
+    errors: dict[str, float] = {}
+    for role, original in checkpoint.weights.items():
+        if role not in draft.tensors:
+            yield INVENTORY.finding(f"the checkpoint's {original.name} is not in the file")
+        elif (shape := draft.tensors[role].shape) != original.shape:
+            if (1, *shape) != original.shape:
+                shapes = f"{list(shape)}, and the checkpoint's {list(original.shape)}"
+                yield INVENTORY.finding(f"{draft.tensors[role].name} has shape {shapes}")
+        elif weight := stored.get(role):
+            if role == "embedding" and checkpoint.mask_embedding:
+                mask = checkpoint.mask_embedding.array()
+                original = original.with_row(checkpoint.spec.mask_token_id, mask)
+            errors[weight.name] = error = _relative_error(weight, original)
+            if not error <= (allowed := 0 if weight.is_integer else allowed_error(weight.type)):
+                yield WEIGHTS.finding(
+                    f"{weight.name} is off by {error:.2%}, "
+                    f"and {weight.type.name} explains up to {allowed:.2%}"
+                )
+    if errors:
+        name = max(errors, key=errors.__getitem__)
+        yield WORST.finding(f"of {len(errors)} tensors, {name} is furthest off: {errors[name]:.2%}")
+
+
+def _relative_error(stored: Weight, original: Weight) -> float:
+    difference = size = 0.0
+    with np.errstate(all="ignore"):
+        for piece in stored.pieces():
+            wanted = original.array(*piece).astype(np.float64).ravel()
+            gap = stored.array(*piece).ravel() - wanted
+            difference += float(np.square(gap).sum())
+            size += float(np.square(wanted).sum())
+    return math.sqrt(difference / size) if size else math.sqrt(difference)
+
+
+def _flatten(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _flatten(item, f"{path}.{key}" if path else key)
+    else:
+        yield path, value
+
+
+def _settings(spec: DraftSpec) -> dict[str, Any]:
+    fields = asdict(replace(spec, attention_scale=spec.attention_scale or spec.head_size**-0.5))
+    layers = fields.pop("layers")
+    fields["layer_count"] = len(layers)
+    fields["layer_windows"] = [layer["window"] for layer in layers]
+    fields["causal_layers"] = [layer["causal"] for layer in layers]
+    fields["target_layer_ids"] = list(spec.target_layer_ids)
+    return dict(_flatten({key: v for key, v in fields.items() if key not in _NOT_COMPARED}))
+
+
+def _check_settings(spec: DraftSpec, original: DraftSpec) -> Iterator[Finding]:
+    ours, theirs = _settings(spec), _settings(original)
+    for name in ours | theirs:
+        value, wanted = ours.get(name), theirs.get(name)
+        if isinstance(value, float) and isinstance(wanted, int | float):
+            if not math.isclose(value, wanted, rel_tol=1e-6):
+                yield SETTING.finding(f"{name} is {value:.10g}, and the checkpoint's {wanted:.10g}")
+        elif value != wanted:
+            yield SETTING.finding(f"{name} is {value}, and the checkpoint's {wanted}")
