@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from ..convert import convert_model
+from ..convert.launch import launch_command
 from ..convert.model import DEFAULT_DIALECT, IO_MODES, WRITABLE_DIALECTS
 from ..convert.types import DEFAULT_TYPE, RECIPES
 from ..formats.errors import DFlashWarning, printable
@@ -59,6 +60,7 @@ def command(source: str, **options: Any) -> None:
     SOURCE is a checkpoint folder, a Hugging Face id, or a draft GGUF to rewrite for another engine.
     """
     from rich import progress
+    from rich.filesize import decimal
 
     # Unwind as on Ctrl-C, so that the partial file goes too.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -81,4 +83,5 @@ def command(source: str, **options: Any) -> None:
         finally:
             if bar.live.is_started:
                 bar.stop()
-    click.echo(printable(str(path)))
+    click.echo(f"Wrote {printable(str(path))} ({decimal(path.stat().st_size)}). Run it with:")
+    click.echo(printable(launch_command(path, options["target"])))

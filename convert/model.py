@@ -14,7 +14,7 @@ from ..formats.hub import names_gguf, resolve_checkpoint
 from ..formats.schemas import draft_view, schema_of
 from ..formats.target_file import open_target
 from ..formats.writer import write_gguf
-from .engine_limits import arrange_io, check_written
+from .engine_limits import arrange_io, check_engine, check_written
 from .output import check_output, staged
 from .pairing import fit, with_mask_embedding
 from .plan import Plan, plan_draft, plan_target
@@ -79,7 +79,8 @@ def convert_model(
     draft = with_mask_embedding(fit(draft, base) if base else draft, base)
     draft = arrange_io(draft, base, dialect, io)
     plan = plan_draft(draft, base, DIALECTS[dialect], type)
-    return _write(plan, output, force, progress, lambda path: check_written(path, draft, base))
+    check_engine(draft, base, dialect, allow_unsupported)
+    return _write(plan, output, force, progress, lambda path: check_written(path, base, dialect))
 
 
 def _check_choice(flag: str, value: str | None, choices: Collection[str]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from ..formats.errors import DFlashError, warn
 from ..formats.inventory import tensor_shapes
 from ..formats.spec import DraftSpec
+from ..formats.tokenizer_keys import TOKENS
 from ..formats.weights import Weight
 from .source import Draft
 from .target import Target
@@ -40,6 +41,8 @@ def fit(draft: Draft, target: Target) -> Draft:
         warn(f"{target.path}: {sizes}; the difference is taken for padding")
     if target.gguf and target.gguf.rope_sections:
         fitted = replace(fitted, rope_sections=(spec.rope.dims // 2, 0, 0, 0))
+    if difference := _other_target(draft, target):
+        warn(f"{target.path}: the draft was converted for a target with other {difference}")
     provenance = replace(
         draft.provenance, target_name=target.name, target_fingerprint=target.fingerprint
     )
@@ -70,6 +73,14 @@ def shared(draft: Draft, target: Target | None) -> Draft:
             cause = f"the draft's {role} is its own, not a copy of the target's"
             raise DFlashError(draft.path, cause, "Leave out --io shared.")
     return _with_weights(draft, {r: w for r, w in draft.weights.items() if r not in TABLES})
+
+
+def _other_target(draft: Draft, target: Target) -> str | None:
+    """The new file takes the target's tokenizer and fingerprint, so only now can this be seen."""
+    if target.gguf and (recorded := draft.provenance.target_fingerprint):
+        return target.gguf.differs_from(recorded, weights=True)
+    tokens = draft.header.entries.get(TOKENS) if draft.header else None
+    return "tokens" if tokens and tokens != target.tokenizer.entries[TOKENS] else None
 
 
 def _same_shapes(draft: Draft, fitted: DraftSpec) -> bool:

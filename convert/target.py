@@ -10,7 +10,7 @@ from ..formats.checkpoint import read_config
 from ..formats.errors import StrPath
 from ..formats.header import Header
 from ..formats.hub import names_gguf, resolve_checkpoint, resolve_gguf
-from ..formats.target_file import TargetFile, open_target
+from ..formats.target_file import TargetFile, read_target
 from ..formats.weight_files import read_weights
 from ..formats.weights import Weight
 
@@ -35,7 +35,7 @@ class Target:
 def load_target(name: StrPath) -> Target:
     """Read the target's description."""
     return (
-        _from_gguf(open_target(resolve_gguf(name))) if names_gguf(name) else _from_checkpoint(name)
+        _from_gguf(read_target(resolve_gguf(name))) if names_gguf(name) else _from_checkpoint(name)
     )
 
 

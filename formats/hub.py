@@ -61,10 +61,18 @@ def names_gguf(name: StrPath) -> bool:
     return False
 
 
+def remote_gguf(name: StrPath) -> tuple[str, str] | None:
+    """The repository and the file, if `name` means `owner/repo/file.gguf` and no local path."""
+    remote = _remote(name)
+    if remote and remote[1].lower().endswith(".gguf") and not Path(name).parent.is_dir():
+        return remote
+    return None
+
+
 def resolve_gguf(name: StrPath, revision: str | None = None) -> Path:
     """A local path as it is; `owner/repo/file.gguf` downloaded, with all its splits."""
-    remote = _remote(name)
-    if not remote or not remote[1].lower().endswith(".gguf") or Path(name).parent.is_dir():
+    remote = remote_gguf(name)
+    if not remote:
         _refuse_revision(name, revision)
         return Path(name)
     from huggingface_hub import hf_hub_download
@@ -74,7 +82,7 @@ def resolve_gguf(name: StrPath, revision: str | None = None) -> Path:
     if split := _SPLIT.fullmatch(file):
         count = max(int(split[2]), 1)
         files = [f"{split[1]}-{part:05}-of-{split[2]}.gguf" for part in range(1, count + 1)]
-    with _hub_errors(name, revision):
+    with hub_errors(name, revision):
         paths = [hf_hub_download(repo, part, revision=revision) for part in files]
     return Path(paths[0])
 
@@ -84,7 +92,7 @@ def resolve_checkpoint(
 ) -> Location:
     """A folder, a file in it, or `owner/repo[/folder]`, whose weights come too if `weights`."""
     if remote := _remote(name):
-        with _hub_errors(name, revision):
+        with hub_errors(name, revision):
             path = _download(*remote, revision, weights)
     else:
         _refuse_revision(name, revision)
@@ -125,7 +133,7 @@ def _refuse_revision(name: StrPath, revision: str | None) -> None:
 
 
 def _download(repo: str, folder: str, revision: str | None, weights: bool) -> Path:
-    from huggingface_hub import hf_hub_download, list_repo_files
+    from huggingface_hub import HfApi, hf_hub_download
 
     prefix = f"{folder}/" if folder else ""
     # The config comes alone first: that request says why a repository is out of reach.
@@ -133,7 +141,7 @@ def _download(repo: str, folder: str, revision: str | None, weights: bool) -> Pa
     commit = local.parents[prefix.count("/") - 1].name if prefix else local.name
 
     try:
-        listed = list_repo_files(repo, revision=commit)
+        listed = HfApi().list_repo_files(repo, revision=commit)
     except Exception:
         # Offline, with the config from the cache: the rest should be there too.
         if not weights or any(path.suffix in _WEIGHTS for path in local.iterdir()):
@@ -149,7 +157,8 @@ def _download(repo: str, folder: str, revision: str | None, weights: bool) -> Pa
 
 
 @contextmanager
-def _hub_errors(name: StrPath, revision: str | None) -> Iterator[None]:
+def hub_errors(name: StrPath, revision: str | None) -> Iterator[None]:
+    """Turn a failed request about `name` into a `DFlashError`."""
     from huggingface_hub import errors
 
     log_in = "log in with `hf auth login`"

@@ -28,6 +28,11 @@ def row_bytes(kind: Type, width: int) -> int:
     return width // block * size
 
 
+def can_decode(kind: Type) -> bool:
+    """Whether `Weight.array` can unpack type `kind`."""
+    return kind not in (Type.Q8_1, Type.Q8_K, Type.Q1_0, Type.F64)
+
+
 @dataclass(frozen=True)
 class Weight:
     """`read(start, stop)` gives the bytes of that range of the first axis, one row each."""
