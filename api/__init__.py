@@ -1,1 +1,53 @@
-"""Convert, validate and run DFlash drafts as GGUF."""
+"""Convert, validate and run DFlash drafts as GGUF.
+
+The names in `__all__` are the public interface. Each is imported on first use, so that
+validating a file does not load libllama.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .convert import convert_model
+    from .formats.errors import DFlashError, DFlashWarning
+    from .runtime.engine import Engine
+    from .runtime.parts import Drafter, Target
+    from .runtime.results import Chunk, Result, Stats
+    from .validate import Finding, Report, validate_draft
+
+__all__ = [
+    "Chunk",
+    "DFlashError",
+    "DFlashWarning",
+    "Drafter",
+    "Engine",
+    "Finding",
+    "Report",
+    "Result",
+    "Stats",
+    "Target",
+    "convert_model",
+    "validate_draft",
+]
+
+_HOMES = {
+    ".convert": ("convert_model",),
+    ".formats.errors": ("DFlashError", "DFlashWarning"),
+    ".runtime.engine": ("Engine",),
+    ".runtime.parts": ("Drafter", "Target"),
+    ".runtime.results": ("Chunk", "Result", "Stats"),
+    ".validate": ("Finding", "Report", "validate_draft"),
+}
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(module, __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,27 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from ..formats.spec import DraftSpec
+from .backbone import Backbone
+from .compute import Compute
+from .ring import Ring
+from .tensors import Tensor
+
+class BlockGraph(Backbone):
+    def __init__(
+        self,
+        compute: Compute,
+        spec: DraftSpec,
+        tensors: dict[str, Tensor],
+        ring: Ring,
+        width: int,
+        *,
+        flash: bool,
+        watch: bool = False,
+        head_rows: int = 0,
+        extra_rows: int = 0,
+    ) -> None: ...
+    def propose(
+        self, anchor: int, position: int, choices: int, extra: list[int] | None = None
+    ) -> list[list[tuple[int, float]]] | None: ...
+    def logits(self) -> NDArray[np.float32]: ...

@@ -1,0 +1,19 @@
+from collections.abc import Sequence
+from pathlib import Path
+
+from .compute import Compute
+
+class Model:
+    compute: Compute
+    vocab_size: int
+    hidden_size: int
+    layer_count: int
+    bos: int
+    eos: int
+    adds_bos: bool
+    recurrent: bool
+    sliding: bool
+    def __init__(self, compute: Compute, paths: Sequence[Path], gpu_layers: int) -> None: ...
+    def tokenize(self, text: bytes) -> list[int]: ...
+    def piece(self, token: int, special: bool = False) -> bytes: ...
+    def ends_text(self, token: int) -> bool: ...

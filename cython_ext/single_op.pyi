@@ -1,0 +1,19 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from .compute import Compute
+from .tensors import Tensor
+
+def multiply(
+    compute: Compute, weights: Tensor, x: Tensor, experts: Tensor | None = None
+) -> tuple[NDArray[np.float32], bool]: ...
+def attend(
+    compute: Compute,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor,
+    scale: float,
+    softcap: float = 0,
+    sinks: Tensor | None = None,
+) -> tuple[NDArray[np.float32], bool]: ...

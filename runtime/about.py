@@ -1,0 +1,18 @@
+"""What this installation can run on."""
+
+from importlib.metadata import version
+
+from ..cython_ext import LLAMA_CPP_PYTHON, compute
+from .devices import own_kernels_work
+
+
+def describe_build() -> str:
+    """The version, back ends and kernels, a line each."""
+    backends = ["CPU", *compute.device_names(accelerators=True), *compute.device_names()]
+    if compute.supports_rpc():
+        backends.append("RPC")
+    return (
+        f"dflash-gguf {version('dflash-gguf')} (llama-cpp-python {LLAMA_CPP_PYTHON})\n"
+        f"back ends: {', '.join(backends)}\n"
+        f"kernels: {'AVX2' if own_kernels_work() else 'ggml'}"
+    )

@@ -1,0 +1,27 @@
+"""The guesses that one pass verifies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Node 0 is the anchor, and every node comes after its parent.
+
+    The leading nodes form a chain, the trunk, whose last node has no children.
+    """
+
+    tokens: list[int]
+    parents: list[int]
+
+    @classmethod
+    def chain(cls, tokens: Sequence[int]) -> "Tree":
+        """A tree that is all trunk."""
+        return cls(list(tokens), list(range(-1, len(tokens) - 1)))
+
+    def child(self, node: int, token: int) -> int | None:
+        """The child of `node` that guessed `token`."""
+        for child in range(node + 1, len(self.tokens)):
+            if self.parents[child] == node and self.tokens[child] == token:
+                return child
+        return None
