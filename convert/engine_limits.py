@@ -20,7 +20,8 @@ def arrange_io(draft: Draft, target: Target | None, engine: str, io: str | None)
         return shared(draft, target) if io == "shared" else self_contained(draft, target)
     if target and draft.spec.own_embedding != draft.spec.own_head:
         both = replace(draft.spec, own_embedding=True, own_head=True)
-        if _harm(_verdict(engine, both, target)) < _harm(_verdict(engine, draft.spec, target)):
+        mixed, whole = _verdict(engine, draft.spec, target), _verdict(engine, both, target)
+        if whole.status != "refused" and _harm(whole) < _harm(mixed):
             return self_contained(draft, target)
     return draft
 

@@ -17,7 +17,6 @@ Metadata = dict[str, Entry]
 MAX_TOKENIZER_BYTES = 128 << 20
 
 _CLEAN_SPACES = "tokenizer.ggml.clean_spaces"
-_NFC = "tokenizer.ggml.normalizer.nfc"
 _WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -63,8 +62,6 @@ def read_tokenizer(folder: Path, model_config: Config, vocab_size: int) -> Metad
     metadata[Keys.Tokenizer.LIST] = Entry.of(STRING, tokens)
     metadata[Keys.Tokenizer.TOKEN_TYPE] = Entry.of(I32, [int(kind) for kind in kinds])
     metadata[_CLEAN_SPACES] = Entry(BOOL, settings.flag("clean_up_tokenization_spaces", False))
-    if any(step.text("type") == "NFC" for step in _steps(file, "normalizer", "normalizers")):
-        metadata[_NFC] = Entry(BOOL, True)
     metadata |= _special_tokens(file, settings, model_config, ids)
     if template := _chat_template(folder, settings):
         metadata[Keys.Tokenizer.CHAT_TEMPLATE] = Entry.of(STRING, template)

@@ -1,0 +1,126 @@
+"""Time and peak memory of `dflash-gguf convert`, beside llama.cpp's converter.
+
+python benchmarks/convert_speed.py LLAMA_CPP/convert_hf_to_gguf.py
+
+Both turn the same generated 0.5 GB bf16 draft into q8_0, in interleaved rounds, with the same
+checkpoint folder as target. Ours then converts a draft ten times the size. Needs 9 GB of disk.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+TARGET = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+HIDDEN, LAYERS, HEADS, KV_HEADS, HEAD = 2048, 5, 16, 4, 128
+# The FFN widths that give 0.5 GB and 5 GB.
+SMALL, LARGE = 5760, 79104
+
+
+def prepare(folder: Path) -> Path:
+    """Write both drafts, and return the target's folder."""
+    from dflash_gguf.formats.hub import resolve_checkpoint
+
+    for ffn in (SMALL, LARGE):
+        write_draft(folder / str(ffn), ffn)
+    os.sync()
+    return resolve_checkpoint(TARGET, weights=False).folder
+
+
+def write_draft(folder: Path, ffn: int) -> None:
+    import torch
+    from safetensors.torch import save_file
+
+    def weights(shapes: dict[str, tuple[int, ...]]) -> dict[str, torch.Tensor]:
+        return {f"{k}.weight": (torch.randn(s) * 0.02).bfloat16() for k, s in shapes.items()}
+
+    config = {
+        "architectures": ["DFlashDraftModel"],
+        "model_type": "qwen3",
+        "hidden_size": HIDDEN,
+        "intermediate_size": ffn,
+        "num_hidden_layers": LAYERS,
+        "num_attention_heads": HEADS,
+        "num_key_value_heads": KV_HEADS,
+        "head_dim": HEAD,
+        "vocab_size": 49152,
+        "rope_theta": 1e6,
+        "dflash_config": {"mask_token_id": 16, "target_layer_ids": [1, 6, 11, 16, 21]},
+    }
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(config))
+    top = weights({"fc": (HIDDEN, 5 * HIDDEN), "hidden_norm": (HIDDEN,), "norm": (HIDDEN,)})
+    layer = weights(
+        {f"{x}_layernorm": (HIDDEN,) for x in ("input", "post_attention")}
+        | {f"self_attn.{x}_norm": (HEAD,) for x in "qk"}
+        | {f"self_attn.{x}_proj": (HEADS * HEAD, HIDDEN) for x in "qo"}
+        | {f"self_attn.{x}_proj": (KV_HEADS * HEAD, HIDDEN) for x in "kv"}
+        | {f"mlp.{x}_proj": (ffn, HIDDEN) for x in ("gate", "up")}
+        | {"mlp.down_proj": (HIDDEN, ffn)}
+    )
+    shards = [top, *({f"layers.{i}.{k}": t for k, t in layer.items()} for i in range(LAYERS))]
+    for number, shard in enumerate(shards, 1):
+        save_file(shard, folder / f"model-{number:05}-of-{len(shards):05}.safetensors")
+
+
+def measure(command: list[object], output: Path) -> tuple[float, float]:
+    """Seconds and peak resident megabytes of one run."""
+    with tempfile.TemporaryFile() as log:
+        start = time.perf_counter()
+        process = subprocess.Popen([sys.executable, *map(str, command)], stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        if status:
+            log.seek(0)
+            sys.exit(log.read().decode())
+    output.unlink()
+    return seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", type=Path, help="llama.cpp's convert_hf_to_gguf.py")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        # In another process: a child's peak memory starts from its parent's.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            target = pool.submit(prepare, folder).result()
+        small, large, out = folder / str(SMALL), folder / str(LARGE), folder / "out.gguf"
+        ours = ["-m", "dflash_gguf.cli", "convert", "--target", target, "--type", "q8_0", "-o", out]
+        peer = [arguments.peer, "--target-model-dir", target, "--outtype", "q8_0", "--outfile", out]
+        commands = {
+            "llama.cpp": [*peer, small],
+            "ours": [*ours, small],
+            "ours, large": [*ours, large],
+        }
+        runs = {label: [] for label in commands}
+        for _ in range(arguments.rounds):
+            for label, command in commands.items():
+                runs[label].append(measure(command, out))
+        medians = {}
+        for label, results in runs.items():
+            seconds, peak = medians[label] = [
+                statistics.median(x) for x in zip(*results, strict=True)
+            ]
+            size = sum(path.stat().st_size for path in commands[label][-1].iterdir()) / 1e9
+            each = " ".join(f"{took:.2f}" for took, _ in results)
+            print(f"{label:12} {size:5.2f} GB {seconds:7.2f} s {peak:6.0f} MB   ({each})")
+    base = medians["ours"]
+    for label in ("llama.cpp", "ours, large"):
+        time_ratio, memory_ratio = (a / b for a, b in zip(medians[label], base, strict=True))
+        print(
+            f"{label} / ours: {time_ratio:.1f} times the time, {memory_ratio:.1f} times the memory"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from dflash_gguf.cli.main import main
+from dflash_gguf.formats.draft_file import open_draft
+from support.checkpoints import edit_config, edit_tensors
+from support.drafts import write_checkpoint
+from support.targets import write_target
+
+TARGET = "my target; $x.gguf"
+SERVER = ["llama-server", "-m", TARGET, "-md", "./-d.gguf", "--spec-type"]
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_target(tmp_path / TARGET)
+
+
+def convert(*arguments):
+    return CliRunner().invoke(main, ["convert", "draft", "--target", TARGET, *arguments])
+
+
+@pytest.mark.parametrize(
+    ("case", "flags", "command"),
+    [
+        ("plain", [], [*SERVER, "draft-dflash", "--spec-draft-n-max", "7"]),
+        ("dspark", [], [*SERVER, "draft-dspark", "--spec-draft-n-max", "8"]),
+        ("dspark", ["--dialect", "ik"], [*SERVER, "dspark:n_max=8"]),
+        ("plain", ["--dialect", "buun"], [*SERVER, "dflash"]),
+        ("plain", ["--dialect", "lucebox"], ["dflash_server", TARGET, "--draft", "./-d.gguf"]),
+        ("biases", ["--allow-unsupported"], ["dflash-gguf", "run", "--target", TARGET, "--draft"]),
+    ],
+)
+def test_it_ends_with_the_command_that_runs_the_file(case, flags, command):
+    write_checkpoint("draft", case)
+    result = convert("--output=-d.gguf", *flags)
+    assert result.exit_code == 0
+    assert shlex.split(result.stdout.splitlines()[-1])[: len(command)] == command
+
+
+def test_flags_reach_the_file():
+    write_checkpoint("draft")
+    flags = ["--type", "BF16", "--io", "self-contained", "--mask-token-id", "3"]
+    assert convert(*flags, "--target-layers", "[1, 2]", "-o", "new/").exit_code == 0
+    draft = open_draft("new/draft-bf16.gguf")
+    assert (draft.spec.mask_token_id, draft.spec.target_layer_ids) == (3, (1, 2))
+    assert (draft.spec.own_head, draft.tensors["fc"].type.name) == (True, "BF16")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [(["--target-layers", "one"], "not a list"), ([], "error: draft-q8_0.gguf: it already exists")],
+)
+def test_unusable_input_exits_with_2(flags, message):
+    write_checkpoint("draft")
+    Path("draft-q8_0.gguf").touch()
+    result = convert(*flags)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr
+
+
+def test_text_from_the_checkpoint_cannot_drive_the_terminal():
+    write_checkpoint("draft")
+    edit_tensors(
+        Path("draft"), lambda t: t | {"layers.7.mlp.up_proj.weight\x1b[2J": t["fc.weight"]}
+    )
+    assert r"weight\x1b[2J is left over" in convert().stderr
+    edit_config(write_checkpoint("draft"), **{"\x1b[2Jkey": 1})
+    assert r"warning: draft/config.json: unknown keys were ignored: \x1b[2Jkey" in convert().stderr
+
+
+def test_a_local_conversion_imports_nothing_heavy():
+    write_checkpoint("draft")
+    command = ["-X", "importtime", "-m", "dflash_gguf.cli", "convert", "draft", "--target", TARGET]
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "numpy" in imported
+    assert not imported & {"torch", "transformers", "huggingface_hub", "llama_cpp"}
