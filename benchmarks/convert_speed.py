@@ -10,13 +10,16 @@ import argparse
 import json
 import multiprocessing
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
+from statistics import median
+
+from interleave import interleave, print_table, ratio
 
 TARGET = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 HIDDEN, LAYERS, HEADS, KV_HEADS, HEAD = 2048, 5, 16, 4, 128
@@ -102,24 +105,26 @@ def main() -> None:
             "ours": [*ours, small],
             "ours, large": [*ours, large],
         }
-        runs = {label: [] for label in commands}
-        for _ in range(arguments.rounds):
-            for label, command in commands.items():
-                runs[label].append(measure(command, out))
-        medians = {}
-        for label, results in runs.items():
-            seconds, peak = medians[label] = [
-                statistics.median(x) for x in zip(*results, strict=True)
-            ]
-            size = sum(path.stat().st_size for path in commands[label][-1].iterdir()) / 1e9
-            each = " ".join(f"{took:.2f}" for took, _ in results)
-            print(f"{label:12} {size:5.2f} GB {seconds:7.2f} s {peak:6.0f} MB   ({each})")
-    base = medians["ours"]
-    for label in ("llama.cpp", "ours, large"):
-        time_ratio, memory_ratio = (a / b for a, b in zip(medians[label], base, strict=True))
-        print(
-            f"{label} / ours: {time_ratio:.1f} times the time, {memory_ratio:.1f} times the memory"
-        )
+        peaks = {label: [] for label in commands}
+
+        def run(label: str, _round: int) -> float:
+            seconds, peak = measure(commands[label], out)
+            peaks[label].append(peak)
+            return seconds
+
+        times = interleave({x: partial(run, x) for x in commands}, range(arguments.rounds))
+        rows = [
+            (
+                label,
+                sum(path.stat().st_size for path in command[-1].iterdir()) / 1e9,
+                median(times[label]),
+                ratio(times[label], times["ours"]),
+                round(median(peaks[label])),
+                ratio(peaks[label], peaks["ours"]),
+            )
+            for label, command in commands.items()
+        ]
+    print_table(("converter", "draft, GB", "seconds", "over ours", "peak MB", "over ours"), rows)
 
 
 if __name__ == "__main__":

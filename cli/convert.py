@@ -1,7 +1,6 @@
 """`dflash-gguf convert`."""
 
 import signal
-import warnings
 from typing import Any
 
 import click
@@ -10,7 +9,7 @@ from ..convert import convert_model
 from ..convert.launch import launch_command
 from ..convert.model import DEFAULT_DIALECT, IO_MODES, WRITABLE_DIALECTS
 from ..convert.types import DEFAULT_TYPE, RECIPES
-from ..formats.errors import DFlashWarning, printable
+from ..formats.errors import printable
 from .terminal import console
 
 
@@ -76,12 +75,10 @@ def command(source: str, **options: Any) -> None:
         bar.update(task, completed=done, total=total)
         bar.start()  # Not sooner: a download draws bars of its own.
 
-    with warnings.catch_warnings(action="always", category=DFlashWarning):
-        warnings.showwarning = lambda text, *_, **__: click.echo(f"warning: {text}", err=True)
-        try:
-            path = convert_model(source, progress=advance, **options)
-        finally:
-            if bar.live.is_started:
-                bar.stop()
+    try:
+        path = convert_model(source, progress=advance, **options)
+    finally:
+        if bar.live.is_started:
+            bar.stop()
     click.echo(f"Wrote {printable(str(path))} ({decimal(path.stat().st_size)}). Run it with:")
     click.echo(printable(launch_command(path, options["target"])))

@@ -1,6 +1,7 @@
 """Rows from one ggml type to another, without the GIL."""
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.math cimport copysignf
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t
 from libc.string cimport memcpy
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 cdef extern from "ggml.h" nogil:
     enum ggml_type:
         GGML_TYPE_F32
+        GGML_TYPE_Q8_0
         GGML_TYPE_COUNT
 
     struct ggml_type_traits:
@@ -17,6 +19,7 @@ cdef extern from "ggml.h" nogil:
         void (*to_float)(const void *, float *, int64_t) noexcept nogil
 
     const ggml_type_traits *ggml_get_type_traits(ggml_type)
+    uint16_t ggml_fp32_to_fp16(float)
     bint ggml_quantize_requires_imatrix(ggml_type)
     size_t ggml_quantize_chunk(
         ggml_type, const float *, void *, int64_t, int64_t, int64_t, const float *)
@@ -36,15 +39,37 @@ cdef const ggml_type_traits *_traits(int kind, Py_ssize_t width) except NULL:
 
 cdef float _peak(const float *values, Py_ssize_t count) noexcept nogil:
     """The largest magnitude. As integers, floats keep their order and NaN comes out on top."""
-    cdef uint32_t bits, top = 0
+    cdef int32_t bits, top = 0
     cdef float peak
     cdef Py_ssize_t i
     for i in range(count):
         memcpy(&bits, values + i, 4)
-        bits &= 0x7FFFFFFFU
+        bits &= 0x7FFFFFFF
         top = bits if bits > top else top
     memcpy(&peak, &top, 4)
     return peak
+
+
+cdef void _to_q8_0(const float *values, uint8_t *out, Py_ssize_t count) noexcept nogil:
+    """The bytes of ggml's quantiser, whose call to `roundf` for each value does not vectorise."""
+    # The float just below a half. Adding it and truncating rounds exactly as `roundf` does.
+    cdef float nudge = 0.49999997
+    cdef float scale, inverse, scaled
+    cdef uint16_t half
+    cdef int8_t steps[32]
+    cdef Py_ssize_t i
+    for _ in range(count // 32):
+        scale = _peak(values, 32) / <float>127
+        # The inverse of a smaller scale could overflow, and f16 stores it as 0 anyway.
+        inverse = <float>1 / scale if scale > 1e-38 else 0
+        for i in range(32):
+            scaled = values[i] * inverse
+            steps[i] = <int8_t><int32_t>(scaled + copysignf(nudge, scaled))
+        half = ggml_fp32_to_fp16(scale)
+        memcpy(out, &half, 2)
+        memcpy(out + 2, steps, 32)
+        values += 32
+        out += 34
 
 
 def recode(const uint8_t[:, ::1] rows, int source, int wanted, Py_ssize_t width, float limit):
@@ -72,7 +97,11 @@ def recode(const uint8_t[:, ::1] rows, int source, int wanted, Py_ssize_t width,
             peak = _peak(&floats[0], width)
             if not peak <= limit:
                 break
-            if not same:
+            if same:
+                continue
+            if wanted == <int>GGML_TYPE_Q8_0:
+                _to_q8_0(&floats[0], &out[row, 0], width)
+            else:
                 ggml_quantize_chunk(<ggml_type>wanted, &floats[0], &out[row, 0], 0, 1, width, NULL)
     if not peak <= limit:
         raise OverflowError(peak)

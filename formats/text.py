@@ -5,6 +5,7 @@ import json
 import re
 from pathlib import Path
 
+from . import limits
 from .errors import DFlashError, StrPath
 from .files import explain_placeholder, read_start
 
@@ -55,6 +56,9 @@ def parse_json(text: str, subject: StrPath) -> dict[str, object]:
                     raise DFlashError(subject, cause, "Remove the wrong one.")
         return merged
 
+    # Parsed, a value takes far more memory than its text, so they are counted first.
+    if sum(map(text.count, '[{,"/')) > limits.ARRAY_ITEMS:
+        raise DFlashError(subject, "it holds too many values to be a model's JSON", _JSON_FIX)
     too_deep = DFlashError(subject, f"it nests deeper than {MAX_JSON_DEPTH} levels", _JSON_FIX)
     try:
         try:

@@ -14,7 +14,7 @@ from .text import read_json, read_text
 
 Metadata = dict[str, Entry]
 
-MAX_TOKENIZER_BYTES = 128 << 20
+MAX_TOKENIZER_BYTES = 64 << 20
 
 _CLEAN_SPACES = "tokenizer.ggml.clean_spaces"
 _WORDS = (
@@ -111,10 +111,13 @@ def _merges(model: Config, ids: dict[str, int]) -> list[list[str]]:
         raise model.error("it has no merges", ELSEWHERE)
     pairs = [merge.split(" ") if isinstance(merge, str) else merge for merge in listed]
     for pair in pairs:
-        match pair:
-            case [str(left), str(right)] if left + right in ids and " " not in left + right:
-                continue
-        raise model.error(f"the merge {str(pair)[:80]} makes no token", ELSEWHERE)
+        try:
+            left, right = pair
+            sound = left + right in ids and " " not in left + right
+        except (TypeError, ValueError):
+            sound = False
+        if not sound:
+            raise model.error(f"the merge {str(pair)[:80]} makes no token", ELSEWHERE)
     return pairs
 
 

@@ -8,6 +8,7 @@ from dflash_gguf.formats.draft_file import open_draft
 from dflash_gguf.formats.errors import DFlashWarning
 from support.checkpoints import raw, refused, stored
 from support.drafts import FEATURES, write_checkpoint
+from support.gguf_edit import draft_gguf
 from support.targets import write_target
 
 pytestmark = pytest.mark.filterwarnings("ignore::dflash_gguf.formats.errors.DFlashWarning")
@@ -26,6 +27,19 @@ def test_a_tour_of_the_dialects_changes_no_byte(tmp_path, target, name):
         assert (open_draft(path).dialect, open_draft(path).spec) == (dialect, FEATURES[name].spec)
         assert raw(stored(first)).items() <= raw(stored(path)).items()
     assert path.read_bytes() == first.read_bytes()
+
+
+def test_an_early_file_is_brought_up_to_date(target, out, tmp_path):
+    early = draft_gguf(target, "plain", "llama.cpp-early").write(tmp_path / "early.gguf")
+    draft = open_draft(convert_model(early, None, out))
+    assert (draft.dialect, draft.spec) == ("llama.cpp", FEATURES["plain"].spec)
+    assert raw(stored(out)) == raw(stored(early))
+
+
+def test_a_gemma_target_supplies_the_scale_that_iks_converter_omits(out, tmp_path):
+    gemma = write_target(tmp_path / "gemma.gguf", "gemma4")
+    theirs = draft_gguf(gemma, "plain", "ik").write(tmp_path / "theirs.gguf")
+    assert open_draft(convert_model(theirs, gemma, out)).spec.embedding_scale == 8
 
 
 def test_the_tokenizer_comes_from_the_source_if_it_has_one(source, target, out, tmp_path):

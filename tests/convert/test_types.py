@@ -1,5 +1,6 @@
 """What each `--type` writes."""
 
+import tracemalloc
 from dataclasses import replace
 
 import llama_cpp
@@ -9,6 +10,7 @@ from gguf import GGMLQuantizationType as Type
 
 from dflash_gguf.convert import convert_model
 from dflash_gguf.convert.types import RECIPES
+from dflash_gguf.formats.draft_file import open_draft
 from dflash_gguf.formats.header import read_header
 from dflash_gguf.formats.weights import Weight
 from support.causal_lms import write_causal_lm
@@ -17,6 +19,13 @@ from support.drafts import FEATURES, Case, draft_weights, write_checkpoint
 
 ERRORS = {"f32": 0, "f16": 4e-4, "bf16": 3e-3, "q8_0": 8e-3, "q6_k": 8e-3}
 ERRORS |= {"q5_k_m": 0.05, "q4_k_m": 0.06, "q4_0": 0.11}
+
+
+def with_ffn(size):
+    plain = FEATURES["plain"]
+    return Case(
+        plain.config | {"intermediate_size": size}, replace(plain.spec, ffn_size=size), False
+    )
 
 
 @pytest.fixture(scope="module")
@@ -53,9 +62,7 @@ def test_only_matrices_lose_precision(tmp_path, target, out, name):
 
 @pytest.mark.parametrize(("ffn", "expected"), [(256, Type.Q4_K), (96, Type.Q5_0), (50, Type.F16)])
 def test_a_width_that_the_type_cannot_hold_falls_back(tmp_path, target, out, ffn, expected):
-    plain = FEATURES["plain"]
-    case = Case(plain.config | {"intermediate_size": ffn}, replace(plain.spec, ffn_size=ffn), False)
-    convert_model(write_checkpoint(tmp_path, case), target, out, type="q4_k_m")
+    convert_model(write_checkpoint(tmp_path, with_ffn(ffn)), target, out, type="q4_k_m")
     assert stored(out)["layers.0.down"].type == expected
 
 
@@ -64,6 +71,22 @@ def test_small_pieces_give_the_same_file(tmp_path, target, out, monkeypatch):
     whole = convert_model(source, target, out, dialect="ik").read_bytes()
     monkeypatch.setattr("dflash_gguf.formats.weights._PIECE_VALUES", 200)
     assert convert_model(source, target, out, dialect="ik", force=True).read_bytes() == whole
+
+
+def test_memory_stays_below_the_largest_tensor(tmp_path, target, out, monkeypatch):
+    source = write_checkpoint(tmp_path, with_ffn(1 << 15))
+    monkeypatch.setattr("dflash_gguf.formats.weights._PIECE_VALUES", 1 << 13)
+    tracemalloc.start()
+    try:
+        peaks = []
+
+        def record(done, total):
+            peaks.append(tracemalloc.get_traced_memory()[0])
+
+        convert_model(source, target, out, type="f32", progress=record)
+    finally:
+        tracemalloc.stop()
+    assert max(peaks) < open_draft(out).tensors["layers.0.up"].nbytes / 2
 
 
 def spoil(source, name, value):

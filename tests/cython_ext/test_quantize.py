@@ -17,6 +17,15 @@ def test_both_directions_match_the_gguf_package(kind):
     np.testing.assert_allclose(unpacked, gguf.dequantize(packed, kind), atol=1e-6)
 
 
+def test_q8_0_rounds_as_ggml_does_at_and_beside_every_tie():
+    ties = np.arange(-126.5, 127, dtype=np.float32)
+    values = np.concatenate([ties, np.nextafter(ties, -200), np.nextafter(ties, 200)])
+    blocks = np.zeros((len(values) + 1, 32), np.float32)
+    blocks[1:, 0], blocks[1:, 1] = 127, values
+    packed = recode(blocks.view(np.uint8), Type.F32, Type.Q8_0, 32, 200)
+    np.testing.assert_equal(packed, gguf.quantize(blocks, Type.Q8_0))
+
+
 @pytest.mark.parametrize("bad", [np.nan, -np.nan, np.inf, -11.0])
 @pytest.mark.parametrize("kind", [Type.F32, Type.Q4_K], ids=str)
 def test_one_value_out_of_range_is_found(bad, kind):

@@ -42,8 +42,9 @@ def test_comments_and_trailing_commas_pass_but_strings_keep_theirs():
         ("[" * 1_000_000, "nests deeper"),
         ('{"a": ' + "9" * 100_000 + "}", "not valid JSON"),
         ("{," + '/*"\\' * 500_000, "not valid JSON"),
+        ("[" + "[]," * 5_000_000, "too many values"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_json_is_refused_with_its_cause(text, message):
     with refused(message):
