@@ -66,7 +66,7 @@ static AVX2 void quantize_wide(const float *values, int count, void *block) {
 
 static void copy_floats(const float *values, int count, void *block) { memcpy(block, values, count * sizeof(float)); }
 
-const act_format dg_act_float = {256, 256 * sizeof(float), copy_floats};
+const act_format dg_act_float = {32, sizeof(act_float), copy_floats};
 const act_format dg_act_k = {256, sizeof(act_k), quantize_k};
 const act_format dg_act_32 = {32, sizeof(act_32), quantize_32};
 const act_format dg_act_wide = {256, sizeof(act_wide), quantize_wide};

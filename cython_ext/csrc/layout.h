@@ -5,15 +5,17 @@
 #pragma once
 #include "ggml.h"
 
-enum { GROUP = 8, MAX_TILE = 16 };
+enum { GROUP = 8, MAX_TILE = 8 };
 
 typedef uint8_t quad[GROUP * 4];
 
 // `mins` pairs two sub-blocks of each row, ready for one multiply-add.
 typedef struct { uint16_t d[GROUP], dmin[GROUP]; uint8_t scales[8][GROUP], mins[4][GROUP][2]; } k_scales;
 typedef struct { k_scales k; quad low[32]; } packed_q4_k;
+// Each pair of sub-blocks has two quads of `high`, one for the first half of both.
 typedef struct { k_scales k; quad high[8], low[32]; } packed_q5_k;
-typedef struct { quad low[32], high[16]; int8_t scales[16][GROUP]; uint16_t d[GROUP], pad[8]; } packed_q6_k;
+// Sixteen weights in three quads: twelve in the low six bits, four more across the top two.
+typedef struct { quad q[48]; int8_t scales[16][GROUP]; uint16_t d[GROUP], pad[8]; } packed_q6_k;
 typedef struct { uint16_t d[GROUP]; quad low[4]; } packed_q4_0;
 // Bit i of a row's byte b in `high` belongs to its weight 4i + b.
 typedef struct { uint16_t d[GROUP]; quad high, low[4]; } packed_q5_0;
@@ -28,6 +30,7 @@ typedef struct { int8_t q[256]; int16_t bias6[16][2], sums[8]; float d, pad[3]; 
 typedef struct { int8_t q[32]; int16_t bias4[2], bias5[2]; float d, pad; } act_32;
 // AVX2 multiplies 8-bit weights as fast by 16 bits as by 8. Each four are in the order 0 2 1 3.
 typedef struct { int16_t q[256]; float d, pad[7]; } act_wide;
+typedef struct { float x[32]; } act_float;
 
 typedef struct {
     int length;  // values in a block; the last block of a row may be short
@@ -35,9 +38,9 @@ typedef struct {
     void (*quantize)(const float *values, int count, void *block);
 } act_format;
 
-// One group times 1 to MAX_TILE activation rows of `columns` values. A row's result is the same
-// bits whatever the other rows are.
-typedef void tile_fn(const void *group, int64_t columns, const char *const *rows, int n, float (*out)[GROUP]);
+// One group times 1 to MAX_TILE activation rows of `columns` values, laid out block by block with
+// the rows side by side. A row's result is the same bits whatever the other rows are.
+typedef void tile_fn(const void *group, int64_t columns, const void *activations, int n, float (*out)[GROUP]);
 
 typedef struct {
     int length;   // weights of one row in a block

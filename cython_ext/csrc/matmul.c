@@ -10,39 +10,43 @@
 #define CHUNK_BYTES (32 << 10)
 #endif
 
-// The rows that go through one expert. A dense product is a single job.
-typedef struct { int64_t first_group; int first_row, rows; } job;
+// The rows that go through one expert, as a run of slots. A dense product is a single job.
+typedef struct { int expert, first_slot, rows; } job;
 
-// How the scratch memory is divided. The activations come first, and outlive the op.
+// How the scratch memory is divided. Its content serves the next product with the same input.
 typedef struct {
-    size_t row_size;
-    char *activations;
-    const char **inputs;
-    float **outputs;
-    job *jobs;
-    int *job_count;
-    size_t size;
+    int64_t blocks;  // in a row of activations
+    size_t rows, jobs, job_count, size;  // offsets; the activations come first
 } plan;
+
+// What the threads of one product share.
+typedef struct {
+    const struct ggml_tensor *node;
+    const packed_matrix *matrix;
+    const act_format *format;
+    int64_t blocks;
+    char *activations;
+    int *rows;  // the output row of each slot; NULL where they are the same
+    job *jobs;
+    int job_count;
+} product;
 
 static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
-static int64_t blocks_in(int64_t columns, const act_format *format) { return (columns + format->length - 1) / format->length; }
+static int64_t runs_of(int64_t count, int64_t length) { return (count + length - 1) / length; }
 
-static plan make_plan(const struct ggml_tensor *node, char *scratch) {
+static plan make_plan(const struct ggml_tensor *node) {
     const struct ggml_tensor *weights = node->src[0];
     const act_format *format = dg_weight_format(weights->type)->activations;
-    // The spare line keeps rows from lying a power of two apart, where they would evict each other.
-    const size_t row_size = GGML_PAD(blocks_in(weights->ne[0], format) * format->size, 128) + 64;
-    const size_t inputs = GGML_PAD(row_size * ggml_nrows(node->src[1]), 64);
-    const size_t outputs = inputs + ggml_nrows(node) * sizeof(char *);
-    const size_t jobs = outputs + ggml_nrows(node) * sizeof(float *);
-    const size_t count = jobs + weights->ne[2] * sizeof(job);
-    if (!scratch) return (plan){.size = count + sizeof(int)};
-    return (plan){row_size, scratch, (const char **)(scratch + inputs), (float **)(scratch + outputs),
-                  (job *)(scratch + jobs), (int *)(scratch + count), 0};
+    plan p = {.blocks = runs_of(weights->ne[0], format->length)};
+    p.rows = p.blocks * format->size * ggml_nrows(node);
+    p.jobs = p.rows + ggml_nrows(node) * sizeof(int);
+    p.job_count = p.jobs + weights->ne[2] * sizeof(job);
+    p.size = p.job_count + sizeof(int);
+    return p;
 }
 
-size_t dg_matmul_scratch(const struct ggml_tensor *node) { return make_plan(node, NULL).size; }
+size_t dg_matmul_scratch(const struct ggml_tensor *node) { return make_plan(node).size; }
 
 bool dg_matmul_supports(const struct ggml_tensor *node) {
     const struct ggml_tensor *weights = node->src[0], *x = node->src[1];
@@ -59,115 +63,132 @@ bool dg_matmul_supports(const struct ggml_tensor *node) {
         && node->type == GGML_TYPE_F32 && ggml_is_contiguous(node) && !ggml_is_empty(node);
 }
 
-static float *row_of(const struct ggml_tensor *t, int64_t row) {
-    const int64_t plane = row / t->ne[1];
-    return (float *)((char *)t->data + row % t->ne[1] * t->nb[1] + plane % t->ne[2] * t->nb[2] + plane / t->ne[2] * t->nb[3]);
+// The activations behind an output row. All of a token's experts may share one.
+static const float *input_row(const struct ggml_tensor *node, int row) {
+    const struct ggml_tensor *x = node->src[1];
+    const int plane = row / (int)node->ne[1];
+    return (const float *)((const char *)x->data + row % (int)node->ne[1] % (int)x->ne[1] * x->nb[1]
+                           + plane % (int)x->ne[2] * x->nb[2] + plane / (int)x->ne[2] * x->nb[3]);
 }
 
-static void quantize_share(const struct ggml_tensor *x, const act_format *format, const plan *p, int thread, int threads) {
-    const int64_t blocks = blocks_in(x->ne[0], format), total = blocks * ggml_nrows(x);
-    const int64_t end = total * (thread + 1) / threads;
-    for (int64_t at = total * thread / threads; at < end;) {
-        const float *row = row_of(x, at / blocks);
-        char *to = p->activations + at / blocks * p->row_size;
-        for (int64_t b = at % blocks; b < blocks && at < end; b++, at++) {
-            const int64_t column = b * format->length;
-            format->quantize(row + column, (int)smaller(format->length, x->ne[0] - column), to + b * format->size);
-        }
+static int expert_of(const struct ggml_tensor *ids, int row) {
+    return *(const int32_t *)((const char *)ids->data + row / ids->ne[0] * ids->nb[1] + row % ids->ne[0] * ids->nb[0]);
+}
+
+// Sort the rows by expert, so that each expert's weights are read once. Returns the job count.
+static int list_jobs(const product *p) {
+    const struct ggml_tensor *ids = p->node->src[2];
+    const int experts = (int)p->node->src[0]->ne[2], rows = (int)ggml_nrows(p->node);
+    for (int e = 0; e < experts; e++) p->jobs[e] = (job){e, 0, 0};
+    for (int row = 0; row < rows; row++) {
+        const int e = expert_of(ids, row);
+        GGML_ASSERT(0 <= e && e < experts);
+        p->jobs[e].rows++;
     }
+    for (int e = 0, end = 0; e < experts; e++) p->jobs[e].first_slot = end += p->jobs[e].rows;
+    for (int row = rows; row--;) p->rows[--p->jobs[expert_of(ids, row)].first_slot] = row;
+    int count = 0;
+    for (int e = 0; e < experts; e++)
+        if (p->jobs[e].rows) p->jobs[count++] = p->jobs[e];
+    return count;
 }
 
-// Sort the (token, choice) pairs by expert, so that each expert's weights are read once.
-static void list_expert_jobs(const struct ggml_tensor *node, const plan *p) {
-    const struct ggml_tensor *weights = node->src[0], *x = node->src[1], *ids = node->src[2];
-    for (int64_t e = 0; e < weights->ne[2]; e++) p->jobs[e] = (job){e * weights->ne[1] / GROUP, 0, 0};
-    for (int placing = 0; placing < 2; placing++) {
-        for (int64_t token = 0; token < ids->ne[1]; token++) {
-            for (int64_t choice = 0; choice < ids->ne[0]; choice++) {
-                const int32_t expert = *(const int32_t *)((const char *)ids->data + token * ids->nb[1] + choice * ids->nb[0]);
-                float *output = row_of(node, token * ids->ne[0] + choice);
-                if (expert < 0 || expert >= weights->ne[2]) {
-                    memset(output, 0, node->ne[0] * sizeof(float));
-                    continue;
-                }
-                const int slot = p->jobs[expert].first_row + p->jobs[expert].rows++;
-                if (!placing) continue;
-                p->inputs[slot] = p->activations + (token * x->ne[1] + choice % x->ne[1]) * p->row_size;
-                p->outputs[slot] = output;
-            }
-        }
-        for (int e = 0, row = 0; !placing && e < weights->ne[2]; e++) {
-            p->jobs[e].first_row = row;
-            row += p->jobs[e].rows;
-            p->jobs[e].rows = 0;
-        }
-    }
-    *p->job_count = 0;
-    for (int64_t e = 0; e < weights->ne[2]; e++)
-        if (p->jobs[e].rows) p->jobs[(*p->job_count)++] = p->jobs[e];
+// A job's rows in tiles of nearly equal size: sets the first slot of one, and returns its size.
+static int tile_of(job j, int tile, int *slot) {
+    const int tiles = (j.rows + MAX_TILE - 1) / MAX_TILE, begin = j.rows * tile / tiles;
+    *slot = j.first_slot + begin;
+    return j.rows * (tile + 1) / tiles - begin;
 }
 
-static void wait_for_all(counter *arrived, int threads) {
-    atomic_fetch_add(&arrived->value, 1);
-    for (int spins = 0; atomic_load(&arrived->value) < threads; spins++)
-        if (spins > 20000) sched_yield();  // a thread has lost its core
-}
-
-static void run_groups(const struct ggml_tensor *node, const packed_matrix *matrix, const plan *p, job j, int64_t first, int64_t last) {
-    const bool experts = node->src[2] != NULL;
-    const int tiles = (j.rows + MAX_TILE - 1) / MAX_TILE;
-    for (int tile = 0; tile < tiles; tile++) {
-        const int begin = j.rows * tile / tiles, n = j.rows * (tile + 1) / tiles - begin;
-        const char *inputs[MAX_TILE];
-        float *outputs[MAX_TILE], sums[MAX_TILE][GROUP];
-        for (int r = 0; r < n; r++) {
-            const int row = j.first_row + begin + r;
-            inputs[r] = experts ? p->inputs[row] : p->activations + row * p->row_size;
-            outputs[r] = experts ? p->outputs[row] : (float *)((char *)node->data + row * node->nb[1]);
-        }
-        for (int64_t g = first; g < last; g++) {
-            matrix->format->tile(matrix->data + (j.first_group + g) * matrix->group_size, matrix->columns, inputs, n, sums);
-            const int64_t width = node->ne[0] - g * GROUP;
+static void quantize_share(const product *p, int thread, int threads) {
+    const int64_t columns = p->matrix->columns, length = p->format->length, total = p->blocks * ggml_nrows(p->node);
+    const int64_t begin = total * thread / threads, end = total * (thread + 1) / threads;
+    for (const job *j = p->jobs; j < p->jobs + p->job_count; j++) {
+        for (int tile = 0, slot; tile * MAX_TILE < j->rows; tile++) {
+            const int n = tile_of(*j, tile, &slot);
+            // The share is cut by rows, as ggml's other ops are, so its input is in this core's cache.
             for (int r = 0; r < n; r++) {
-                if (width >= GROUP) memcpy(outputs[r] + g * GROUP, sums[r], sizeof sums[r]);
-                else memcpy(outputs[r] + g * GROUP, sums[r], width * sizeof(float));
+                const int64_t start = (slot + r) * p->blocks;
+                if (start >= end || start + p->blocks <= begin) continue;
+                const float *x = input_row(p->node, p->rows ? p->rows[slot + r] : slot + r);
+                for (int64_t b = begin > start ? begin - start : 0; b < smaller(p->blocks, end - start); b++)
+                    p->format->quantize(x + b * length, (int)smaller(length, columns - b * length),
+                                        p->activations + (slot * p->blocks + b * n + r) * p->format->size);
             }
         }
     }
+}
+
+static void run_groups(const product *p, job j, int64_t first, int64_t last) {
+    const int64_t width = p->node->ne[0];
+    const packed_matrix *matrix = p->matrix;
+    const char *weights = matrix->data + j.expert * (width / GROUP) * matrix->group_size;
+    for (int tile = 0, slot; tile * MAX_TILE < j.rows; tile++) {
+        const int n = tile_of(j, tile, &slot);
+        const char *activations = p->activations + slot * p->blocks * p->format->size;
+        for (int64_t g = first; g < last; g++) {
+            float sums[MAX_TILE][GROUP];
+            matrix->format->tile(weights + g * matrix->group_size, matrix->columns, activations, n, sums);
+            for (int r = 0; r < n; r++) {
+                float *out = (float *)p->node->data + (p->rows ? p->rows[slot + r] : slot + r) * width + g * GROUP;
+                if (width - g * GROUP >= GROUP) memcpy(out, sums[r], sizeof sums[r]);
+                else memcpy(out, sums[r], (width - g * GROUP) * sizeof(float));
+            }
+        }
+    }
+}
+
+// A thread streams through its own run of chunks, then helps the others with theirs.
+static void run_chunks(const product *p, counter *claimed, int thread, int threads) {
+    const int64_t groups = runs_of(p->node->ne[0], GROUP);
+    const int64_t bytes = CHUNK_BYTES * (p->jobs->rows > 2 * MAX_TILE ? 4 : 1);
+    // An even span keeps two threads from writing to one cache line.
+    const int64_t span = GGML_PAD(1 + bytes / p->matrix->group_size, 2), per_job = runs_of(groups, span);
+    const int64_t chunks = per_job * p->job_count;
+    for (int i = 0; i < threads; i++) {
+        const int owner = (thread + i) % threads;
+        const int64_t begin = chunks * owner / threads, end = chunks * (owner + 1) / threads;
+        atomic_int *next = &claimed[owner].value;
+        for (int64_t chunk; begin + atomic_load(next) < end && (chunk = begin + atomic_fetch_add(next, 1)) < end;) {
+            const int64_t first = chunk % per_job * span;
+            run_groups(p, p->jobs[chunk / per_job], first, smaller(first + span, groups));
+        }
+    }
+}
+
+static void meet(counter *arrived, int expected) {
+    atomic_fetch_add(&arrived->value, 1);
+    for (int spins = 0; atomic_load(&arrived->value) < expected; spins++)
+        if (spins > 20000) sched_yield();  // a thread has lost its core
 }
 
 void dg_matmul(struct ggml_tensor *node, int thread, int threads, void *packed) {
     const packed_matrix *matrix = packed;
     workspace *work = matrix->workspace;
-    const struct ggml_tensor *x = node->src[1];
-    const act_format *format = matrix->format->activations;
-    const bool experts = node->src[2] != NULL, fresh = work->quantized != x || work->quantized_as != format;
-    const plan p = make_plan(node, work->matmul_scratch);
+    const struct ggml_tensor *x = node->src[1], *ids = node->src[2];
+    const plan at = make_plan(node);
+    char *scratch = work->matmul_scratch;
+    job dense = {0, 0, (int)ggml_nrows(node)};
+    product p = {node, matrix, matrix->format->activations, at.blocks, scratch, NULL, &dense, 1};
+    const bool fresh = work->quantized != x || work->routed_by != ids || work->quantized_as != p.format;
 
-    if (fresh) quantize_share(x, format, &p, thread, threads);
-    if (experts && thread == 0) list_expert_jobs(node, &p);
-    if (fresh || experts) wait_for_all(&work->arrived, threads);
-
-    // A thread streams through its own run of chunks, then helps the others with theirs.
-    const job dense = {0, 0, (int)ggml_nrows(node)};
-    const int64_t groups = (node->ne[0] + GROUP - 1) / GROUP;
-    const int64_t span = GGML_PAD(1 + CHUNK_BYTES * (dense.rows > MAX_TILE ? 4 : 1) / matrix->group_size, 2);
-    const int64_t per_job = (groups + span - 1) / span, chunks = per_job * (experts ? *p.job_count : 1);
-    for (int i = 0; i < threads; i++) {
-        const int owner = (thread + i) % threads;
-        const int64_t begin = chunks * owner / threads, end = chunks * (owner + 1) / threads;
-        atomic_int *claimed = &work->claimed[owner].value;
-        for (int64_t chunk; begin + atomic_load(claimed) < end && (chunk = begin + atomic_fetch_add(claimed, 1)) < end;) {
-            const int64_t first = chunk % per_job * span;
-            run_groups(node, matrix, &p, experts ? p.jobs[chunk / per_job] : dense, first, smaller(first + span, groups));
-        }
+    if (ids) {
+        p.rows = (int *)(scratch + at.rows), p.jobs = (job *)(scratch + at.jobs);
+        if (fresh && thread == 0) *(int *)(scratch + at.job_count) = list_jobs(&p);
+        if (fresh) meet(&work->arrived, threads);
+        p.job_count = *(int *)(scratch + at.job_count);
     }
+    if (fresh) {
+        quantize_share(&p, thread, threads);
+        meet(&work->arrived, ids ? 2 * threads : threads);
+    }
+    run_chunks(&p, work->claimed, thread, threads);
 
     // The last thread out leaves the workspace ready for the next op.
     if (atomic_fetch_add(&work->left.value, 1) == threads - 1) {
         for (int i = 0; i < threads; i++) atomic_store_explicit(&work->claimed[i].value, 0, memory_order_relaxed);
         atomic_store_explicit(&work->arrived.value, 0, memory_order_relaxed);
         atomic_store_explicit(&work->left.value, 0, memory_order_relaxed);
-        work->quantized = x, work->quantized_as = format;
+        work->quantized = x, work->routed_by = ids, work->quantized_as = p.format;
     }
 }

@@ -12,7 +12,7 @@ typedef struct workspace {
     char *matmul_scratch, *attention_scratch;
     size_t matmul_size, attention_size;
     // What `matmul_scratch` holds, so that matrices with the same input quantise it once.
-    const struct ggml_tensor *quantized;
+    const struct ggml_tensor *quantized, *routed_by;
     const void *quantized_as;
     counter arrived, left;
     counter *claimed;  // per thread: how many of its chunks have been taken

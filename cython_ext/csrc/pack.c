@@ -3,6 +3,14 @@
 #include "layout.h"
 
 #ifdef DG_X86
+#define EACH_BYTE 0x01010101u
+
+static inline uint32_t word_at(const uint8_t *bytes, int index) {
+    uint32_t word;
+    memcpy(&word, bytes + 4 * index, 4);
+    return word;
+}
+
 static inline void interleave(const uint8_t *bytes, int quads, int row, quad *to) {
     for (int i = 0; i < quads; i++) memcpy(&to[i][4 * row], bytes + 4 * i, 4);
 }
@@ -29,15 +37,28 @@ static void pack_q4_k(const uint8_t *block, int row, void *packed) {
 static void pack_q5_k(const uint8_t *block, int row, void *packed) {
     packed_q5_k *to = packed;
     pack_k_scales(block, row, &to->k);
-    interleave(block + 16, 8, row, to->high);
+    // In the file, bit s of byte i belongs to weight i of sub-block s.
+    for (int part = 0; part < 8; part++) {
+        uint32_t bits = 0;
+        for (int bit = 0; bit < 8; bit++)
+            bits |= (word_at(block + 16, part % 2 * 4 + bit % 4) >> (part / 2 * 2 + bit / 4) & EACH_BYTE) << bit;
+        memcpy(&to->high[part][4 * row], &bits, 4);
+    }
     interleave(block + 48, 32, row, to->low);
 }
 
 static void pack_q6_k(const uint8_t *block, int row, void *packed) {
     packed_q6_k *to = packed;
-    interleave(block, 32, row, to->low);
-    interleave(block + 128, 16, row, to->high);
-    for (int s = 0; s < 16; s++) to->scales[s][row] = (int8_t)block[192 + s];
+    UNROLL for (int s = 0; s < 16; s++) {
+        const int half = s / 8, part = s / 2 % 4, first = s % 2 * 4;
+        uint32_t w[4];
+        for (int i = 0; i < 4; i++)
+            w[i] = (word_at(block, 16 * half + part % 2 * 8 + first + i) >> part / 2 * 4 & 15 * EACH_BYTE)
+                 | (word_at(block + 128, 8 * half + first + i) >> 2 * part & 3 * EACH_BYTE) << 4;
+        for (int i = 0; i < 3; i++) w[i] |= (w[3] >> 2 * i & 3 * EACH_BYTE) << 6;
+        interleave((const uint8_t *)w, 3, row, to->q + 3 * s);
+        to->scales[s][row] = (int8_t)block[192 + s];
+    }
     memcpy(&to->d[row], block + 208, 2);
 }
 
@@ -49,11 +70,9 @@ static void pack_q4_0(const uint8_t *block, int row, void *packed) {
 
 static void pack_q5_0(const uint8_t *block, int row, void *packed) {
     packed_q5_0 *to = packed;
-    uint32_t high;
     memcpy(&to->d[row], block, 2);
-    memcpy(&high, block + 2, 4);
     for (int b = 0; b < 4; b++) {
-        uint32_t bits = high >> b & 0x11111111;
+        uint32_t bits = word_at(block + 2, 0) >> b & 0x11111111;
         bits = (bits | bits >> 3) & 0x03030303;
         bits = (bits | bits >> 6) & 0x000f000f;
         to->high[4 * row + b] = (uint8_t)(bits | bits >> 12);
