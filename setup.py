@@ -16,6 +16,9 @@ FOLDERS = ("formats", "cython_ext", "validate", "convert", "runtime", "cli")
 C_SOURCES = {"kernels": sorted(NATIVE.glob("csrc/*.c"))}
 # libllama throws; only C++ can turn that into a Python exception.
 CATCHES_EXCEPTIONS = {"context", "model", "sampler"}
+# The modules with loops to vectorise. The rest build in half the time without -O3.
+HOT = {"kernels", "quantize", "ring"}
+DEBUG = bool(os.environ.get("DFLASH_GGUF_DEBUG"))
 
 
 def package_dirs() -> dict[str, str]:
@@ -30,6 +33,7 @@ def extension(source: Path) -> Extension:
     """One Cython module, linked against the libraries that llama-cpp-python loads itself."""
     llama = distribution("llama-cpp-python")
     origin = "@loader_path" if sys.platform == "darwin" else "$ORIGIN"
+    optimise = ["-O1", "-g1"] if DEBUG else ["-O3" if source.stem in HOT else "-O1", "-g0"]
     return Extension(
         f"dflash_gguf.cython_ext.{source.stem}",
         [path.as_posix() for path in (source, *C_SOURCES.get(source.stem, ()))],
@@ -39,7 +43,7 @@ def extension(source: Path) -> Extension:
         library_dirs=[str(llama.locate_file("llama_cpp/lib"))],
         libraries=["llama", "ggml", "ggml-base"],
         # A row must round alike in every kernel variant, so the compiler may not fuse at will.
-        extra_compile_args=["-O3", "-g0", "-ffp-contract=off"],
+        extra_compile_args=[*optimise, "-ffp-contract=off"],
         extra_link_args=[f"-Wl,-rpath,{origin}/../../llama_cpp/lib"],
     )
 
@@ -55,12 +59,11 @@ class BuildExt(build_ext):
             (folder / "__init__.py").touch()
         for declarations in NATIVE.glob("*.pxd"):
             shutil.copy2(declarations, package)
-        checked = bool(os.environ.get("DFLASH_GGUF_BOUNDSCHECK"))
         translated = cythonize(
             self.extensions,
             build_dir=self.build_temp,
             include_path=[str(stage)],
-            compiler_directives={"language_level": 3, "boundscheck": checked, "cdivision": True},
+            compiler_directives={"language_level": 3, "boundscheck": DEBUG, "cdivision": True},
         )
         for module, done in zip(self.extensions, translated, strict=True):
             module.sources = done.sources

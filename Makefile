@@ -1,0 +1,63 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PACKAGES := api cli convert cython_ext formats runtime validate
+NATIVE := $(wildcard cython_ext/*.pyx cython_ext/*.pxd cython_ext/csrc/*)
+# A strict editable install links each file, so it is repeated when the list of files changes.
+FILES := $(shell find $(PACKAGES) -name '*.py' -o -name '*.pyi' | sort | cksum | cut -d' ' -f1)
+INSTALLED := $(VENV)/installed-$(FILES)
+TOOLS := $(VENV)/tools
+FUZZ_SECONDS ?= 600
+
+.PHONY: demo test lint install sanitize fuzz check-installs check-arm clean
+
+demo: $(INSTALLED)
+	$(BIN)/dflash-gguf demo
+
+test: $(INSTALLED) $(TOOLS)
+	$(BIN)/pytest -q
+
+lint: $(INSTALLED) $(TOOLS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p dflash_gguf
+	$(BIN)/lint-imports --no-cache
+
+install: $(INSTALLED)
+
+$(VENV)/ready:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet 'pip>=25.1'
+	touch $@
+
+$(INSTALLED): $(VENV)/ready pyproject.toml setup.py $(NATIVE)
+	@echo 'Installing. The first time compiles llama.cpp: about ten minutes on two cores.'
+	$(BIN)/pip install --quiet --editable . --config-settings editable_mode=strict
+	rm -f $(VENV)/installed-*
+	touch $@
+
+$(TOOLS): $(VENV)/ready pyproject.toml
+	$(BIN)/pip install --quiet --group dev
+	touch $@
+
+# The native code's tests under AddressSanitizer and UBSan, with Cython's bounds checks on.
+SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize=vptr
+sanitize: $(INSTALLED) $(TOOLS)
+	DFLASH_GGUF_DEBUG=1 CFLAGS='$(SANITIZE)' CXXFLAGS='$(SANITIZE)' LDFLAGS='$(SANITIZE)' \
+	  $(BIN)/python setup.py --quiet build --build-base build/sanitize --build-lib build/sanitize/lib
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONPATH=$(CURDIR)/build/sanitize/lib \
+	  $(BIN)/pytest -q --capture=sys -m 'not unsanitized' tests/cython_ext tests/runtime
+
+fuzz: $(INSTALLED) $(TOOLS)
+	$(BIN)/pip install --quiet atheris
+	tests/fuzz/run.sh $(BIN)/python $(FUZZ_SECONDS)
+
+check-installs:
+	tests/install/check_installs.sh $(PYTHON)
+
+check-arm: $(INSTALLED) $(TOOLS)
+	tests/install/check_arm.sh $(BIN)/python
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
