@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..formats.errors import printable
+from .probe_report import show_probe
+from .progress import progress_bar
 from .terminal import console, print_json
 
 if TYPE_CHECKING:
@@ -43,6 +45,8 @@ def _explain(ctx: click.Context, _: click.Parameter, code: str | None) -> None:
     help="Fail if this engine refuses the draft: llama.cpp, ik, buun, lucebox or dflash-gguf.",
 )
 @click.option("--source", metavar="CHECKPOINT", help="Compare every setting and weight with this.")
+@click.option("--probe", is_flag=True, help="Run the pair, and try the known slips.")
+@click.option("--threads", type=int, metavar="N", help="CPU threads for --probe.")
 @click.option("--select", multiple=True, metavar="RULES", help="Report only these: F001,P,...")
 @click.option("--ignore", multiple=True, metavar="RULES", help="Do not report these.")
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
@@ -69,9 +73,10 @@ def command(ctx: click.Context, /, draft: str, as_json: bool, **options: Any) ->
     DRAFT and the target are GGUF files, or owner/repo/file.gguf on Hugging Face, of which only
     the header is fetched. The exit status is 1 if an error is found.
     """
-    from ..validate import validate_draft
+    from ..runtime.validation import validate_draft
 
-    report = validate_draft(draft, **options)
+    with progress_bar("Probing") as progress:
+        report = validate_draft(draft, progress=progress, **options)
     if as_json:
         print_json(report.to_dict())
     else:
@@ -88,6 +93,8 @@ def show_report(report: "Report", draft: str) -> None:
     _show_findings(out, report)
     _show_engines(out, report)
     _show_memory(out, report)
+    if report.probe:
+        show_probe(out, report.probe)
     counts = {s: sum(f.severity == s for f in report.findings) for s in ("error", "warning")}
     summary = ", ".join(f"{n} {word}{'' if n == 1 else 's'}" for word, n in counts.items())
     outcome = ("passed", _STYLES["ok"]) if report.ok else ("failed", _STYLES["error"])

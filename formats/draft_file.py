@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gguf import GGMLQuantizationType as Type
@@ -43,6 +43,7 @@ _FEATURE_OF_ROLE = {
 class Stated:
     """How a file puts things that engines read less generously than we do."""
 
+    block_size: bool
     causal_flag: bool
     lacks_capture_count: bool
     # YaRN's attention factor stands only in a key that loaders skip.
@@ -116,7 +117,11 @@ def read_draft(header: Header) -> DraftFile:
     if spec.vocab_size and spec.mask_token_id >= spec.vocab_size:
         message = f"the mask id is {spec.mask_token_id}, and there are {spec.vocab_size} tokens"
         keys.fault(Defect.MASK, message)
+    if spec.selector and spec.vocab_size:
+        candidates = spec.draft_vocab_size or spec.vocab_size
+        keys.within("the selector's top_k", spec.selector.top_k, 1, candidates)
     stated = Stated(
+        block_size=dialect.block_size_key in keys,
         causal_flag=header.metadata.get(keys.full(CAUSAL)) is True,
         lacks_capture_count=isinstance(dialect, Fork) and CAPTURE_COUNT not in keys,
         hidden_attention_factor=hides_attention_factor(keys),
@@ -127,7 +132,7 @@ def read_draft(header: Header) -> DraftFile:
         shapes = _expected_shapes(spec, found)
         faults += _tensor_faults(header, dialect, shapes, found)
         faults += _leftover_faults(header, dialect, shapes, found)
-        found = {role: found[role] for role in shapes if role in found}
+        found = {role: _fitted(found[role], shapes[role]) for role in shapes if role in found}
     return DraftFile(
         header, dialect.name, spec, found, vocabulary, provenance, stated, tuple(faults)
     )
@@ -162,6 +167,12 @@ def _expected_shapes(spec: DraftSpec, found: dict[str, TensorInfo]) -> dict[str,
 def _squeezed(shape: Shape) -> Shape:
     """ggml does not tell [1, n] from [n], and its quantiser drops the 1."""
     return _squeezed(shape[1:]) if len(shape) > 1 and shape[0] == 1 else shape
+
+
+def _fitted(tensor: TensorInfo, shape: Shape) -> TensorInfo:
+    """`tensor` in `shape`, where the two differ only by leading ones."""
+    same_values = tensor.shape != shape and _squeezed(tensor.shape) == _squeezed(shape)
+    return replace(tensor, shape=shape) if same_values else tensor
 
 
 def _tensor_faults(

@@ -18,6 +18,7 @@ class Defect(Enum):
     NO_WINDOW = auto()
     MASK = auto()
     FEATURE_WIDTH = auto()
+    UNEVEN_QUERY_HEADS = auto()
     UNEVEN_HEADS = auto()
     UNEVEN_ROPE = auto()
     MISSING_TENSOR = auto()

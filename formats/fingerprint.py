@@ -30,8 +30,9 @@ def embedding_signs(embedding: TensorInfo) -> str:
     table = Weight.stored(embedding)
     # The upper rows are often padding.
     rows = [embedding.shape[0] * (i + 1) // (2 * _ROWS) for i in range(_ROWS)]
-    sample = np.concatenate([table.array(row, row + 1)[0, :_COLUMNS] for row in rows])
-    return np.packbits(sample > 0).tobytes().hex() if sample.any() else ""
+    with np.errstate(all="ignore"):
+        sample = np.concatenate([table.array(row, row + 1)[0, :_COLUMNS] for row in rows])
+        return np.packbits(sample > 0).tobytes().hex() if sample.any() else ""
 
 
 def signs_differ(recorded: str, seen: str) -> bool:

@@ -15,6 +15,7 @@ from . import limits
 from .entries import LENGTH, STRUCT_CODES, Array, Entry, ValueType, decode_text
 from .errors import DFlashError, StrPath
 from .faults import Defect, Fault
+from .files import explain_placeholder
 from .spec import Shape
 
 # Returns up to `size` bytes from `offset`.
@@ -140,19 +141,12 @@ def parse_header(read_at: ReadAt, file_size: int, path: Path, *, local: bool = T
 
 def _explain_other_format(start: bytes) -> tuple[str, str]:
     """The cause and the fix for a file that opens with `start` instead of GGUF's magic."""
-    text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if b"GGUF".startswith(start):
         return f"the file is {'cut off' if start else 'empty'}", DOWNLOAD_AGAIN
-    if text.startswith(b"version https://git-lfs"):
-        return "this is a Git LFS pointer, not the model", "Run `git lfs pull` in its repository."
     if start[8:10] == b'{"' or start.startswith(b"PK\x03\x04"):
         return "this is a checkpoint, not a GGUF file", "Run `dflash-gguf convert` on it first."
-    if text.startswith(b"<"):
-        fix = "Download the file itself (a /resolve/ link), logged in if the model is gated."
-        return "this is an HTML page saved in place of the model", fix
-    if not any(start):
-        return "the file starts with zeros, as an unfinished download does", DOWNLOAD_AGAIN
-    return f"this is not a GGUF file (it starts with {start[:8]!r})", "Name a .gguf file."
+    other = f"this is not a GGUF file (it starts with {start[:8]!r})"
+    return explain_placeholder(start) or (other, "Name a .gguf file.")
 
 
 class _Parser:
@@ -214,7 +208,7 @@ class _Parser:
 
     def _value_type(self, key: str) -> ValueType:
         (type_id,) = self._unpack("I")
-        if type_id > max(ValueType):
+        if type_id > ValueType.FLOAT64:
             self.fail(f"{key} has the unknown value type {type_id}")
         return ValueType(type_id)
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from .fingerprint import embedding_signs, layout_hash, signs_differ
 from .header import DOWNLOAD_AGAIN, Header, TensorInfo, read_header
 from .keys import ARCHITECTURE, NAME, KeyReader
 from .target_architectures import LAST_LAYER_TAP, LAYER_TAPS, SCALED_EMBEDDING
+from .target_checks import abort_causes
 from .tokenizer_keys import CHAT_TEMPLATE, TOKENS, Vocabulary, read_vocabulary
 
 _SPLIT_NAME = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf", re.DOTALL)
@@ -67,6 +68,10 @@ class TargetFile:
         """Whether libllama can hand out the last layer's output too."""
         return self.architecture in LAST_LAYER_TAP
 
+    def abort_causes(self) -> Iterator[str]:
+        """The faults on which libllama would take the process down."""
+        return abort_causes(self.header, self.tensors, self.vocabulary)
+
     def _layout_hash(self) -> str:
         tokens = self.vocabulary.tokens
         return layout_hash(self.architecture, self.hidden_size, self.layer_count, tokens)
@@ -86,8 +91,16 @@ class TargetFile:
         return "embedding weights" if weights and signs_differ(signs, self._signs()) else None
 
 
-def open_target(path: StrPath, read: Callable[[Path], Header] = read_header) -> TargetFile:
-    """Read a target's headers through `read`, and refuse one that is damaged."""
+def open_target(path: StrPath) -> TargetFile:
+    """Read a target's headers, and refuse one that is damaged or would make libllama abort."""
+    target = read_target(path)
+    for cause in target.abort_causes():
+        raise DFlashError(path, f"libllama cannot load this model: {cause}", DOWNLOAD_AGAIN)
+    return target
+
+
+def read_target(path: StrPath, read: Callable[[Path], Header] = read_header) -> TargetFile:
+    """Read a target's headers through `read`, for a caller that will not load it."""
     headers = _read_splits(read(Path(path)), read)
     header = headers[0]
     if is_draft(header):

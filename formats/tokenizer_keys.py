@@ -18,6 +18,7 @@ class Vocabulary:
     """What engines compare between a draft's tokenizer and its target's."""
 
     kind: str
+    pre_tokenizer: str | None
     tokens: Array
     mask_token_id: int | None
     # The ids put before and after every prompt; None where nothing is added.
@@ -40,7 +41,8 @@ def read_vocabulary(keys: KeyReader) -> Vocabulary | None:
         token = keys.count(f"tokenizer.ggml.{name}_token_id", least=0)
         return token if keys.flag(f"tokenizer.ggml.add_{name}_token") else None
 
-    return Vocabulary(kind, tokens, keys.count(MASK, least=0), added("bos"), added("eos"))
+    pre = keys.text("tokenizer.ggml.pre")
+    return Vocabulary(kind, pre, tokens, keys.count(MASK, least=0), added("bos"), added("eos"))
 
 
 def tokenizer_entries(header: Header) -> dict[str, Entry]:

@@ -9,7 +9,7 @@ from ..cython_ext.context import Context
 from ..formats.draft_file import DraftFile
 from ..formats.spec import DraftSpec
 from ..formats.target_file import TargetFile
-from ..formats.values import read_values
+from ..formats.weights import Weight
 from .rope import frequency_divisors
 
 Tensors = dict[str, tensors.Tensor]
@@ -30,7 +30,7 @@ def load_weights(
     if "head" not in loaded:
         loaded["head"] = head or tensors.load(compute, target.head)
     if info := draft.tensors.get("d2t"):
-        ids = read_values(info).astype(np.int32).ravel()
+        ids = Weight.stored(info).array().astype(np.int32).ravel()
         loaded["d2t"] = tensors.weights(compute, Type.I32, ids.shape, ids)
     return loaded
 

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 from ..formats.draft_file import DraftFile, read_draft
 from ..formats.errors import DFlashError, StrPath
 from ..formats.remote import header_reader
-from ..formats.target_checks import require_loadable
-from ..formats.target_file import TargetFile, open_target
+from ..formats.target_file import TargetFile, read_target
 from .engines import ENGINES, file_verdict, require_engine
 from .findings import OURS, Finding, fill_fix
 from .memory import estimate_memory
@@ -42,16 +41,16 @@ def validate_draft(
     if context is not None and context < 1:
         raise DFlashError("context", f"it is {context}", "Give a positive number of tokens.")
     draft_file = read_draft(header_reader(draft)(draft))
-    target_file = None if target is None else open_target(target, header_reader(target))
+    target_file = None if target is None else read_target(target, header_reader(target))
     weights = draft_file.header.local and not header_only
 
     findings = list(_check_headers(draft_file, target_file, d2t=weights))
     if weights:
         findings += file.check_weights(draft_file)
     if target_file:
-        findings += pair.check_fingerprint(draft_file, target_file, not header_only)
+        findings += pair.check_target(draft_file, target_file, not header_only)
     if source is not None and draft_file.sized:
-        findings += _audit(draft_file, target_file, source, weights)
+        findings += source_rules.check(draft_file, target_file, source, weights)
     verdicts = {name: file_verdict(name, draft_file, target_file, findings) for name in ENGINES}
     if engine is not None:
         findings += engine_rules.check(engine, verdicts, draft_file, target_file)
@@ -65,12 +64,8 @@ def validate_draft(
     return report.with_findings(findings)
 
 
-def require_runnable(draft: DraftFile | None, target: TargetFile | None) -> None:
+def require_runnable(draft: DraftFile, target: TargetFile | None) -> None:
     """Raise for the first thing that would stop or crash our runtime. Reads only `d2t`."""
-    if target:
-        require_loadable(target)
-    if draft is None:
-        return
     for finding in _check_headers(draft, target, d2t=True):
         if OURS in finding.stops:
             fix = fill_fix(
@@ -95,11 +90,3 @@ def _check_headers(draft: DraftFile, target: TargetFile | None, d2t: bool) -> It
     yield from pair.check_layer_list(draft, target)
     if d2t:
         yield from file.check_d2t(draft, target.vocab_size if target else draft.spec.vocab_size)
-
-
-def _audit(
-    draft: DraftFile, target: TargetFile | None, source: StrPath, weights: bool
-) -> Iterator[Finding]:
-    from ..formats.checkpoint import open_checkpoint
-
-    return source_rules.check(draft, open_checkpoint(source, target=target), weights)

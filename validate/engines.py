@@ -143,6 +143,8 @@ def _file_reasons(engine: str, draft: DraftFile, target: TargetFile | None) -> I
     stated, spec = draft.stated, draft.spec
     if engine == LLAMA_CPP and all(x.causal for x in spec.layers) and not stated.causal_flag:
         yield "degraded", "causal layers run as bidirectional, since the causal flag is absent"
+    if engine == LLAMA_CPP and spec.variant != "dflash" and not stated.block_size:
+        yield "refused", "it wants the block size stated in a DFlash2 or DSpark draft"
     if engine in (LLAMA_CPP, BUUN) and stated.extra_head:
         yield "refused", "it does not load a second head"
     if engine != OURS and stated.hidden_attention_factor:

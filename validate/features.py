@@ -119,16 +119,10 @@ FEATURES = (
     Feature("DFlash2 and DSpark together", lambda s: s.selector and s.markov, (LLAMA_CPP,)),
     Feature("DSpark", lambda s: s.markov, (BUUN,), {LUCEBOX: "used only with Laguna targets"}),
     Feature(
-        "a gated Markov head",
-        lambda s: s.markov and s.markov.kind == "gated",
+        "a gated or recurrent Markov head",
+        lambda s: s.markov and s.markov.kind != "vanilla",
         (LLAMA_CPP, IK, BUUN),
         _ignored(LUCEBOX),
-    ),
-    Feature(
-        "a recurrent Markov head",
-        lambda s: s.markov and s.markov.kind == "rnn",
-        (IK, BUUN),
-        dict.fromkeys((LLAMA_CPP, LUCEBOX), "run as a vanilla head"),
     ),
     Feature(
         "a confidence head that reads the hidden state alone",

@@ -1,12 +1,13 @@
 """`Report`: all that one validation found."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from .engines import Verdict
 from .findings import Finding, fill_fix
 from .memory import MemoryEstimate
+from .probe_summary import ProbeSummary
 from .rules.pair import IoMode
 
 _ORDER = ("error", "warning", "info")
@@ -24,6 +25,7 @@ class Report:
     _codes: frozenset[str] = field(repr=False)
     _names: Mapping[str, str] = field(repr=False)
     findings: tuple[Finding, ...] = ()
+    probe: ProbeSummary | None = None
 
     @property
     def ok(self) -> bool:
@@ -67,4 +69,5 @@ class Report:
                 for name, verdict in self.verdicts.items()
             },
             "memory": self.memory and {"context": self.memory.context, "bytes": self.memory.items},
+            "probe": self.probe and asdict(self.probe),
         }

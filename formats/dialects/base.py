@@ -237,7 +237,8 @@ def _read_heads(keys: KeyReader, layer_count: int, hidden: int) -> tuple[int, in
     def read(key: str, what: str, default: int) -> int:
         if key not in keys:
             return default
-        return uniform_count(keys, key, layer_count, limits.HEADS, what, Defect.UNEVEN_HEADS) or 0
+        defect = Defect.UNEVEN_QUERY_HEADS if key == HEADS else Defect.UNEVEN_HEADS
+        return uniform_count(keys, key, layer_count, limits.HEADS, what, defect) or 0
 
     heads = read(HEADS, "head count", 0)
     kv_heads = read(KV_HEADS, "KV head count", heads)

@@ -11,8 +11,8 @@ from .per_layer import uniform
 
 BASE = ".rope.freq_base"
 SECTIONS = ".rope.dimension_sections"
-_DIMS = ".rope.dimension_count"
-_SCALING = ".rope.scaling."
+DIMS = ".rope.dimension_count"
+SCALING = ".rope.scaling."
 _SLIDING_SCALING = OWN + "sliding_rope_scaling."
 _DEFAULT_BASE = 10000.0
 
@@ -24,12 +24,12 @@ def usual_attention_factor(factor: float) -> float:
 
 def write_rope(keys: KeyWriter, spec: DraftSpec) -> None:
     """Set the keys of `spec`'s rotations."""
-    keys.put(_DIMS, U32, spec.rope.dims)
+    keys.put(DIMS, U32, spec.rope.dims)
     keys.put(BASE, F32, spec.rope.theta)
     if spec.rope.yarn or spec.rope.factor != 1:
-        _write_scaling(keys, _SCALING, spec.rope)
+        _write_scaling(keys, SCALING, spec.rope)
     if sliding := spec.sliding_rope:
-        keys.put(_DIMS + "_swa", U32, sliding.dims)
+        keys.put(DIMS + "_swa", U32, sliding.dims)
         keys.put(BASE + "_swa", F32, sliding.theta)
         if (sliding.factor, sliding.yarn) != (spec.rope.factor, spec.rope.yarn):
             _write_scaling(keys, _SLIDING_SCALING, sliding)
@@ -56,15 +56,15 @@ def read_rope(
 ) -> tuple[Rope, Rope | None]:
     """The rotation of full layers, and that of sliding layers where it differs."""
     keys.assume(BASE, f"{_DEFAULT_BASE:g}")
-    for key, what in ((_DIMS, "dimension"), (BASE, "base"), (_SCALING + "factor", "scale")):
+    for key, what in ((DIMS, "dimension"), (BASE, "base"), (SCALING + "factor", "scale")):
         # No loader takes these per layer, so reading them below adds a fault of type as well.
         if keys.is_array(key):
             uniform(keys, key, layer_count, f"RoPE {what}", Defect.UNEVEN_ROPE, F32, U32, I32)
-    plain = Rope(_read_dims(keys, _DIMS, head_size) or head_size, keys.real(BASE) or _DEFAULT_BASE)
-    rope = _read_scaling(keys, _SCALING, plain, context_length)
+    plain = Rope(_read_dims(keys, DIMS, head_size) or head_size, keys.real(BASE) or _DEFAULT_BASE)
+    rope = _read_scaling(keys, SCALING, plain, context_length)
     sliding = replace(
         rope,
-        dims=_read_dims(keys, _DIMS + "_swa", head_size) or rope.dims,
+        dims=_read_dims(keys, DIMS + "_swa", head_size) or rope.dims,
         theta=keys.real(BASE + "_swa") or rope.theta,
     )
     if _SLIDING_SCALING + "type" in keys:
@@ -104,7 +104,7 @@ def _read_scaling(keys: KeyReader, prefix: str, rope: Rope, context_length: int)
 
 def hides_attention_factor(keys: KeyReader) -> bool:
     """Whether YaRN's attention factor stands only in the key that loaders skip."""
-    return _SCALING + "yarn_attn_factor" in keys and _SCALING + "attn_factor" not in keys
+    return SCALING + "yarn_attn_factor" in keys and SCALING + "attn_factor" not in keys
 
 
 def read_sections(keys: KeyReader) -> tuple[int, ...]:

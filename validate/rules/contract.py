@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...formats.draft_file import DraftFile
 from ...formats.faults import Defect, Fault
 from ...formats.spec import DraftSpec, Rope
-from ..findings import ALL, IK, LUCEBOX, OURS, RECONVERT, Finding, Rule
+from ..findings import ALL, IK, LLAMA_CPP, LUCEBOX, OURS, RECONVERT, Finding, Rule
 
 HEADS = Rule(
     "C001",
@@ -79,6 +79,8 @@ _NORMS = {"attn_norm": "attention norm", "q_norm": "Q norm", "k_norm": "K norm"}
 
 def describe(draft: DraftFile, fault: Fault) -> Finding | None:
     """The finding for `fault` if it breaks the contract."""
+    if fault.defect == Defect.UNEVEN_QUERY_HEADS:  # llama.cpp reads only the first layer's count.
+        return HEADS.finding(fault.message, stops=ALL - {LLAMA_CPP})
     if fault.defect in _RULE_OF:
         return _RULE_OF[fault.defect].finding(fault.message)
     if not (fault.role and fault.role.startswith("layers.")):

@@ -252,8 +252,8 @@ def check_weights(draft: DraftFile) -> Iterator[Finding]:
         for piece in weight.pieces():
             with np.errstate(all="ignore"):
                 values = weight.array(*piece)
-            bad += values.size - int(np.count_nonzero(np.isfinite(values)))
-            nonzero = nonzero or bool(values.any())
+                bad += values.size - int(np.count_nonzero(np.isfinite(values)))
+                nonzero = nonzero or bool(values.any())
         if bad:
             yield NOT_FINITE.finding(f"{name} ({weight.type.name}) holds {bad:,} NaN or Inf values")
         elif not nonzero and not role.endswith(("_bias", "sinks", "_conv_proj", "d2t")):

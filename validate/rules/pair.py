@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Literal
 
 from ...formats.draft_file import DraftFile
@@ -147,6 +148,21 @@ ROTATED = Rule(
     "embedding, a head or features that it was not trained on, and next to nothing is accepted.",
     "Use a quantisation of the target that does not rotate its weights",
 )
+DAMAGED_TARGET = Rule(
+    "P017",
+    "damaged-target",
+    "warning",
+    "The target has a fault on which libllama aborts, whatever the draft.",
+    "Download or convert the target again",
+)
+PRE_TOKENIZER = Rule(
+    "P018",
+    "pre-tokenizer-mismatch",
+    "warning",
+    "The draft names another pre-tokenizer than the target. A draft never tokenises text, "
+    "but an engine refuses a name that it does not know.",
+    "Copy the target's tokenizer: " + _REWRITE,
+)
 
 _PADDING = re.compile(rb"\[PAD\d+\]")
 
@@ -212,8 +228,10 @@ def check(draft: DraftFile, target: TargetFile) -> Iterator[Finding]:
         yield IO_MODE.finding(f"IO is {mode}: {_describe_sharing(draft, target)}")
 
 
-def check_fingerprint(draft: DraftFile, target: TargetFile, weights: bool) -> Iterator[Finding]:
-    """Compare the target with the one recorded, by 16 rows of its embedding too if `weights`."""
+def check_target(draft: DraftFile, target: TargetFile, weights: bool) -> Iterator[Finding]:
+    """The target's health, and whether it is the one recorded; `weights` reads 16 of its rows."""
+    for cause in islice(target.abort_causes(), 1):
+        yield DAMAGED_TARGET.finding(f"libllama cannot load the target: {cause}")
     recorded = draft.provenance.target_fingerprint
     if recorded and (difference := target.differs_from(recorded, weights=weights)):
         name = (draft.provenance.target_name or "another target")[:80]
@@ -255,6 +273,11 @@ def _check_vocabulary(draft: DraftFile, target: TargetFile) -> Iterator[Finding]
     if own.kind != target.vocabulary.kind:
         kinds = f"{own.kind[:40]!r} and the target's {target.vocabulary.kind[:40]!r}"
         yield VOCAB_TYPE.finding(f"the draft's tokenizer is {kinds}")
+    ours, theirs = own.pre_tokenizer, target.vocabulary.pre_tokenizer
+    if ours and ours != theirs:
+        yield PRE_TOKENIZER.finding(
+            f"the pre-tokenizer is {ours!r:.40}, the target's {theirs!r:.40}"
+        )
     yield from _check_tokens(own.tokens, target.vocabulary.tokens)
 
 

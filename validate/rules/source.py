@@ -3,20 +3,23 @@
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from itertools import product
+from typing import Any
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as Type
 
+from ...formats.checkpoint import Checkpoint, open_checkpoint
+from ...formats.dialects.lucebox import scales_like_gemma
 from ...formats.draft_file import DraftFile
+from ...formats.errors import DFlashError, StrPath
+from ...formats.hub import resolve_checkpoint
 from ...formats.spec import DraftSpec
+from ...formats.target_file import TargetFile
 from ...formats.weights import Weight
 from ..findings import RECONVERT, Finding, Rule
 from .file import readable_weights
-
-if TYPE_CHECKING:
-    from ...formats.checkpoint import Checkpoint
 
 SETTING = Rule(
     "S001",
@@ -64,9 +67,30 @@ def allowed_error(kind: Type) -> float:
     return float(min(0.9, 6.5 * 2 ** (-8 * size / block)))
 
 
-def check(draft: DraftFile, checkpoint: "Checkpoint", weights: bool) -> Iterator[Finding]:
+def _open(source: StrPath, spec: DraftSpec, target: TargetFile | None) -> Checkpoint:
+    """Where the config leaves the mask id or the layers to a flag, the file's values stand in."""
+    location = resolve_checkpoint(source)
+    errors = []
+    for layers, mask in product((None, spec.target_layer_ids), (None, spec.mask_token_id)):
+        try:
+            return open_checkpoint(
+                location, mask_token_id=mask, target_layers=layers, target=target
+            )
+        except DFlashError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def check(
+    draft: DraftFile, target: TargetFile | None, source: StrPath, weights: bool
+) -> Iterator[Finding]:
     """Compare every setting, the inventory and, if `weights`, every value."""
-    yield from _check_settings(draft.spec, checkpoint.spec)
+    checkpoint = _open(source, draft.spec, target)
+    wanted = checkpoint.spec
+    if target is None and wanted.embedding_scale == 1 and scales_like_gemma(draft.spec):
+        # Only the target could say whether this is right.
+        wanted = replace(wanted, embedding_scale=draft.spec.embedding_scale)
+    yield from _check_settings(draft.spec, wanted)
     for role, tensor in draft.tensors.items():
         # A self-contained file copies these two from the target.
         if role not in checkpoint.weights and role not in ("embedding", "head"):
@@ -79,9 +103,8 @@ def check(draft: DraftFile, checkpoint: "Checkpoint", weights: bool) -> Iterator
         if role not in draft.tensors:
             yield INVENTORY.finding(f"the checkpoint's {original.name} is not in the file")
         elif (shape := draft.tensors[role].shape) != original.shape:
-            if (1, *shape) != original.shape:
-                shapes = f"{list(shape)}, and the checkpoint's {list(original.shape)}"
-                yield INVENTORY.finding(f"{draft.tensors[role].name} has shape {shapes}")
+            shapes = f"{list(shape)}, and the checkpoint's {list(original.shape)}"
+            yield INVENTORY.finding(f"{draft.tensors[role].name} has shape {shapes}")
         elif weight := stored.get(role):
             if role == "embedding" and checkpoint.mask_embedding:
                 mask = checkpoint.mask_embedding.array()

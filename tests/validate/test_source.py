@@ -1,0 +1,86 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Type
+
+from dflash_gguf.formats.spec import Rope
+from dflash_gguf.validate import validate_draft
+from support.defects import PATTERN, PLAIN, WINDOW
+from support.drafts import FEATURES, draft_weights, write_checkpoint
+from support.gguf_edit import draft_gguf
+
+
+@pytest.fixture
+def audit(tmp_path):
+    def run(file, feature="plain", seed=0):
+        source = write_checkpoint(tmp_path / "checkpoint", feature, seed)
+        report = validate_draft(file.write(tmp_path / "draft.gguf"), source=source, select="S")
+        return [f"{finding.code} {finding.message}" for finding in report.findings]
+
+    return run
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_faithful_file_passes(feature, target, audit):
+    (summary,) = audit(draft_gguf(target, feature, "ik"), feature)
+    assert summary.startswith("S004")
+    assert summary.endswith("0.00%")
+
+
+@pytest.mark.parametrize("kind", ["F16", "BF16", "Q8_0", "Q5_1", "Q4_0"])
+def test_each_type_explains_its_own_error_and_no_more(kind, target, audit):
+    file = draft_gguf(target, kind=Type[kind])
+    assert [line[:4] for line in audit(file)] == ["S004"]
+    gain = {"F16": 1.01, "BF16": 1.01, "Q8_0": 1.05}.get(kind, 1.5)
+    file.tensor("fc.weight", draft_weights(PLAIN)["fc"] * np.float32(gain), Type[kind])
+    assert audit(file)[0].startswith("S003 fc.weight is off by")
+
+
+@pytest.mark.parametrize(
+    ("change", "line"),
+    [
+        ({"rope": Rope(32, 1e6)}, "rope.theta is 1000000, and the checkpoint's 1000"),
+        ({"rope": Rope(16, 1e3)}, "rope.dims is 16, and the checkpoint's 32"),
+        ({"target_layer_ids": (1, 3)}, "target_layer_ids is [1, 3], and the checkpoint's [0, 2]"),
+        ({"block_size": 16}, "block_size is 16, and the checkpoint's 8"),
+        ({"mask_token_id": 4}, "mask_token_id is 4, and the checkpoint's 259"),
+        ({"rms_eps": 1e-5}, "rms_eps is 1e-05, and the checkpoint's 1e-06"),
+        ({"sample_from_anchor": True}, "sample_from_anchor is True, and the checkpoint's False"),
+    ],
+)
+def test_wrong_setting_is_named_with_both_values(change, line, target, audit):
+    assert audit(draft_gguf(target, replace(PLAIN, **change)))[:-1] == [f"S001 {line}"]
+
+
+def test_what_the_config_leaves_open_is_not_held_against_the_file(target, audit):
+    config = FEATURES["plain"].config
+    maskless = config | {"dflash_config": {"block_size": 8, "target_layer_ids": [0, 1]}}
+    file = draft_gguf(target, replace(PLAIN, embedding_scale=8.0))
+    lines = audit(file, replace(FEATURES["plain"], config=maskless))
+    assert lines[:-1] == ["S001 target_layer_ids is [0, 2], and the checkpoint's [0, 1]"]
+
+
+def test_dropped_windows_are_found(target, audit):
+    file = draft_gguf(target, "sliding_and_full", "ik").drop(WINDOW, PATTERN)
+    line = "S001 layer_windows is [None, None], and the checkpoint's [6, None]"
+    assert line in audit(file, "sliding_and_full")
+
+
+def test_dropped_and_added_tensors_are_found(target, audit):
+    assert "lm_head.weight is not in the file" in audit(draft_gguf(target), "own_head")[0]
+    assert "S002 blk.0.attn_sinks.weight is not in the checkpoint" in audit(
+        draft_gguf(target, "sinks")
+    )
+    assert len(audit(draft_gguf(target, "own_embedding_and_head"))) == 1
+
+
+def test_keys_permuted_for_another_rope_layout_are_found(target, audit):
+    keys = draft_weights(PLAIN)["layers.0.k"]
+    interleaved = keys.reshape(2, 2, 16, 64).swapaxes(1, 2).reshape(keys.shape)
+    lines = audit(draft_gguf(target).tensor("blk.0.attn_k.weight", interleaved))
+    assert lines[0].startswith("S003 blk.0.attn_k.weight")
+
+
+def test_another_revision_of_the_weights_is_found(target, audit):
+    assert sum(line.startswith("S003") for line in audit(draft_gguf(target), seed=1)) == 25
