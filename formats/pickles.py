@@ -8,6 +8,7 @@ from pathlib import Path
 from gguf import GGMLQuantizationType as Type
 
 from .errors import DFlashError
+from .header import DOWNLOAD_AGAIN
 from .weights import Rows, Weight
 
 _TYPES = {
@@ -38,7 +39,7 @@ def load_pickle(path: Path) -> dict[object, object]:
         cause = "it holds more than tensors, and loading it could run code"
         raise DFlashError(path, cause, _EXPORT) from None
     except Exception:  # torch has no error type of its own for a damaged file
-        raise DFlashError(path, "it is damaged or cut off", "Download it again.") from None
+        raise DFlashError(path, "it is damaged or cut off", DOWNLOAD_AGAIN) from None
     if not isinstance(content, dict):
         raise DFlashError(path, "it does not hold named tensors", _EXPORT)
     return content

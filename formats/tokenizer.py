@@ -9,6 +9,7 @@ from gguf import Keys, TokenType
 from .config import Config
 from .entries import Entry
 from .errors import DFlashError
+from .header import DOWNLOAD_AGAIN
 from .keys import BOOL, F32, I32, STRING, U32
 from .text import read_json, read_text
 
@@ -71,7 +72,7 @@ def read_tokenizer(folder: Path, model_config: Config, vocab_size: int) -> Metad
 def _objects(config: Config, key: str) -> Iterator[Config]:
     items = config.raw(key) or []
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise config.error(f"{key} is not a list of objects", "Download it again.")
+        raise config.error(f"{key} is not a list of objects", DOWNLOAD_AGAIN)
     return (Config(config.path, item) for item in items)
 
 
@@ -86,7 +87,7 @@ def _steps(file: Config, stage: str, members: str) -> list[Config]:
 def _vocabulary(file: Config, size: int) -> tuple[list[str], list[TokenType]]:
     vocab = file.section("model").raw("vocab")
     if not isinstance(vocab, dict) or not vocab:
-        raise file.error("it has no vocabulary", "Download it again.")
+        raise file.error("it has no vocabulary", DOWNLOAD_AGAIN)
     entries = [(token, index, TokenType.NORMAL) for token, index in vocab.items()]
     for added in _objects(file, "added_tokens"):
         token = added.text("content")

@@ -13,7 +13,7 @@ from . import limits
 from .config import Config
 from .errors import DFlashError
 from .files import explain_placeholder, read_start
-from .header import TensorInfo
+from .header import DOWNLOAD_AGAIN, TensorInfo
 from .hub import MASK_FILE, PICKLES, SAFETENSORS, TRAINING_STATE, Location
 from .pickles import read_pickle
 from .text import MAX_CONFIG_BYTES, read_json
@@ -26,7 +26,6 @@ _TYPES = {
     "U8": Type.I8,
 }
 _SHARD = re.compile(r"(.*-)([0-9]{1,5})(-of-([0-9]{1,5})\.[a-z]+)")
-_DOWNLOAD_AGAIN = "Download it again."
 
 
 def _weight_files(folder: Path, named: Path | None) -> list[Path]:
@@ -68,16 +67,16 @@ def read_weight_file(path: Path) -> list[Weight]:
         if start.startswith((b"PK\3\4", b"\x80")):
             return read_pickle(path)
         cause = "it is neither safetensors nor a PyTorch file" if start[8:] else "it is cut off"
-        raise DFlashError(path, *(explain_placeholder(start) or (cause, _DOWNLOAD_AGAIN)))
+        raise DFlashError(path, *(explain_placeholder(start) or (cause, DOWNLOAD_AGAIN)))
     if header_size > MAX_CONFIG_BYTES:
         cause = f"its header is over the limit of {MAX_CONFIG_BYTES >> 20} MiB"
-        raise DFlashError(path, cause, _DOWNLOAD_AGAIN)
+        raise DFlashError(path, cause, DOWNLOAD_AGAIN)
     try:
         return _safetensors(path, 8 + header_size)
     except (SafetensorError, OSError, UnicodeError) as error:
         short = path.stat().st_size < 8 + header_size or "incomplete" in str(error).lower()
         cause = "it is cut off" if short else "it is damaged"
-        raise DFlashError(path, f"{cause} ({str(error)[:200]})", _DOWNLOAD_AGAIN) from None
+        raise DFlashError(path, f"{cause} ({str(error)[:200]})", DOWNLOAD_AGAIN) from None
 
 
 def _safetensors(path: Path, offset: int) -> list[Weight]:
@@ -114,10 +113,10 @@ def _indexed(index: Path) -> list[Path]:
     config = Config(index, read_json(index))
     shards = config.raw("weight_map")
     if not isinstance(shards, dict) or not shards:
-        raise config.error("it has no weight_map", _DOWNLOAD_AGAIN)
+        raise config.error("it has no weight_map", DOWNLOAD_AGAIN)
     for name in shards.values():
         if not isinstance(name, str) or Path(name).name != name or "\0" in name:
-            raise config.error("it names a shard outside its own folder", _DOWNLOAD_AGAIN)
+            raise config.error("it names a shard outside its own folder", DOWNLOAD_AGAIN)
     return [index.parent / name for name in sorted(set(shards.values()))]
 
 

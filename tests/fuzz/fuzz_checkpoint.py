@@ -27,7 +27,12 @@ def main(mode, *flags):
             fuzzer = {"draft": fuzz.DraftFuzzer, "target": fuzz.target_fuzzer}[mode](folder)
             run, seed = fuzzer.run, bytes(range(5))
         (corpus / "seed").write_bytes(seed)
-        limits = [f"-max_len={4 * len(seed)}", "-timeout=10", "-rss_limit_mb=1024"]
+        limits = [
+            f"-max_len={4 * len(seed)}",
+            "-len_control=0",
+            "-timeout=10",
+            "-rss_limit_mb=1024",
+        ]
         atheris.Setup([sys.argv[0], str(corpus), *limits, *flags], run)
         atheris.Fuzz()
 
