@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from .runtime.engine import Engine
     from .runtime.parts import Drafter, Target
     from .runtime.results import Chunk, Result, Stats
-    from .validate import Finding, Report, validate_draft
+    from .runtime.validation import validate_draft
+    from .validate import Finding, Report
 
 __all__ = [
     "Chunk",
@@ -36,7 +37,8 @@ _HOMES = {
     ".runtime.engine": ("Engine",),
     ".runtime.parts": ("Drafter", "Target"),
     ".runtime.results": ("Chunk", "Result", "Stats"),
-    ".validate": ("Finding", "Report", "validate_draft"),
+    ".runtime.validation": ("validate_draft",),
+    ".validate": ("Finding", "Report"),
 }
 
 

@@ -1,12 +1,14 @@
 """The command group, and the mapping from failures to exit statuses."""
 
 import importlib
+import io
 import os
 import sys
+import warnings
 
 import click
 
-from ..formats.errors import DFlashError
+from ..formats.errors import DFlashError, DFlashWarning, printable
 
 COMMANDS = ("convert", "validate", "inspect", "run", "chat", "bench", "demo")
 EXIT_UNUSABLE = 2
@@ -27,8 +29,13 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> object:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A model may write characters that the terminal's encoding lacks.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings(action="always", category=DFlashWarning):
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
         except DFlashError as error:
             click.echo(f"error: {error}", err=True)
             ctx.exit(EXIT_UNUSABLE)
@@ -39,6 +46,10 @@ class _Commands(click.Group):
             # Python flushes stdout again on the way out.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(EXIT_BROKEN_PIPE)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    click.echo(f"warning: {printable(str(message))}", err=True)
 
 
 def _show_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:

@@ -1,0 +1,85 @@
+"""Streaming one answer to the terminal."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from ..formats.errors import printable, warn
+from ..runtime.results import Result
+from .options import Flags
+from .progress import progress_bar
+
+if TYPE_CHECKING:
+    from ..runtime.engine import Engine
+    from ..runtime.prompts import Prompt
+
+
+def answer(
+    engine: "Engine", prompt: "Prompt", options: Flags, *, show: bool = True, colour: bool = False
+) -> Result:
+    """Generate, printing the text as it comes. Ctrl-C ends it as `cancelled`."""
+    line_open = False
+    try:
+        with (
+            _cancel_on_interrupt() as cancel,
+            progress_bar("Reading the prompt") as progress,
+            closing(engine.stream(prompt, **options, cancel=cancel, progress=progress)) as chunks,
+        ):
+            for chunk in chunks:
+                if show and chunk.text:
+                    # Also in a pipe, which often ends at a terminal. --json has the exact text.
+                    text = printable(chunk.text, keep="\n\t")
+                    click.echo(guessed(text) if colour and chunk.from_draft else text, nl=False)
+                    line_open = not text.endswith("\n")
+    finally:
+        if line_open:
+            click.echo()
+    assert chunk.result is not None
+    if chunk.result.finish_reason == "context":
+        warn("the answer was cut off because the context is full; --context raises it")
+    return chunk.result
+
+
+def guessed(text: str) -> str:
+    """`text` in the colour of accepted guesses."""
+    return text if os.environ.get("NO_COLOR") else click.style(text, fg="green")
+
+
+def show_stats(result: Result) -> None:
+    """One line on stderr about an answer's speed."""
+    stats = result.stats
+    if stats.round_lengths:
+        note(
+            f"[{len(result.tokens)} tokens, {stats.decode_tokens_per_second:.1f} a second, "
+            f"{stats.tokens_per_round:.2f} a round]"
+        )
+
+
+def note(text: str) -> None:
+    """A remark on stderr that stands back from the answer."""
+    click.secho(text, err=True, dim=True)
+
+
+@contextmanager
+def _cancel_on_interrupt() -> Iterator[threading.Event]:
+    """Let the round finish, which keeps the caches. A second Ctrl-C interrupts as usual."""
+    cancel = threading.Event()
+    usual = signal.getsignal(signal.SIGINT)
+    if usual is not signal.default_int_handler:
+        yield cancel
+        return
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, usual)
+        cancel.set()
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield cancel
+    finally:
+        signal.signal(signal.SIGINT, usual)

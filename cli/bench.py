@@ -1,0 +1,112 @@
+"""`dflash-gguf bench`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..runtime.bench_results import Benchmark, Comparison
+from ..runtime.sample_prompts import PROMPTS, spread
+from .charts import check_plot, write_plot
+from .inputs import read_input
+from .options import setup_options, target_option, thinking_option, width
+from .progress import progress_bar
+from .tables import acceptance_chart, figures
+from .terminal import console, print_json
+
+
+@click.command("bench")
+@click.argument("given", metavar="[PROMPT]...", nargs=-1)
+@target_option
+@click.option("--draft", required=True, metavar="GGUF", help="Its DFlash draft.")
+@click.option("--prompt-file", metavar="FILE", help="Prompts, one a line; - is standard input.")
+@click.option(
+    "--prompts",
+    "count",
+    type=click.IntRange(1, sum(map(len, PROMPTS.values()))),
+    default=len(PROMPTS),
+    show_default=True,
+    metavar="N",
+    help="How many built-in prompts to use if none is given.",
+)
+@click.option(
+    "--width",
+    "widths",
+    type=width,
+    metavar="auto|N",
+    multiple=True,
+    help="A width to measure. Repeatable.  [default: auto, and 2, 4, 8, 16 up to the block]",
+)
+@click.option("--max-tokens", default=96, show_default=True, metavar="N", help="For each answer.")
+@click.option("--raw", is_flag=True, help="Use no chat template.")
+@thinking_option
+@setup_options
+@click.option("--json", "as_json", is_flag=True, help="Print the measurements as JSON.")
+@click.option(
+    "--plot", type=click.Path(path_type=Path), help="Draw charts into this .png, .svg or .pdf."
+)
+@click.option("--force", is_flag=True, help="Replace an existing plot.")
+def command(
+    given: tuple[str, ...],
+    prompt_file: str | None,
+    count: int,
+    as_json: bool,
+    plot: Path | None,
+    force: bool,
+    **options: Any,
+) -> None:
+    """Measure whether a draft pays on this machine.
+
+    Plain and drafted greedy decoding take turns on each PROMPT, or on built-in ones of six kinds.
+    """
+    lines = [] if prompt_file is None else read_input(prompt_file).split("\n")
+    prompts = [("given", text) for text in (*given, *map(str.strip, lines)) if text]
+    if plot:
+        check_plot(plot, force)
+
+    from ..runtime.bench import benchmark
+
+    with progress_bar("Measuring") as progress:
+        result = benchmark(prompts=prompts or spread(count), progress=progress, **options)
+    if as_json:
+        print_json(asdict(result))
+    else:
+        _show(result)
+    if plot:
+        write_plot(result, plot, force)
+
+
+def _show(result: Benchmark) -> None:
+    out = console()
+    prompts = f"{result.prompts} prompt{'s' * (result.prompts != 1)}"
+    out.print(f"{prompts}, greedy, up to {result.max_tokens} tokens each")
+    for comparison in result.comparisons:
+        if comparison.mode:
+            out.print(f"\n{comparison.mode.capitalize()}", style="bold underline")
+        _show_comparison(comparison, result.prompts)
+    out.print(f"\n{result.verdict}", style="bold")
+
+
+def _show_comparison(comparison: Comparison, prompts: int) -> None:
+    speeds = figures("Width", "Tokens/s", "Speed-up", "By prompt", "Tokens a round", "Same text")
+    times = figures("Width", "Rows", "Draft ms", "Verify ms", "Rest ms")
+    for s in comparison.settings:
+        extremes = f"{min(s.speedup_by_prompt):.2f} to {max(s.speedup_by_prompt):.2f}"
+        cells = f"{s.speedup:.2f}", extremes, f"{s.tokens_per_round:.2f}"
+        against_plain = () if s.width == 1 else (*cells, f"{s.same_text} of {prompts}")
+        speeds.add_row(s.label, f"{s.tokens_per_second:.1f}", *against_plain)
+        parts = (f"{ms:.2f}" for ms in (s.draft_ms, s.verify_ms, s.rest_ms))
+        times.add_row(s.label, f"{s.rows_per_round:.1f}", *parts)
+    drafted, chain = comparison.settings[1:], comparison.longest_chain
+    tables = {"Speed": speeds}
+    if len(chain.speedup_by_kind) > 1:
+        kinds = tables["Speed-up by kind of prompt"] = figures("Kind", *(s.label for s in drafted))
+        for kind in chain.speedup_by_kind:
+            kinds.add_row(kind, *(f"{s.speedup_by_kind.get(kind, 0):.2f}" for s in drafted))
+    tables["A round's time"] = times
+    tables[f"Acceptance at width {chain.width}"] = acceptance_chart(chain.acceptance)
+    out = console()
+    for title, table in tables.items():
+        out.print(f"\n{title}", style="bold")
+        out.print(table)

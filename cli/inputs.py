@@ -1,0 +1,34 @@
+"""Text that a user hands over in a file or through a pipe."""
+
+import sys
+from pathlib import Path
+
+from ..formats.errors import DFlashError
+from ..formats.text import decode_text
+
+STDIN = "-"
+_MAX_BYTES = 64 << 20
+
+
+def is_piped() -> bool:
+    """Whether standard input is there, and is not a terminal."""
+    return sys.stdin is not None and not sys.stdin.isatty()
+
+
+def read_input(name: str) -> str:
+    """The text of a file, a named pipe or, for `-`, standard input. Blank text is an error."""
+    subject = "standard input" if name == STDIN else name
+    try:
+        if name == STDIN:
+            data = sys.stdin.buffer.read(_MAX_BYTES + 1) if sys.stdin else b""
+        else:
+            with Path(name).open("rb") as file:
+                data = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise DFlashError(subject, error.strerror or str(error), "Check the path.") from None
+    if len(data) > _MAX_BYTES:
+        raise DFlashError(subject, f"it is over {_MAX_BYTES >> 20} MiB", "Give less text.")
+    text = decode_text(data, subject)
+    if not text.strip():
+        raise DFlashError(subject, "it is empty", "Give some text.")
+    return text

@@ -1,0 +1,165 @@
+"""The flags that `run`, `chat` and `bench` share, and what they mean to the runtime."""
+
+import json
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import click
+
+from ..formats.errors import DFlashError
+from ..runtime.options import CACHE_TYPES, KERNELS, Request, Setup, Width
+from .inputs import read_input
+
+F = TypeVar("F", bound=Callable[..., Any])
+Flags = dict[str, Any]
+
+_FLASH_ATTENTION = {"on": True, "off": False, "auto": None}
+
+
+def width(text: str) -> Width:
+    """The type of `--width`. Its range is the runtime's to check."""
+    try:
+        return "auto" if text == "auto" else int(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is neither auto nor a whole number") from None
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _number(flag: str, help: str) -> Callable[[Any], Any]:
+    """An option with the type and the default of its field."""
+    name = flag.removeprefix("--").replace("-", "_")
+    default = getattr(Request if hasattr(Request, name) else Setup, name)
+    metavar = "N" if isinstance(default, int) else "X"
+    return click.option(flag, default=default, show_default=True, metavar=metavar, help=help)
+
+
+target_option = click.option(
+    "--target", required=True, metavar="GGUF", help="The model: a path or owner/repo/file.gguf."
+)
+threads_option = click.option(
+    "--threads", type=int, metavar="N", help="CPU threads.  [default: one for each core]"
+)
+thinking_option = click.option(
+    "--thinking/--no-thinking", default=None, help="Set the chat template's enable_thinking."
+)
+
+setup_options = _together(
+    click.option(
+        "--context",
+        type=int,
+        metavar="N",
+        help="Tokens of prompt and answer together.  [default: the target's, at most 4096]",
+    ),
+    _number("--draft-context", "How many of the latest tokens the draft sees."),
+    threads_option,
+    click.option(
+        "--kernels",
+        type=click.Choice(KERNELS),
+        default=Setup.kernels,
+        show_default=True,
+        help="ggml turns our own CPU kernels off.",
+    ),
+    click.option(
+        "--cache-type",
+        type=click.Choice(list(CACHE_TYPES), case_sensitive=False),
+        default=Setup.cache_type,
+        show_default=True,
+        help="The type of both K/V caches.",
+    ),
+    click.option(
+        "--flash-attention",
+        type=click.Choice(list(_FLASH_ATTENTION)),
+        default="auto",
+        show_default=True,
+        callback=lambda _ctx, _param, choice: _FLASH_ATTENTION[choice],
+        help="Use the fused attention kernel.",
+    ),
+    click.option(
+        "--gpu-layers", type=int, metavar="N", help="Target layers to offload.  [default: all]"
+    ),
+    click.option(
+        "--device", "devices", multiple=True, metavar="NAME", help="Run on this one. Repeatable."
+    ),
+    click.option("--rpc", multiple=True, metavar="HOST:PORT", help="An RPC server. Repeatable."),
+)
+
+generation_options = _together(
+    target_option,
+    click.option("--draft", metavar="GGUF", help="Its DFlash draft.  [default: plain decoding]"),
+    click.option(
+        "--width",
+        type=width,
+        metavar="auto|N",
+        default="auto",
+        show_default=True,
+        help="Rows verified in a round. A number means the plain algorithm.",
+    ),
+    click.option("--max-tokens", type=int, metavar="N", help="Cut an answer off after this many."),
+    click.option("--system", metavar="TEXT", help="A system message."),
+    thinking_option,
+    click.option(
+        "--template-option",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="Set a variable of the chat template to JSON or text. Repeatable.",
+    ),
+    click.option("--stop", multiple=True, metavar="TEXT", help="End before this. Repeatable."),
+    click.option("--grammar", metavar="FILE", help="Keep the answer to this GBNF grammar."),
+    _number("--temperature", "0 is greedy."),
+    _number("--top-k", "Sample from this many tokens; 0 is all."),
+    _number("--top-p", "Sample from the likeliest tokens that add up to this."),
+    _number("--min-p", "Drop tokens below this share of the likeliest."),
+    _number("--repeat-penalty", "Divides the logits of recent tokens."),
+    _number("--frequency-penalty", "Taken off a logit for each recent use."),
+    _number("--presence-penalty", "Taken off the logits of recent tokens."),
+    _number("--penalty-window", "How many tokens count as recent."),
+    click.option("--seed", type=int, metavar="N", help="Make sampling repeatable."),
+    setup_options,
+)
+
+
+def setup_arguments(flags: Flags) -> Flags:
+    """The keyword arguments of `Engine` that say where and how the models run."""
+    return {field.name: flags[field.name] for field in fields(Setup) if field.name in flags}
+
+
+def request_arguments(flags: Flags) -> Flags:
+    """The keyword arguments of `Engine.stream`, checked before a model is loaded."""
+    arguments = {field.name: flags[field.name] for field in fields(Request) if field.name in flags}
+    if flags["grammar"] is not None:
+        arguments["grammar"] = read_input(flags["grammar"])
+    variables = dict(map(_template_variable, flags["template_option"]))
+    if flags["thinking"] is not None:
+        variables["enable_thinking"] = flags["thinking"]
+    if flags.get("raw") and (variables or flags["system"] is not None):
+        fix = "Leave out --system, --thinking and --template-option, or --raw."
+        raise DFlashError("--raw", "a raw prompt does not go through the chat template", fix)
+    arguments["template_options"] = variables
+    Request(**arguments)
+    return arguments
+
+
+def opening_messages(flags: Flags) -> list[dict[str, object]]:
+    """What comes before the user's first message."""
+    return [] if flags["system"] is None else [{"role": "system", "content": flags["system"]}]
+
+
+def _template_variable(text: str) -> tuple[str, object]:
+    name, equals, value = text.partition("=")
+    if not (equals and name.isidentifier()):
+        fix = "Write it like reasoning_effort=low."
+        raise DFlashError("--template-option", f"{text!r} is not NAME=VALUE", fix)
+    try:
+        # To a template, the text "False" would be true.
+        return name, json.loads(value.lower() if value in ("True", "False") else value)
+    except (ValueError, RecursionError):
+        return name, value

@@ -1,0 +1,98 @@
+"""Recording a target's greedy text with its features, and playing it to a draft."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..cython_ext.block import BlockGraph
+from ..cython_ext.sampler import Sampler
+from .draft_state import DraftState
+from .options import Request
+from .target_cache import TargetCache
+
+# Later slots are mostly noise. Blocks this far apart also never score a token twice.
+SCORED_SLOTS = 3
+# A token that a reduced head lacks, or a wild miss, must not outweigh all the others.
+_LEAST_LOG_PROBABILITY = -10.0
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A prompt and its answer. Each layer has an output for every token but the last."""
+
+    tokens: list[int]
+    prompt_length: int
+    outputs: dict[int, NDArray[np.float32]]
+
+    @property
+    def anchors(self) -> range:
+        """The positions after which a draft is scored."""
+        return range(self.prompt_length, len(self.tokens) - SCORED_SLOTS, SCORED_SLOTS)
+
+    def features(self, layers: Sequence[int]) -> NDArray[np.float32]:
+        """The rows that a draft which captures `layers` would get."""
+        return np.concatenate([self.outputs[layer] for layer in layers], axis=1)
+
+
+def record(target: TargetCache, layers: Sequence[int], prompt: list[int], limit: int) -> Recording:
+    """Answer `prompt` with at most `limit` tokens. `target` captures `layers`."""
+    tokens, rows = prompt.copy(), []
+    sampler = Sampler(target.model, Request(), 0, prompt)
+    target.clear()
+    while len(tokens) < len(prompt) + limit:
+        chunk = tokens[len(target.tokens) :][: target.chunk]
+        target.extend(chunk)
+        rows.append(target.context.features(range(len(chunk))))
+        if len(target.tokens) == len(tokens):
+            tokens.append(sampler.choose(target.context, len(chunk) - 1))
+            if target.model.ends_text(tokens[-1]):
+                break
+    outputs = np.split(np.concatenate(rows), len(layers), axis=1)
+    return Recording(tokens, len(prompt), dict(zip(layers, outputs, strict=True)))
+
+
+class Replay:
+    """One draft's way through one recording. Anchors must rise."""
+
+    def __init__(self, draft: DraftState, text: Recording, width: int, scrambled: bool) -> None:
+        self._draft, self._text, self._width = draft, text, width
+        self._features = text.features(draft.spec.target_layer_ids)
+        if scrambled:
+            order = np.random.default_rng(0).permutation(draft.spec.feature_size)
+            self._features = np.ascontiguousarray(self._features[:, order])
+        draft.wipe()
+
+    def rounds(self) -> tuple[list[int], list[float]]:
+        """The length and the activation peak of each round that decoding would take."""
+        lengths, peaks = [], []
+        anchor, last = self._text.prompt_length, len(self._text.tokens) - 1
+        while anchor < last:
+            block, accepted = self._guess(anchor, watch=True)
+            lengths.append(min(min(accepted, self._width - 1) + 1, last - anchor))
+            peaks.append(block.peak())
+            anchor += lengths[-1]
+        return lengths, peaks
+
+    def scores(self) -> list[tuple[float, int]]:
+        """At each anchor: the mean log-likelihood of the next tokens, and the guesses accepted."""
+        scores = []
+        for anchor in self._text.anchors:
+            block, accepted = self._guess(anchor, watch=False)
+            logits = block.logits()[:SCORED_SLOTS]
+            truth = self._text.tokens[anchor + 1 :][: len(logits)]
+            with np.errstate(all="ignore"):
+                logits -= logits.max(axis=1, keepdims=True)
+                likelihood = logits[range(len(truth)), truth] - np.log(np.exp(logits).sum(axis=1))
+            # Unlike maximum, fmax also replaces NaN.
+            scores.append((float(np.fmax(likelihood, _LEAST_LOG_PROBABILITY).mean()), accepted))
+        return scores
+
+    def _guess(self, anchor: int, watch: bool) -> tuple[BlockGraph, int]:
+        seen = self._draft.end
+        self._draft.append(self._features[seen:anchor], range(seen, anchor))
+        block = self._draft.block(self._width, watch=watch)
+        guesses = block.propose(self._text.tokens[anchor], anchor, 1) or []
+        pairs = zip(guesses, self._text.tokens[anchor + 1 :], strict=False)
+        return block, [*(slot[0][0] == token for slot, token in pairs), False].index(False)

@@ -1,0 +1,172 @@
+import inspect
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+import dflash_gguf as dg
+from dflash_gguf.cli import run
+from dflash_gguf.runtime.options import GenerationOptions
+from support.commands import PATIENCE, PROGRAM, Terminal, assert_one_error, invoke
+
+PROMPT = "Déjà vu?\nSay more."
+# Long enough that only an interrupt ends it.
+ENDLESS = ["--context", 100_000]
+
+
+@pytest.fixture
+def answer(flags):
+    def ask(*arguments, **options):
+        result = invoke("run", *flags, "--max-tokens", 12, "--json", *arguments, **options)
+        assert (result.exit_code, result.stderr) == (0, "")
+        return json.loads(result.stdout)
+
+    return ask
+
+
+def test_text_goes_to_stdout_and_speed_to_stderr(flags, expected):
+    result = invoke("run", *flags, "--max-tokens", 12, PROMPT)
+    assert result.stdout == expected(PROMPT, max_tokens=12).text + "\n"
+    assert result.stderr.startswith("[12 tokens, ")
+
+
+def test_json(answer, expected):
+    result, truth = answer("--width", 4, PROMPT), expected(PROMPT, max_tokens=12)
+    stats = result.pop("stats")
+    assert result == {"text": truth.text, "tokens": truth.tokens, "finish_reason": "length"}
+    assert sum(stats["round_lengths"]) == 11
+    assert stats["tokens_per_round"] == 11 / len(stats["round_lengths"])
+    assert min(stats["decode_tokens_per_second"], stats["prompt_tokens_per_second"]) > 0
+
+
+def test_every_option_of_the_api_has_a_flag():
+    names = {*inspect.signature(dg.Engine).parameters, *GenerationOptions.__annotations__}
+    names -= {parameter.name for parameter in run.command.params}
+    assert names == {"cancel", "progress", "template_options"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options"),
+    [
+        ("--raw", {"raw": True}),
+        ("--no-thinking", {"template_options": {"enable_thinking": False}}),
+        (
+            "--template-option enable_thinking=False",
+            {"template_options": {"enable_thinking": False}},
+        ),
+        ("--temperature 2 --top-k 9 --seed 5", {"temperature": 2, "top_k": 9, "seed": 5}),
+        ("--presence-penalty -9", {"presence_penalty": -9}),
+        ("--stop e --stop a", {"stop": ["e", "a"]}),
+    ],
+)
+def test_flags_reach_the_engine(arguments, options, answer, expected):
+    tokens = answer(*arguments.split(), PROMPT)["tokens"]
+    assert tokens == expected(PROMPT, max_tokens=12, **options).tokens
+    assert tokens != expected(PROMPT, max_tokens=12).tokens
+
+
+def test_system_message(answer, expected):
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": PROMPT}]
+    truth = expected(messages, max_tokens=12)
+    assert answer("--system", "Be brief.", PROMPT)["tokens"] == truth.tokens
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_prompt_from_a_file_or_a_pipe(encoding, answer, expected, tmp_path):
+    data = f"{PROMPT}\n".replace("\n", "\r\n").encode(encoding)
+    (tmp_path / "prompt.txt").write_bytes(data)
+    results = answer("--prompt-file", tmp_path / "prompt.txt"), answer(input=data)
+    truth = expected(PROMPT, max_tokens=12)
+    for result in (*results, answer("-", input=data)):
+        assert result["tokens"] == truth.tokens
+        assert result["stats"]["prompt_tokens"] == truth.stats.prompt_tokens
+
+
+def test_a_raw_prompt_keeps_its_last_line_end(answer):
+    assert answer("--raw", input="A\n")["stats"]["prompt_tokens"] == 2
+
+
+def test_control_characters_stay_text(flags, answer, tmp_path):
+    grammar = tmp_path / "escape.gbnf"
+    grammar.write_text(r'root ::= "\x1b[2J\r\x07\u009b\tA\n"')
+    arguments = ["--grammar", grammar, "--max-tokens", 30, "Hi"]
+    assert answer(*arguments)["text"] == "\x1b[2J\r\x07\x9b\tA\n"
+    assert invoke("run", *flags, *arguments, color=True).stdout == "\\x1b[2J\\r\\x07\\x9b\tA\n"
+
+
+def test_a_character_that_the_terminal_lacks(flags, tmp_path):
+    grammar = tmp_path / "kanji.gbnf"
+    grammar.write_text('root ::= "日"', encoding="utf-8")
+    assert (
+        invoke("run", *flags, "--grammar", grammar, "Hi", charset="latin-1").stdout == "\\u65e5\n"
+    )
+
+
+def test_a_warning_is_one_line(flags):
+    result = invoke("run", *flags, "--context", 40, "--json", "Hi")
+    assert json.loads(result.stdout)["finish_reason"] == "context"
+    assert result.stderr.startswith("warning: the answer was cut off")
+    assert result.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "piped", "cause"),
+    [
+        ([], b" \n", "standard input: it is empty"),
+        ([], b"caf\xe9", "not valid UTF-8"),
+        ([""], None, "there is none"),
+        (["Hi", "--prompt-file", "x"], None, "given twice"),
+        (["--prompt-file", "absent.txt"], None, "absent.txt: No such file"),
+        (["Hi", "--grammar", "."], None, "Is a directory"),
+        (["Hi", "--grammar", "-"], b"root ::= (", "grammar"),
+        (["Hi", "--raw", "--system", "x"], None, "chat template"),
+        (["Hi", "--template-option", "x"], None, "NAME=VALUE"),
+        (["Hi", "--top-p", "nan"], None, "from 0 to 1"),
+        (["Hi", "--width", "0"], None, "from 1 to 64"),
+        (["Hi", "--device", "Abacus"], None, "Abacus"),
+        (["Hi" * 40, "--context", "20"], None, "no room"),
+    ],
+)
+def test_unusable_input_is_one_error(arguments, piped, cause, flags):
+    assert_one_error(invoke("run", *flags, *arguments, input=piped), cause)
+
+
+def test_ctrl_c_ends_the_run_and_the_bar_shows_first(flags):
+    with Terminal("run", *flags, *ENDLESS, "--grammar", "/dev/stdin", "word " * 200) as terminal:
+        terminal.type('root ::= "BEGIN" [a-z ]* "\\x00"\n\x04')
+        terminal.expect("Reading the prompt")
+        terminal.expect("BEGIN")
+        terminal.type("\x03")
+        assert terminal.status() == 130
+        assert terminal.shown.endswith(b"interrupted\r\n")
+
+
+def test_ctrl_c_stops_within_a_round(flags, monkeypatch):
+    stream = dg.Engine.stream
+
+    def interrupted(*arguments, **options):
+        for count, chunk in enumerate(stream(*arguments, **options), 1):
+            if count == 5:
+                os.kill(os.getpid(), signal.SIGINT)
+            yield chunk
+
+    monkeypatch.setattr(dg.Engine, "stream", interrupted)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    result = invoke("run", *flags, "--width", 1, "--json", "Hi")
+    assert signal.signal(signal.SIGINT, usual) is signal.default_int_handler
+    answer = json.loads(result.stdout)
+    assert (result.exit_code, answer["finish_reason"], len(answer["tokens"])) == (
+        130,
+        "cancelled",
+        5,
+    )
+
+
+def test_a_closed_pipe_ends_the_run_quietly(flags):
+    command = [*PROGRAM, "run", *map(str, [*flags, *ENDLESS]), "Hi"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.read(1)
+        process.stdout.close()
+        assert (process.wait(PATIENCE), process.stderr.read()) == (141, b"")
