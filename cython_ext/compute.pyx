@@ -102,6 +102,22 @@ cdef class Compute:
         if self.pool:
             (<free_pool_t>cpu_function("ggml_threadpool_free"))(self.pool)
 
+    @property
+    def cpu_only(self):
+        return self.backend_count == 1
+
+    @property
+    def remote(self):
+        """Whether a device is an RPC server. Graphs then need an eval callback, even an idle one.
+
+        A server drops its stored graphs whenever a buffer is freed, and the client aborts when it
+        next asks for one. A graph that runs under a callback is sent afresh each time.
+        """
+        for i in range(self.backend_count - 1):
+            if ggml_backend_dev_name(self.devices[i]).startswith(b"RPC"):
+                return True
+        return False
+
     cdef backend_t *draft_backend(self) noexcept:
         # libllama puts the head, which the draft borrows, on the last device.
         return self.backends[max(self.backend_count - 2, 0)]

@@ -38,7 +38,7 @@ cdef class Context:
         self.model, self.kernels = model, model.compute.kernels
         self.batch_size, self.outputs, self.sequences = batch_size, outputs, sequences
         self.taps.resize(len(layers))
-        cdef bint watches = self.kernels is not None
+        cdef bint watches = self.kernels is not None or model.compute.remote
         for i, layer in enumerate(layers):
             if not 0 <= layer < model.layer_count:
                 raise RuntimeError(f"it has no layer {layer}")
@@ -227,8 +227,8 @@ cdef class Context:
                 llama_memory_seq_rm(self.memory, sequence, self.mirrored, -1)
         return llama_memory_seq_rm(self.memory, 0, length, -1)
 
-    def clear(self):
-        llama_memory_clear(self.memory, False)
+    def clear(self, bint zero=False):
+        llama_memory_clear(self.memory, zero)
         self.rows = self.mirrored = self.branched = 0
 
     def save(self, bint recurrent_only):

@@ -9,7 +9,8 @@ from .compute import take_error
 
 
 cdef cbool offer_to_kernels(T node, cbool ask, void *kernels) noexcept nogil:
-    (<Kernels>kernels).take_over(node)
+    if <Kernels>kernels is not None:
+        (<Kernels>kernels).take_over(node)
     return False
 
 
@@ -29,7 +30,7 @@ cdef class Graph:
         self.scheduler = ggml_backend_sched_new(
             compute.backends, NULL, compute.backend_count, capacity, False, False
         )
-        if compute.kernels is not None:
+        if compute.kernels is not None or compute.remote:
             ggml_backend_sched_set_eval_callback(self.scheduler, offer_to_kernels, <void *>compute.kernels)
 
     def __dealloc__(self):

@@ -3,14 +3,43 @@
 cimport cython
 from libc.math cimport INFINITY, isfinite
 from libc.stdint cimport int32_t
+from libc.stdio cimport FILE, fclose, fgets, rewind, tmpfile
 from libcpp.vector cimport vector
+from posix.stdio cimport fileno
+from posix.unistd cimport close, dup, dup2
 
 from .context cimport Context
 from .kernels cimport argmax, top_k
 from .llama_api cimport *
 from .model cimport Model
 
+from ..formats.errors import DFlashError
 from .compute import take_error
+
+
+cdef llama_sampler *parse_grammar(Model model, bytes text) except NULL:
+    """libllama prints a syntax error and the whole grammar to stderr, so that is diverted."""
+    cdef llama_sampler *grammar
+    cdef char[200] printed
+    printed[0] = 0
+    take_error()
+    cdef int terminal = dup(2)
+    cdef FILE *log = tmpfile() if terminal >= 0 else NULL
+    if log:
+        dup2(fileno(log), 2)
+    try:
+        grammar = llama_sampler_init_grammar(model.vocab, text, "root")
+    finally:
+        if log:
+            dup2(terminal, 2)
+            rewind(log)
+            fgets(printed, sizeof(printed), log)
+            fclose(log)
+        close(terminal)
+    if not grammar:
+        cause = (<bytes>printed).decode(errors="replace").partition("parsing grammar:")[2].strip()
+        raise ValueError(cause or take_error())
+    return grammar
 
 
 @cython.final
@@ -45,10 +74,7 @@ cdef class Sampler:
             self.add(llama_sampler_init_temp(options.temperature))
             self.add(llama_sampler_init_dist(seed))
         if options.grammar is not None:
-            take_error()
-            self.grammar = llama_sampler_init_grammar(model.vocab, options.grammar.encode(), "root")
-            if not self.grammar:
-                raise ValueError(take_error())
+            self.grammar = parse_grammar(model, options.grammar.encode())
 
     def __dealloc__(self):
         llama_sampler_free(self.chain)
@@ -105,5 +131,5 @@ cdef class Sampler:
             if row.size:
                 llama_sampler_apply(self.chain, &row)
         if not 0 <= row.selected < <long>row.size:
-            raise RuntimeError("no token of its vocabulary continues the grammar")
+            raise DFlashError("grammar", "no token of the target continues it", "Allow other text.")
         return row.data[row.selected].id

@@ -1,8 +1,13 @@
 """Turning bad arguments and native failures into `DFlashError`."""
 
-from collections.abc import Collection, Iterable, Iterator
+import reprlib
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral, Real
+from types import UnionType
+from typing import cast
+
+import numpy as np
 
 from ..formats.errors import DFlashError, StrPath
 
@@ -17,7 +22,7 @@ def check_whole(name: str, value: object, low: int, high: int) -> None:
 
 def check_number(name: str, value: object, low: float, high: float) -> None:
     """Require a number from `low` to `high`, which NaN never is."""
-    if not isinstance(value, Real) or not low <= float(value) <= high:
+    if not isinstance(value, Real) or not low <= cast(float, value) <= high:
         raise DFlashError(name, f"it is {value!r}", f"Give a number from {low:g} to {high:g}.")
 
 
@@ -27,10 +32,25 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise DFlashError(name, f"it is {value!r}", f"Choose from: {', '.join(choices)}.")
 
 
-def checked_tokens(name: str, tokens: Iterable[object], vocab_size: int) -> list[int]:
+def check_type(name: str, value: object, kind: type | UnionType, wanted: str) -> None:
+    """Require an instance of `kind`, which `wanted` puts in words."""
+    if not isinstance(value, kind):
+        raise DFlashError(name, f"it is {reprlib.repr(value)}", f"Give {wanted}.")
+
+
+def checked_list(name: str, items: object, wanted: str) -> list[object]:
+    """The items of a sequence or an array."""
+    if isinstance(items, np.ndarray):
+        items = items.tolist()
+    if isinstance(items, str | bytes) or not isinstance(items, Sequence):
+        raise DFlashError(name, f"it is of type {type(items).__name__}", f"Give {wanted}.")
+    return list(items)
+
+
+def checked_tokens(name: str, tokens: object, vocab_size: int) -> list[int]:
     """`tokens` as plain integers, all inside the vocabulary."""
     checked = []
-    for token in tokens:
+    for token in checked_list(name, tokens, "a list of token ids"):
         check_whole(name, token, 0, vocab_size - 1)
         assert isinstance(token, Integral)
         checked.append(int(token))

@@ -1,12 +1,11 @@
 """The decode loop: a prompt in, then rounds of guess, verify, accept and roll back."""
 
 import time
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..cython_ext.sampler import Sampler
-from ..formats.errors import DFlashWarning
+from ..formats.errors import warn
 from .draft_state import DraftState, Guesses
 from .planner import Planner
 from .shortlist import Shortlist
@@ -63,11 +62,15 @@ class Decoder:
             self._spoilt = not text.drafting
         else:
             self._reuse_prefix(text.tokens[:-1])
+            # An answer under way has no caches only if parking them was cut short.
+            anchor = len(text.tokens) - 1
+            while anchor >= text.prompt_length and (start := len(self.target.tokens)) < anchor:
+                self._read(text, start, min(start + self.target.chunk, anchor))
 
     def reset(self) -> None:
         """Empty both caches, as after a step that was cut short."""
         self._owner, self._spoilt = None, False
-        self.target.clear()
+        self.target.wipe()
         if self.draft:
             self.draft.wipe()
 
@@ -85,16 +88,19 @@ class Decoder:
         end = min(start + target.chunk, len(text.tokens))
         if target.model.recurrent and start < landmark:
             end = min(end, landmark)
-        target.extend(text.tokens[start:end])
+        self._read(text, start, end)
         if end == landmark:
             target.mark()
-        if self.draft:
-            self.draft.append(target.context.features(range(end - start)), range(start, end))
-            self.draft.project()
         if end < len(text.tokens):
             return None
         text.tokens.append(text.sampler.choose(target.context, end - start - 1))
         return text.tokens[-1]
+
+    def _read(self, text: Text, start: int, end: int) -> None:
+        self.target.extend(text.tokens[start:end])
+        if self.draft:
+            self.draft.append(self.target.context.features(range(end - start)), range(start, end))
+            self.draft.project()
 
     def round(self, text: Text, wanted: int) -> tuple[list[int], int]:
         """Commit 1 to `wanted` tokens. Returns them, and how many of them had been guessed."""
@@ -139,10 +145,8 @@ class Decoder:
         )
         if guesses is None:
             text.drafting, self._spoilt = False, True
-            warnings.warn(
+            warn(
                 f"{self._draft_path}: its output is not finite, so this text goes on without it. "
-                "Check it with `dflash-gguf validate --probe`; --cache-type f32 may help.",
-                DFlashWarning,
-                stacklevel=2,
+                "Check it with `dflash-gguf validate --probe`; --cache-type f32 may help."
             )
         return guesses or []

@@ -6,10 +6,11 @@ import re
 import socket
 import warnings
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from gguf import GGML_QUANT_SIZES, dequantize, quantize
 from gguf import GGMLQuantizationType as Type
-from gguf import dequantize, quantize
 
 from ..cython_ext import compute, kernels, single_op, tensors
 from ..formats.errors import DFlashError, DFlashWarning
@@ -18,11 +19,14 @@ from .options import MAX_THREADS, Setup
 
 _ENDPOINT = re.compile(r"([\w.-]+):(\d{1,5})", re.ASCII)
 _RPC_FIX = "Start ggml-rpc-server there, built from the same llama.cpp revision."
+# The servers that each live `Compute` is connected to. Its lock stands in for it as the key.
+_connected: WeakKeyDictionary[object, list[str]] = WeakKeyDictionary()
 
 
 def open_compute(setup: Setup) -> compute.Compute:
     """The back ends that `setup` asks for. Our kernels serve models that stay on the CPU."""
-    remote = [name for endpoint in setup.rpc for name in _connect(endpoint)]
+    servers = {endpoint: _connect(endpoint) for endpoint in setup.rpc}
+    remote = [name for names in servers.values() for name in names]
     known = compute.device_names()
     local = [name for name in known if not name.startswith("RPC")]
     for name in setup.devices:
@@ -37,7 +41,9 @@ def open_compute(setup: Setup) -> compute.Compute:
         chosen = []
     own = setup.kernels == "auto" and not chosen and own_kernels_work()
     with native_errors("device", "starting it", "Choose another with --device."):
-        return compute.Compute(setup.threads or default_threads(), own, chosen)
+        opened = compute.Compute(setup.threads or default_threads(), own, chosen)
+    _connected[opened.lock] = [e for e, names in servers.items() if set(names) & set(chosen)]
+    return opened
 
 
 @functools.cache
@@ -73,6 +79,24 @@ def default_threads() -> int:
     return max(1, min(len(cores), int(quota[1]) // int(quota[2]) if quota else MAX_THREADS))
 
 
+def require_memory(
+    on: compute.Compute, option: str, kind: Type, values: int, more_bytes: int = 0
+) -> None:
+    """Refuse a cache that the system would grant, and then kill the process for using."""
+    length, size = GGML_QUANT_SIZES[kind]
+    needed = values // length * size + more_bytes
+    if on.cpu_only and needed > (limit := _memory_limit()):
+        cause = f"its cache needs {needed >> 20} MiB of memory, and {limit >> 20} MiB is free"
+        raise DFlashError(option, cause, "Lower it, or use --cache-type q8_0.")
+
+
+def _memory_limit() -> int:
+    free = re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", _read("/proc/meminfo"))
+    limit = 1024 * sum(map(int, free)) or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    quota = _read("/sys/fs/cgroup/memory.max").strip()
+    return min(limit, int(quota)) if quota.isdigit() else limit
+
+
 def _read(path: str) -> str:
     try:
         return Path(path).read_text()
@@ -89,7 +113,9 @@ def _connect(endpoint: str) -> list[str]:
         raise DFlashError("rpc", "llama-cpp-python was built without RPC", fix)
     try:
         # ggml would wait for minutes on a silent host, and remembers a server that has since gone.
-        socket.create_connection((match[1], int(match[2])), timeout=5).close()
+        # A server takes one connection at a time, so one that we are using would not answer.
+        if not any(endpoint in endpoints for endpoints in list(_connected.values())):
+            socket.create_connection((match[1], int(match[2])), timeout=5).close()
     except (OSError, UnicodeError) as error:
         raise DFlashError(endpoint, f"no RPC server is reachable ({error})", _RPC_FIX) from None
     if names := compute.add_rpc_server(endpoint.encode()):

@@ -10,6 +10,7 @@ from ..cython_ext.draft_graph import FeatureGraph
 from ..cython_ext.ring import Ring
 from ..formats.errors import DFlashError
 from ..formats.spec import DraftSpec
+from .devices import require_memory
 from .draft_weights import Tensors, rope_tables
 from .options import CACHE_TYPES, Setup
 from .shortlist import Shortlist
@@ -38,9 +39,9 @@ class DraftState:
         self._flash = setup.flash_attention is not False
         reach = max(layer.window or context for layer in spec.layers)
         window = min(setup.draft_context, context, reach)
-        self.ring = Ring(
-            compute, kind, len(spec.layers), spec.kv_head_count * spec.head_size, window
-        )
+        row_size = spec.kv_head_count * spec.head_size
+        require_memory(compute, "draft_context", kind, 2 * len(spec.layers) * window * row_size)
+        self.ring = Ring(compute, kind, len(spec.layers), row_size, window)
         self._waiting: list[NDArray[np.float32]] = []
         self._positions: list[int] = []
         self._feature_graphs: dict[int, FeatureGraph] = {}

@@ -1,5 +1,7 @@
 """From file names to a checked, loaded target and draft."""
 
+import os
+
 import numpy as np
 
 from ..cython_ext.compute import Compute
@@ -9,7 +11,7 @@ from ..formats.errors import StrPath
 from ..formats.hub import resolve_gguf
 from ..formats.target_file import TargetFile, open_target
 from ..validate import require_runnable
-from .checks import native_errors
+from .checks import check_type, native_errors
 from .decoder import Decoder
 from .draft_state import DraftState
 from .draft_weights import load_weights
@@ -20,6 +22,8 @@ from .target_cache import TargetCache
 
 def open_pair(target: StrPath, draft: StrPath | None) -> tuple[TargetFile, DraftFile | None]:
     """Read both headers, and refuse whatever would make native code abort."""
+    check_type("target", target, str | os.PathLike, "a path")
+    check_type("draft", draft, str | os.PathLike | None, "a path")
     target_file = open_target(resolve_gguf(target))
     draft_file = None if draft is None else open_draft(resolve_gguf(draft))
     if draft_file:

@@ -8,7 +8,7 @@ from typing import Literal, TypedDict
 from gguf import GGMLQuantizationType as Type
 
 from ..formats.errors import DFlashError
-from .checks import MAX_POSITION, check_choice, check_number, check_whole
+from .checks import MAX_POSITION, check_choice, check_number, check_type, check_whole, checked_list
 
 Width = int | Literal["auto"]
 
@@ -24,6 +24,13 @@ def check_width(width: object) -> None:
     """Require `auto` or a width that fits one pass."""
     if width != "auto":
         check_whole("width", width, 1, MAX_WIDTH)
+
+
+def _strings(name: str, value: object) -> tuple[object, ...]:
+    items = [value] if isinstance(value, str) else checked_list(name, value, "a list of strings")
+    for item in items:
+        check_type(name, item, str, "a string")
+    return tuple(items)
 
 
 @dataclass(frozen=True)
@@ -50,9 +57,9 @@ class Setup:
             check_whole("threads", self.threads, 1, MAX_THREADS)
         if self.gpu_layers is not None:
             check_whole("gpu_layers", self.gpu_layers, -1, 1 << 16)
+        check_type("flash_attention", self.flash_attention, bool | None, "True, False or None")
         for name in ("devices", "rpc"):
-            if isinstance(names := getattr(self, name), str):
-                object.__setattr__(self, name, (names,))
+            object.__setattr__(self, name, _strings(name, getattr(self, name)))
 
 
 class GenerationOptions(TypedDict, total=False):
@@ -117,8 +124,15 @@ class Request:
             check_whole("seed", self.seed, 0, 2**32 - 2)
         if self.grammar is not None and not (isinstance(self.grammar, str) and self.grammar):
             raise DFlashError("grammar", "it is empty or not text", "Give a GBNF grammar.")
+        if self.grammar and "\0" in self.grammar:
+            raise DFlashError("grammar", "it holds a zero byte", r"Write that as \x00.")
         if self.width is not None:
             check_width(self.width)
+        object.__setattr__(self, "stop", _strings("stop", self.stop))
+        if self.cancel is not None and not hasattr(self.cancel, "is_set"):
+            raise DFlashError("cancel", "it is no event", "Give a threading.Event.")
+        if self.progress is not None and not callable(self.progress):
+            raise DFlashError("progress", "it cannot be called", "Give a function of two numbers.")
 
     @property
     def cancelled(self) -> bool:

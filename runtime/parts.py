@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..cython_ext.compute import Compute
 from ..formats.errors import DFlashError, StrPath
-from .checks import MAX_POSITION, check_whole, checked_tokens, native_errors
+from .checks import MAX_POSITION, check_whole, checked_list, checked_tokens, native_errors
 from .devices import open_compute
 from .draft_state import DraftState, Guesses
 from .loading import load_draft, open_pair
@@ -17,7 +17,7 @@ from .options import DEFAULT_CONTEXT, MAX_WIDTH, Setup
 from .prompts import tokenize
 from .target_cache import TargetCache
 
-State = TypeVar("State")
+State = TypeVar("State", TargetCache, DraftState)
 
 
 class _Part(Generic[State]):
@@ -43,7 +43,14 @@ class _Part(Generic[State]):
         with self._lock, native_errors(self._path, "running it", "Try another file."):
             if self._state is None:
                 raise DFlashError(self._path, "it has been closed", "Open it again.")
-            yield self._state
+            try:
+                yield self._state
+            except DFlashError:
+                raise
+            except BaseException:
+                # A step that was cut short leaves the cache out of step with its positions.
+                self._state.wipe()
+                raise
 
 
 class Target(_Part[TargetCache]):
@@ -64,7 +71,7 @@ class Target(_Part[TargetCache]):
             context, threads=threads, kernels=kernels, cache_type=cache_type, gpu_layers=gpu_layers
         )
         file, _ = open_pair(target, None)
-        for layer in capture:
+        for layer in checked_list("capture", capture, "a list of layer ids"):
             check_whole("capture", layer, 0, file.layer_count - 1)
         if len(set(capture)) < len(capture):
             raise DFlashError("capture", "it lists a layer twice", "List each layer once.")
@@ -82,7 +89,10 @@ class Target(_Part[TargetCache]):
         """Extend the text. Returns each token's features, and the last `outputs` tokens' logits."""
         with self._use() as cache:
             tokens = checked_tokens("tokens", tokens, cache.model.vocab_size)
-            check_whole("the number of tokens", len(tokens), 1, cache.size - len(cache.tokens))
+            room = cache.size - len(cache.tokens)
+            if not 0 < len(tokens) <= room:
+                cause = f"{len(tokens)} came, and the context of {cache.size} has room for {room}"
+                raise DFlashError("tokens", cause, "Give one or more that fit, or rewind first.")
             check_whole("outputs", outputs, 1, min(len(tokens), MAX_WIDTH))
             features = []
             # Counted from the end, so that the rows with logits share the last pass.
@@ -124,7 +134,8 @@ class Drafter(_Part[DraftState]):
             None, draft_context, threads, kernels, cache_type, flash_attention, gpu_layers
         )
         target_file, file = open_pair(target, draft)
-        assert file is not None
+        if file is None:
+            raise DFlashError("draft", "it is None", "Give a path.")
         compute = open_compute(setup)
         super().__init__(
             file.path, compute, load_draft(compute, file, target_file, None, setup, draft_context)
@@ -136,10 +147,12 @@ class Drafter(_Part[DraftState]):
     def append(self, features: ArrayLike, positions: Sequence[int]) -> None:
         """Add accepted rows at rising positions: `target_layer_ids` outputs, side by side."""
         with self._use() as state:
-            rows, shape = (
-                np.array(features, np.float32, order="C"),
-                (len(positions), state.spec.feature_size),
-            )
+            count = len(checked_list("positions", positions, "a list of whole numbers"))
+            shape = count, state.spec.feature_size
+            try:
+                rows = np.array(features, np.float32, order="C")
+            except (TypeError, ValueError):
+                raise DFlashError("features", "they are no matrix", f"Give {shape}.") from None
             if rows.shape != shape:
                 raise DFlashError("features", f"their shape is {rows.shape}", f"Give {shape}.")
             least = state.end

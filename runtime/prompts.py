@@ -7,7 +7,7 @@ from ..cython_ext.model import Model
 from ..formats.errors import DFlashError
 from ..formats.target_file import TargetFile
 from .chat_template import ChatTemplate
-from .checks import checked_tokens, native_errors
+from .checks import check_type, checked_list, checked_tokens, native_errors
 from .options import Request
 
 Messages = Sequence[Mapping[str, object]]
@@ -18,6 +18,7 @@ _MAX_PROMPT_BYTES = 1 << 28
 
 def tokenize(model: Model, file: TargetFile, text: str) -> list[int]:
     """The tokens of `text`, after one BOS where the target wants it."""
+    check_type("prompt", text, str, "a string")
     try:
         data = text.encode()
     except UnicodeEncodeError:
@@ -37,11 +38,9 @@ def prompt_tokens(model: Model, file: TargetFile, prompt: Prompt, request: Reque
         if request.raw:
             return tokenize(model, file, prompt)
         prompt = [{"role": "user", "content": prompt}]
-    if isinstance(prompt, bytes | Mapping) or not hasattr(prompt, "__len__"):
-        fix = "Pass a string, a list of messages or a list of token ids."
-        raise DFlashError("prompt", f"it is of type {type(prompt).__name__}", fix)
-    if not any(isinstance(item, Mapping | str) for item in prompt):
-        return checked_tokens("prompt", prompt, model.vocab_size)
+    items = checked_list("prompt", prompt, "a string, a list of messages or a list of token ids")
+    if not any(isinstance(item, Mapping | str) for item in items):
+        return checked_tokens("prompt", items, model.vocab_size)
     if file.chat_template is None:
         raise DFlashError(file.path, "it has no chat template", "Pass the prompt raw (--raw).")
     bos, eos = (

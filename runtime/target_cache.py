@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from ..cython_ext.context import Context
 from ..cython_ext.model import Model
 from ..formats.target_file import TargetFile
+from ..formats.target_memory import cache_sizes
 from .checks import native_errors
-from .devices import open_compute
+from .devices import open_compute, require_memory
 from .options import CACHE_TYPES, DEFAULT_CONTEXT, MAX_WIDTH, Setup
 from .tree import Tree
 
@@ -48,6 +49,10 @@ class TargetCache:
         flash = setup.flash_attention
         if flash is None and kind == Type.F32:
             flash = False  # libllama's flash attention would narrow the cache to f16
+        if flash is False and kind == Type.Q8_0:
+            kind = Type.F16  # libllama cannot quantise values then, nor check that keys fit
+        per_token, state = cache_sizes(file)
+        require_memory(self.compute, "context", kind, per_token * self.size, 4 * state * rows)
         fix = "Try a smaller --context, or --cache-type f16."
         with native_errors(file.path, "setting up its cache", fix):
             self.context = Context(
@@ -56,7 +61,7 @@ class TargetCache:
                 batch_size=self.chunk,
                 outputs=MAX_WIDTH,
                 key_type=kind,
-                value_type=Type.F16 if kind == Type.Q8_0 and flash is False else kind,
+                value_type=kind,
                 flash=flash,
                 layers=layers,
                 native_taps=file.has_layer_taps,
@@ -125,6 +130,11 @@ class TargetCache:
         self.context.clear()
         self.tokens = []
         self._landmark = self._before_pass = None
+
+    def wipe(self) -> None:
+        """Like `clear`, and zero the memory too: a masked NaN still poisons attention."""
+        self.clear()
+        self.context.clear(zero=True)
 
     def save(self) -> Saved:
         """A copy of the whole cache."""
