@@ -1,0 +1,57 @@
+"""A real target and a trained draft do what the authors' `dflash` package does."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dflash_gguf as dg
+from support import authors
+from support.native import needs_avx2
+
+PROMPTS = Path(__file__).with_name("prompts.txt").read_text().splitlines()
+TOKENS, WIDTH = 96, 8
+EXACT = {"cache_type": "f32", "threads": 1}
+
+
+@pytest.fixture(scope="module")
+def parts(demo_pair):
+    target, draft = demo_pair
+    drafter = dg.Drafter(draft, target, **EXACT)
+    return (
+        dg.Engine(target, draft, width=WIDTH, **EXACT),
+        dg.Target(target, capture=drafter.target_layer_ids, **EXACT),
+        drafter,
+    )
+
+
+@pytest.mark.parametrize("prompt", PROMPTS, ids=range(len(PROMPTS)))
+def test_tokens_rounds_and_logits_are_the_authors(prompt, parts):
+    engine, target, drafter = parts
+    expected = authors.generate(prompt, TOKENS, WIDTH)
+    result = engine.generate(prompt, max_tokens=TOKENS)
+    assert result.stats.prompt_tokens == len(expected.prompt_tokens)
+    assert result.tokens == expected.tokens
+    assert result.stats.round_lengths == expected.round_lengths
+
+    target.rewind(0)
+    drafter.rewind(0)
+    features, logits = target.feed(expected.prompt_tokens)
+    drafter.append(features, range(len(features)))
+    block = drafter.logits(int(logits.argmax()))
+    np.testing.assert_allclose(block, expected.first_block_logits, rtol=0, atol=1e-2)
+
+
+@needs_avx2
+def test_auto_gives_the_plain_text_on_quantised_files(demo_pair, tmp_path):
+    target = dg.convert_model(authors.DEMO_TARGET, output=tmp_path / "target.gguf", type="q8_0")
+    draft = dg.convert_model(demo_pair[1], target, tmp_path / "draft.gguf", type="q8_0")
+    plain, engine = dg.Engine(target, threads=1), dg.Engine(target, draft, threads=1)
+    rounds = []
+    for prompt, options in zip(
+        PROMPTS[1:4], [{}, {}, {"temperature": 0.7, "seed": 1}], strict=True
+    ):
+        result = engine.generate(prompt, max_tokens=64, **options)
+        assert result.tokens == plain.generate(prompt, max_tokens=64, **options).tokens
+        rounds += result.stats.round_lengths
+    assert max(rounds) > 1

@@ -1,0 +1,77 @@
+"""Memory stays flat, without the help of the cycle collector."""
+
+import ctypes
+import gc
+import itertools
+import random
+import threading
+from pathlib import Path
+
+import pytest
+
+from support.scripts import some_tokens
+
+STATUS = Path("/proc/self/status")
+MIB = 1 << 20
+
+pytestmark = pytest.mark.skipif(
+    not (STATUS.exists() and hasattr(ctypes.CDLL(None), "mallinfo2")), reason="needs Linux's glibc"
+)
+
+
+class Heap(ctypes.Structure):
+    _fields_ = [("sizes", ctypes.c_size_t * 10)]
+
+
+def usage():
+    """Bytes that malloc has handed out, which unlike resident pages is exact, and mapped bytes."""
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = Heap
+    arenas, _, _, _, large, _, _, small, *_ = mallinfo().sizes
+    mapped = 1024 * int(STATUS.read_text().partition("VmSize:")[2].split()[0])
+    return large + small, mapped - arenas - large
+
+
+def growth(work, warm_up, count):
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(warm_up):
+            work()
+        before = usage()
+        for _ in range(count):
+            work()
+        return max(now - then for now, then in zip(usage(), before, strict=True))
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen35"])
+def test_200_generations_cancelled_at_random(architecture, open_engine):
+    engine, rng = open_engine(architecture, draft_context=32), random.Random(0)
+
+    def generate():
+        cancel, prompt = threading.Event(), some_tokens(rng.randint(1, 90), rng.randrange(3))
+        options = rng.choice([{}, {"width": 8}, {"temperature": 1, "grammar": "root ::= [a-z]+"}])
+        stream = engine.stream(prompt, cancel=cancel, **options)
+        list(itertools.islice(stream, rng.randrange(12)))
+        if rng.random() < 0.3:
+            engine.generate([300], max_tokens=2)
+        if rng.random() < 0.5:
+            cancel.set()
+            list(stream)
+
+    # Graphs of a new size may still be made, but a leak of 20 kB a generation would show.
+    assert growth(generate, 150, 200) < 4 * MIB
+
+
+@pytest.mark.parametrize("kernels", ["auto", "ggml"])
+def test_50_engines_opened_and_closed(kernels, open_engine):
+    closed = []
+
+    def cycle():
+        with open_engine(kernels=kernels) as engine:
+            engine.generate(some_tokens(9), max_tokens=8)
+        closed.append(engine)
+
+    assert growth(cycle, 3, 50) < 2 * MIB
