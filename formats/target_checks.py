@@ -82,7 +82,10 @@ def abort_causes(
 
 def _check_tokens(vocabulary: Vocabulary) -> Iterator[str]:
     # libllama reads a token up to its first zero byte, and gives the empty ones names.
-    tokens = [text for raw in vocabulary.tokens.byte_strings() if (text := raw.partition(b"\0")[0])]
+    tokens = vocabulary.tokens.byte_strings()
+    if b"\0" in b"".join(tokens):
+        tokens = [token.partition(b"\0")[0] for token in tokens]
+    tokens = list(filter(None, tokens))
     distinct = set(tokens)
     if vocabulary.kind == "llama" and not distinct & {b"<0x0A>", b"\n"}:
         yield "its SentencePiece tokenizer has no byte tokens"
