@@ -1,5 +1,6 @@
 """Recording a target's greedy text with its features, and playing it to a draft."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,10 +13,10 @@ from .draft_state import DraftState
 from .options import Request
 from .target_cache import TargetCache
 
-# Later slots are mostly noise. Blocks this far apart also never score a token twice.
-SCORED_SLOTS = 3
-# A token that a reduced head lacks, or a wild miss, must not outweigh all the others.
-_LEAST_LOG_PROBABILITY = -10.0
+# Blocks that start closer together say much the same.
+_STRIDE = 4
+# A token this unlikely is not guessed, and how far below it lies is mostly noise.
+_LEAST_LOG_PROBABILITY = math.log(0.05)
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Recording:
     @property
     def anchors(self) -> range:
         """The positions after which a draft is scored."""
-        return range(self.prompt_length, len(self.tokens) - SCORED_SLOTS, SCORED_SLOTS)
+        return range(self.prompt_length, len(self.tokens) - _STRIDE, _STRIDE)
 
     def features(self, layers: Sequence[int]) -> NDArray[np.float32]:
         """The rows that a draft which captures `layers` would get."""
@@ -80,7 +81,7 @@ class Replay:
         scores = []
         for anchor in self._text.anchors:
             block, accepted = self._guess(anchor, watch=False)
-            logits = block.logits()[:SCORED_SLOTS]
+            logits = block.logits()[: len(self._text.tokens) - anchor - 1]
             truth = self._text.tokens[anchor + 1 :][: len(logits)]
             with np.errstate(all="ignore"):
                 logits -= logits.max(axis=1, keepdims=True)

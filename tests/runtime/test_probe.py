@@ -1,0 +1,183 @@
+import functools
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import dflash_gguf as dg
+from dflash_gguf.formats.dialects import DIALECTS, Provenance
+from dflash_gguf.formats.draft_file import open_draft
+from dflash_gguf.formats.target_file import open_target
+from dflash_gguf.formats.weights import Weight
+from dflash_gguf.runtime import probe
+from dflash_gguf.runtime.options import Setup
+from dflash_gguf.runtime.replay import record
+from dflash_gguf.runtime.slips import Variant, slips
+from dflash_gguf.runtime.target_cache import TargetCache
+from dflash_gguf.runtime.trials import Tally
+from support.commands import assert_one_error, invoke
+from support.gguf_edit import Gguf
+
+
+def live_findings(report):
+    return {f.code: f.message for f in report.findings if f.code.startswith("L")}
+
+
+def edited(draft, path, roles, edit):
+    """A copy of `draft` with `edit(values)` for each tensor whose role ends in one of `roles`."""
+    file = Gguf.read(draft)
+    for role, info in open_draft(draft).tensors.items():
+        if role.rpartition(".")[2] in roles:
+            file.tensor(info.name, edit(Weight.stored(info).array().reshape(info.shape)), info.type)
+    return file.write(path)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """The demo's pair in Q8_0, and its target's answers, each recorded once for all tests."""
+    from support.authors import DEMO_DRAFT, DEMO_TARGET
+
+    folder = tmp_path_factory.mktemp("probe")
+    target = dg.convert_model(DEMO_TARGET, output=folder / "target.gguf")
+    layers = [middle + shift for middle in (3, 16, 28) for shift in (-2, -1, 0, 1)]
+    cache = TargetCache(open_target(target), Setup(512, threads=1), layers, 1)
+    answers = functools.cache(lambda prompt, limit: record(cache, layers, list(prompt), limit))
+    yield target, dg.convert_model(DEMO_DRAFT, target, folder / "draft.gguf"), answers
+    target.unlink()
+
+
+@pytest.fixture
+def probe_trained(trained, monkeypatch):
+    """Probes a draft for the demo's target. `family` saves the time of the other slips."""
+    target, _, answers = trained
+    monkeypatch.setattr(probe, "record", lambda _, __, prompt, n: answers(tuple(prompt), n))
+
+    def run(draft, family=None):
+        def some(*arguments):
+            return (v for v in slips(*arguments) if family in (None, v.family))
+
+        monkeypatch.setattr(probe, "slips", some)
+        return dg.validate_draft(draft, target, probe=True, threads=1)
+
+    return run
+
+
+def test_the_trained_draft_raises_no_alarm(trained, probe_trained):
+    report = probe_trained(trained[1])
+    assert (report.ok, live_findings(report)) == (True, {})
+    assert report.probe.tokens_per_round > 1.7
+    assert report.probe.tokens_per_round == pytest.approx(1 + sum(report.probe.acceptance))
+
+
+def test_rotated_fc_slices_fail(trained, probe_trained, tmp_path):
+    draft = edited(trained[1], tmp_path / "d.gguf", ["fc"], lambda fc: np.roll(fc, len(fc), 1))
+    report = probe_trained(draft, "layers")
+    assert (report.ok, list(live_findings(report))) == (False, ["L001", "L002", "L003"])
+    assert "captured layers 28,3,16" in live_findings(report)["L003"]
+
+
+def test_llamas_permutation_is_named(trained, probe_trained, tmp_path):
+    def permute(rows):
+        return rows.reshape(-1, 2, 32, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
+
+    report = probe_trained(edited(trained[1], tmp_path / "d.gguf", "qk", permute), "layout")
+    assert "Q/K permutation undone" in live_findings(report)["L003"]
+
+
+@pytest.mark.parametrize(
+    ("family", "slip", "named"),
+    [
+        ("layers", lambda s: replace(s, target_layer_ids=(2, 15, 27)), "layers 3,16,28"),
+        ("base", lambda s: replace(s, rope=replace(s.rope, theta=1e4)), "RoPE base 100,000:"),
+        ("scale", lambda s: replace(s, embedding_scale=24.0), "embedding scale 1:"),
+    ],
+)
+def test_a_wrong_setting_is_named(family, slip, named, trained, probe_trained, tmp_path):
+    file, header = Gguf.read(trained[1]), open_target(trained[0]).header
+    spec = slip(open_draft(trained[1]).spec)
+    file.entries |= DIALECTS["llama.cpp"].metadata(spec, Provenance(), header)
+    report = probe_trained(file.write(tmp_path / "d.gguf"), family)
+    assert not report.ok
+    assert named in live_findings(report)["L003"]
+
+
+def test_an_undecided_slip_gets_more_prompts(trained, probe_trained, tmp_path, monkeypatch):
+    first = probe._BATCHES[0]
+    draft = Gguf.read(trained[1]).key(".target_layers", [3, 16, 28], "INT32")
+    draft.write(tmp_path / "d.gguf")
+    for batches, named in (([first[:2]], False), ([first[:2], first[2:]], True)):
+        monkeypatch.setattr(probe, "_BATCHES", batches)
+        assert ("L003" in live_findings(probe_trained(tmp_path / "d.gguf", "layers"))) == named
+
+
+def test_its_rounds_are_the_engines(trained, probe_trained, monkeypatch):
+    prompts = probe._BATCHES[0][:2]
+    monkeypatch.setattr(probe, "_BATCHES", [prompts])
+    with dg.Engine(*trained[:2], width=8, threads=1) as engine:
+        answers = [engine.generate(prompt, max_tokens=probe._TOKENS) for prompt in prompts]
+    lengths = [length for answer in answers for length in answer.stats.round_lengths]
+    # The engine shortens its last blocks, and ggml's kernels round differently at each width.
+    expected = pytest.approx(np.mean(lengths), rel=0.1)
+    assert probe_trained(trained[1], "control").probe.tokens_per_round == expected
+
+
+@pytest.fixture
+def briefly(monkeypatch):
+    monkeypatch.setattr(probe, "_TOKENS", 20)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "case"), [("llama", "dflash2"), ("qwen35", "plain"), ("gemma4", "dspark")]
+)
+def test_a_random_draft_fails_and_no_slip_is_blamed(architecture, case, pair, briefly):
+    target, draft = pair(architecture, case)
+    report = dg.validate_draft(draft, target, probe=True, threads=1)
+    assert list(live_findings(report)) == ["L001", "L002"]
+
+
+@pytest.mark.parametrize(("gain", "words"), [(1e5, "reach"), (3e38, "not finite")])
+def test_activations_past_f16(gain, words, pair, briefly, tmp_path):
+    target, draft = pair()
+    loud = edited(draft, tmp_path / "d.gguf", ["down"], lambda values: values * np.float32(gain))
+    result = invoke("validate", loud, "--target", target, "--probe", "--threads", 1, "--json")
+    messages = {f["code"]: f["message"] for f in json.loads(result.stdout)["findings"]}
+    assert result.exit_code == 1
+    assert words in messages["L004"]
+
+
+def test_the_command_shows_it(pair, briefly):
+    target, draft = pair()
+    arguments = ["validate", draft, "--target", target, "--probe", "--threads", 1]
+    result = invoke(*arguments, "--ignore", "L001,L002")
+    assert result.exit_code == 0
+    for part in ("tokens a round at width 8", "Accepted", "features scrambled", "f16's range"):
+        assert part in result.stdout
+    assert_one_error(invoke(*arguments, "--header-only"), "read the weights")
+    assert_one_error(invoke("validate", draft, "--probe"), "--target")
+
+
+def test_a_pair_that_cannot_run_is_reported_and_not_probed(pair, tmp_path):
+    target, draft = pair()
+    broken = Gguf.read(draft).drop("fc.weight").write(tmp_path / "d.gguf")
+    with pytest.warns(dg.DFlashWarning, match="probe was left out"):
+        report = dg.validate_draft(broken, target, probe=True)
+    assert (report.ok, report.probe) == (False, None)
+
+
+def test_a_context_too_short_for_the_prompts(pair):
+    target, draft = pair(context=32)
+    with pytest.raises(dg.DFlashError, match="too short"):
+        dg.validate_draft(draft, target, probe=True, threads=1)
+
+
+@pytest.mark.parametrize(
+    ("gain", "accepted", "alarms"), [(0, 2, 0), (0.3, 2, 100), (0.3, 1, 0), (0.3, 0, 0)]
+)
+def test_only_a_real_gain_counts(gain, accepted, alarms):
+    better = 0
+    for noise in np.random.default_rng(0).normal(gain, 0.4, (100, 160)):
+        tally = Tally(Variant("", "", None))
+        tally.add([(value, accepted) for value in noise], [(0.0, 1)] * len(noise))
+        better += tally.trial.better
+    assert better == alarms
