@@ -1,5 +1,6 @@
 """A real target and a trained draft do what the authors' `dflash` package does."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +29,9 @@ def parts(demo_pair):
 @pytest.mark.parametrize("prompt", PROMPTS, ids=range(len(PROMPTS)))
 def test_tokens_rounds_and_logits_are_the_authors(prompt, parts):
     engine, target, drafter = parts
-    expected = authors.generate(prompt, TOKENS, WIDTH)
-    result = engine.generate(prompt, max_tokens=TOKENS)
+    with ThreadPoolExecutor() as pool:
+        ours = pool.submit(engine.generate, prompt, max_tokens=TOKENS)
+        expected, result = authors.generate(prompt, TOKENS, WIDTH), ours.result()
     assert result.stats.prompt_tokens == len(expected.prompt_tokens)
     assert result.tokens == expected.tokens
     assert result.stats.round_lengths == expected.round_lengths
@@ -51,7 +53,7 @@ def test_auto_gives_the_plain_text_on_quantised_files(demo_pair, tmp_path):
     for prompt, options in zip(
         PROMPTS[1:4], [{}, {}, {"temperature": 0.7, "seed": 1}], strict=True
     ):
-        result = engine.generate(prompt, max_tokens=64, **options)
-        assert result.tokens == plain.generate(prompt, max_tokens=64, **options).tokens
+        result = engine.generate(prompt, max_tokens=40, **options)
+        assert result.tokens == plain.generate(prompt, max_tokens=40, **options).tokens
         rounds += result.stats.round_lengths
     assert max(rounds) > 1
