@@ -30,6 +30,8 @@ cdef class Context:
     cdef int mirrored
     cdef bint branched
     cdef readonly int snapshots
+    # Our kernels compute every product with a weight.
+    cdef readonly bint skips_padding
     cdef cbool observe(self, T node, cbool ask) noexcept nogil
     cdef int add_row(self, long token, int32_t position, unsigned sequences, bint output) except -1
     cdef int begin(self, int rows, int outputs) except -1

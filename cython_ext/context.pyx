@@ -20,9 +20,9 @@ cdef cbool on_node(T node, cbool ask, void *context) noexcept nogil:
     return (<Context>context).observe(node, ask)
 
 
-cdef bint is_weight(T tensor, const char *name) noexcept nogil:
+cdef bint is_weight(T tensor, const char *name=NULL) noexcept nogil:
     return (
-        strcmp(tensor.name, name) == 0
+        (name == NULL or strcmp(tensor.name, name) == 0)
         and tensor.buffer != NULL
         and ggml_backend_buffer_get_usage(tensor.buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS
     )
@@ -74,7 +74,7 @@ cdef class Context:
                 llama_set_embeddings_layer_inp(self.raw, self.taps[i].layer + 1, True)
 
         # One pass shows where the embedding and head are, and gets the weights repacked.
-        self.seeking_io = True
+        self.seeking_io, self.skips_padding = True, self.kernels is not None
         self.decode([0], 0, 1)
         self.seeking_io = False
         self.clear()
@@ -94,6 +94,8 @@ cdef class Context:
                 self.head = node.src[0]
         if ask and self.kernels is not None:
             self.kernels.take_over(node)
+            if self.seeking_io and node.op in (GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID) and is_weight(node.src[0]):
+                self.skips_padding = False
         if node.name[0] != b"l":
             return not ask
         cdef size_t i, held
@@ -158,15 +160,16 @@ cdef class Context:
             self.add_row(tokens[row], start + row, 1, row >= rows - outputs)
         self.process(rows, rows - outputs)
 
-    def decode_tree(self, list tokens, list parents, int start):
+    def decode_tree(self, list tokens, list parents, int start, int padding=0):
         """Run a tree whose rows follow their parents. `truncate` must come next.
 
         The leading rows that form a chain join the text; each other leaf takes a spare sequence.
+        The last `padding` rows only give the pass a shape: where `skips_padding`, they are not computed.
         """
         cdef int row, parent, rows = len(tokens), trunk = 1, used = 1
         cdef unsigned[MAX_TREE_ROWS] below
         cdef int[MAX_TREE_ROWS] depth
-        if rows > MAX_TREE_ROWS or len(parents) != rows:
+        if rows > MAX_TREE_ROWS or len(parents) != rows or not 0 <= padding < rows:
             raise ValueError("the tree is malformed")
         self.begin(rows, rows)
         below[0], depth[0] = (1 << self.sequences) - 1, 0  # all of them, so graphs stay alike
@@ -189,7 +192,14 @@ cdef class Context:
         self.mirrored, self.branched = start, True
         for row in range(rows):
             self.add_row(tokens[row], start + depth[row], below[row], True)
-        self.process(rows, 0)
+        if self.kernels is None:
+            self.process(rows, 0)
+            return
+        self.kernels.set_padding(rows - padding, rows)
+        try:
+            self.process(rows, 0)
+        finally:
+            self.kernels.set_padding(0, 0)
 
     cdef float *logits(self, int row) except NULL:
         if not self.first_output <= row < self.rows:

@@ -9,7 +9,7 @@ cdef extern from "ggml.h" nogil:
     enum ggml_type:
         GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_I32, GGML_TYPE_I64
     enum ggml_op:
-        GGML_OP_GET_ROWS, GGML_OP_MUL_MAT, GGML_OP_CUSTOM
+        GGML_OP_GET_ROWS, GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID, GGML_OP_CUSTOM
     enum ggml_status:
         GGML_STATUS_SUCCESS
     enum ggml_log_level:

@@ -5,6 +5,7 @@ from .ggml_api cimport T
 cdef class Kernels:
     cdef void *state
     cdef void take_over(self, T node) noexcept nogil
+    cdef void set_padding(self, int live, int padded) noexcept nogil
     cdef void forget(self, T weights) noexcept nogil
 
 cdef int argmax(const float *logits, int count) noexcept nogil

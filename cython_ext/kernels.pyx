@@ -7,6 +7,7 @@ cdef extern from "kernels.h" nogil:
     void *dg_kernels_new(int threads)
     void dg_kernels_free(void *)
     bint dg_take_over(void *, T node)
+    void dg_set_padding(void *, int, int)
     void dg_forget(void *, T weights)
     int dg_argmax(const float *, int)
     float dg_top_k(const float *, int, int, int32_t *, float *)
@@ -28,6 +29,9 @@ cdef class Kernels:
 
     cdef void take_over(self, T node) noexcept nogil:
         dg_take_over(self.state, node)
+
+    cdef void set_padding(self, int live, int padded) noexcept nogil:
+        dg_set_padding(self.state, live, padded)
 
     cdef void forget(self, T weights) noexcept nogil:
         dg_forget(self.state, weights)

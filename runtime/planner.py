@@ -97,7 +97,7 @@ class AutoWidth:
         self._nodes, self._drafting = [], 0.0
         # Every cost is measured against a plain pass, so one is timed now and then.
         if known.costs.passes % _PLAIN_ROUND_EVERY == 1 or not room or behind + 1 >= AUTO_ROWS:
-            return Tree.chain(text[-1:])
+            return Tree.chain(text[-1:], varying=True)
         rate = known.rate
         prices = [rate * cost for cost in known.costs.relative[behind : behind + room + 2]]
         budget = Budget(prices, known.leaves, room)

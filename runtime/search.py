@@ -117,8 +117,8 @@ def arrange(nodes: list[Node]) -> tuple[list[Node], Tree]:
     while 0 < (child := nodes[order[-1]].first_child) < len(nodes):
         order.append(child)
     if len(order) == len(nodes):
-        return nodes, Tree.chain([node.token for node in nodes])
+        return nodes, Tree.chain([node.token for node in nodes], varying=True)
     order += [index for index in range(len(nodes)) if index not in order]
     ordered = [nodes[index] for index in order]
     parents = [-1, *(order.index(node.parent) for node in ordered[1:])]
-    return ordered, Tree([node.token for node in ordered], parents)
+    return ordered, Tree([node.token for node in ordered], parents, varying=True)

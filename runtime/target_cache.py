@@ -14,6 +14,7 @@ from ..formats.target_memory import cache_sizes
 from .checks import native_errors
 from .devices import open_compute, require_memory
 from .options import CACHE_TYPES, DEFAULT_CONTEXT, MAX_WIDTH, Setup
+from .pass_shapes import LARGEST_SHAPE, PassShapes
 from .tree import Tree
 
 PROMPT_CHUNK = 256
@@ -57,7 +58,8 @@ class TargetCache:
         with native_errors(file.path, "setting up its cache", fix):
             self.context = Context(
                 self.model,
-                size=max(self.size, self.chunk),
+                # Branches and padding take cells beyond the text's.
+                size=max(self.size + LARGEST_SHAPE * (rows > 1), self.chunk),
                 batch_size=self.chunk,
                 outputs=MAX_WIDTH,
                 key_type=kind,
@@ -71,6 +73,8 @@ class TargetCache:
         self._landmark: Saved | None = None
         self._before_pass: Saved | None = None
         self._trunk: list[int] = []
+        self._as_tree = False
+        self._shapes = PassShapes()
 
     def extend(self, tokens: list[int], outputs: int = 1) -> None:
         """Add at most `chunk` tokens, with logits for the last `outputs` of them."""
@@ -86,19 +90,25 @@ class TargetCache:
             and len(tokens) > self.context.snapshots + 1
         ):
             self._before_pass = self._save_recurrent()
-        if tree == Tree.chain(tree.tokens):
-            self.context.decode(tokens, len(self.tokens), len(tokens))
-        else:
-            shift = len(behind)
-            parents = [*range(-1, shift), *(parent + shift for parent in tree.parents[1:])]
-            self.context.decode_tree(tokens, parents, len(self.tokens))
+        rows, shift = len(tokens), len(behind)
+        varying = tree.varying and not self.model.recurrent
+        padding = self._shapes.fit(rows) - rows if varying and self.context.skips_padding else 0
+        # To libllama a chain is another shape than a tree, so varying passes are all trees.
+        self._as_tree = (varying and rows + padding > 1) or tree != Tree.chain(tree.tokens)
+        if not self._as_tree:
+            self.context.decode(tokens, len(self.tokens), rows)
+            return
+        parents = [*range(-1, shift), *(parent + shift for parent in tree.parents[1:])]
+        parents += range(rows - 1, rows - 1 + padding)
+        self.context.decode_tree(tokens + [0] * padding, parents, len(self.tokens), padding)
 
     def keep(self, rows: int) -> None:
         """Keep the first `rows` rows of the trunk that was verified, and undo the rest."""
         saved, self._before_pass = self._before_pass, None
         text = self.tokens
         text += self._trunk[:rows]
-        if rows == len(self._trunk) or (saved is None and self.context.truncate(len(text))):
+        whole = rows == len(self._trunk) and not self._as_tree
+        if whole or (saved is None and self.context.truncate(len(text))):
             return
         self._fall_back(saved)
         self.catch_up(text)

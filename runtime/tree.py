@@ -1,7 +1,7 @@
 """The guesses that one pass verifies."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -13,11 +13,13 @@ class Tree:
 
     tokens: list[int]
     parents: list[int]
+    # The trees before and after it may have other sizes.
+    varying: bool = field(default=False, compare=False)
 
     @classmethod
-    def chain(cls, tokens: Sequence[int]) -> "Tree":
+    def chain(cls, tokens: Sequence[int], varying: bool = False) -> "Tree":
         """A tree that is all trunk."""
-        return cls(list(tokens), list(range(-1, len(tokens) - 1)))
+        return cls(list(tokens), list(range(-1, len(tokens) - 1)), varying)
 
     def child(self, node: int, token: int) -> int | None:
         """The child of `node` that guessed `token`."""

@@ -177,9 +177,12 @@ static AVX2 void widen_to_visible(bundle *b, const uint16_t *mask, int64_t colum
 
 void dg_attention(struct ggml_tensor *node, int thread, int threads, void *shared) {
     const struct ggml_tensor *q = node->src[0], *mask = node->src[3], *sinks = node->src[4], *cells = node->src[5];
-    const int64_t rows = q->ne[1], kv_heads = node->src[1]->ne[2], sharing = q->ne[2] / kv_heads, columns = mask->ne[0];
+    const workspace *work = shared;
+    const int64_t rows = q->ne[3] == 1 ? live_tokens(work, q->ne[1]) : q->ne[1];
+    const int64_t kv_heads = node->src[1]->ne[2], sharing = q->ne[2] / kv_heads, columns = mask->ne[0];
     const int64_t per_head = rows * sharing, total = per_head * kv_heads * q->ne[3];
-    float *stage = (float *)(((workspace *)shared)->attention_scratch + thread * dg_attention_scratch(node));
+    float *stage = (float *)(work->attention_scratch + thread * dg_attention_scratch(node));
+    zero_rows(node, total, thread, threads);
 
     const int64_t end = total * (thread + 1) / threads;
     for (int64_t at = total * thread / threads; at < end;) {

@@ -14,6 +14,10 @@ void dg_kernels_free(dg_kernels *kernels);
 // Call for every node before its graph runs. Returns whether our kernel now computes it.
 bool dg_take_over(dg_kernels *kernels, struct ggml_tensor *node);
 
+// In passes of `padded` tokens, compute only the first `live` and write zeros for the others.
+// Both 0 to compute everything again.
+void dg_set_padding(dg_kernels *kernels, int live, int padded);
+
 // Drop the repacked copy of weights that are about to be freed.
 void dg_forget(dg_kernels *kernels, const struct ggml_tensor *weights);
 

@@ -1,13 +1,14 @@
 // Our kernels as ggml custom ops. Every thread of the pool enters each; ggml's barrier follows.
 #pragma once
 #include <stdatomic.h>
+#include <string.h>
 
 #include "ggml.h"
 
 typedef struct { _Alignas(64) atomic_int value; } counter;
 
 typedef struct workspace {
-    int threads;
+    int threads, live, padded;
     // Both are sized before the graph runs.
     char *matmul_scratch, *attention_scratch;
     size_t matmul_size, attention_size;
@@ -17,6 +18,16 @@ typedef struct workspace {
     counter arrived, left;
     counter *claimed;  // per thread: how many of its chunks have been taken
 } workspace;
+
+static inline int64_t live_tokens(const workspace *work, int64_t tokens) {
+    return tokens == work->padded ? work->live : tokens;
+}
+
+// Zero this thread's share of the output rows from `first` on.
+static inline void zero_rows(struct ggml_tensor *node, int64_t first, int thread, int threads) {
+    const int64_t count = ggml_nrows(node) - first, begin = count * thread / threads;
+    memset((char *)node->data + (first + begin) * node->nb[1], 0, (count * (thread + 1) / threads - begin) * node->nb[1]);
+}
 
 // For MUL_MAT and MUL_MAT_ID nodes. The op's user data is the packed_matrix.
 bool dg_matmul_supports(const struct ggml_tensor *node);

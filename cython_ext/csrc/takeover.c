@@ -55,6 +55,10 @@ void dg_forget(dg_kernels *kernels, const struct ggml_tensor *weights) {
     dg_store_forget(&kernels->store, weights->data);
 }
 
+void dg_set_padding(dg_kernels *kernels, int live, int padded) {
+    kernels->work.live = live, kernels->work.padded = padded;
+}
+
 static bool reserve(char **scratch, size_t *size, size_t wanted) {
     if (wanted <= *size) return true;
     char *larger = aligned_alloc(64, GGML_PAD(wanted, 64));
