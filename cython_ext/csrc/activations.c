@@ -60,8 +60,7 @@ static AVX2 void quantize_32(const float *values, int count, void *block) {
 static AVX2 void quantize_wide(const float *values, int count, void *block) {
     act_wide *to = block;
     const __m256 factor = choose_step(values, count, 32767, &to->d);
-    for (int i = 0; i < count; i += 16)
-        store(to->q + i, _mm256_shufflehi_epi16(_mm256_shufflelo_epi16(round16(values + i, factor), 0xd8), 0xd8));
+    for (int i = 0; i < count; i += 16) store(to->q + i, round16(values + i, factor));
 }
 
 static void copy_floats(const float *values, int count, void *block) { memcpy(block, values, count * sizeof(float)); }

@@ -19,7 +19,7 @@ typedef struct { quad q[48]; int8_t scales[16][GROUP]; uint16_t d[GROUP], pad[8]
 typedef struct { uint16_t d[GROUP]; quad low[4]; } packed_q4_0;
 // Bit i of a row's byte b in `high` belongs to its weight 4i + b.
 typedef struct { uint16_t d[GROUP]; quad high, low[4]; } packed_q5_0;
-typedef struct { uint16_t d[GROUP]; quad q[8]; } packed_q8_0;
+typedef struct { uint16_t d[GROUP]; int8_t q[16][GROUP][2]; } packed_q8_0;
 // Float types: eight columns, each with its eight rows together.
 typedef struct { uint16_t w[8][GROUP]; } packed_half;
 typedef struct { float w[8][GROUP]; } packed_f32;
@@ -28,7 +28,7 @@ typedef struct { float w[8][GROUP]; } packed_f32;
 // A sum that starts from it may wrap on the way, and still ends on the true value, which fits.
 typedef struct { int8_t q[256]; int16_t bias6[16][2], sums[8]; float d, pad[3]; } act_k;
 typedef struct { int8_t q[32]; int16_t bias4[2], bias5[2]; float d, pad; } act_32;
-// AVX2 multiplies 8-bit weights as fast by 16 bits as by 8. Each four are in the order 0 2 1 3.
+// AVX2 multiplies 8-bit weights as fast by 16 bits as by 8.
 typedef struct { int16_t q[256]; float d, pad[7]; } act_wide;
 typedef struct { float x[32]; } act_float;
 

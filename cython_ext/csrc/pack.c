@@ -83,7 +83,7 @@ static void pack_q5_0(const uint8_t *block, int row, void *packed) {
 static void pack_q8_0(const uint8_t *block, int row, void *packed) {
     packed_q8_0 *to = packed;
     memcpy(&to->d[row], block, 2);
-    interleave(block + 2, 8, row, to->q);
+    for (int i = 0; i < 16; i++) memcpy(to->q[i][row], block + 2 + 2 * i, 2);
 }
 
 static void pack_half(const uint8_t *block, int row, void *packed) {

@@ -142,8 +142,7 @@ AVX2_INLINE void tile_q8_0(const packed_q8_0 *block, int64_t columns, const act_
             prefetch(block, sizeof *block);
             __m256i sums[MAX_TILE];
             UNROLL for (int i = 0; i < 16; i++) {
-                const __m256i x = load(block->q[i / 2]);
-                const __m256i w = _mm256_srai_epi16(i % 2 ? x : _mm256_slli_epi16(x, 8), 8);
+                const __m256i w = _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)block->q[i]));
                 MULTIPLY_WORDS(i == 0, sums, w, act[r].q + at + 2 * i)
             }
             const __m256 d = load_halves(block->d);
