@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 # Variances, all of a logarithm of time.
-_NOISE = 0.06**2
+_NOISE = 0.08**2
 _DRIFT = 0.03**2
-_RESHAPE = 0.003**2
+_RESHAPE = 0.005**2
+_WELL_KNOWN = 16
 
 
 class PassCosts:
@@ -29,6 +30,7 @@ class PassCosts:
         )
         self._wander = _DRIFT + _RESHAPE * np.minimum.outer(rows, rows)
         self.passes = 0
+        self._seen = [0] * max_rows
         # Each width's time over that of one row; index 0 is unused.
         self.relative: list[float] = []
         self._publish()
@@ -42,6 +44,11 @@ class PassCosts:
         """Count one timed pass."""
         if rows > len(self._mean) or seconds <= 0:
             return
+        self.passes += 1
+        self._seen[rows - 1] += 1
+        # An update costs a small model 1% of its round, so a well-known width skips most.
+        if self._seen[rows - 1] > _WELL_KNOWN and self.passes % 3:
+            return
         self._covariance += self._wander
         column = self._covariance[rows - 1].copy()
         variance = column[rows - 1] + _NOISE
@@ -50,7 +57,6 @@ class PassCosts:
         surprise = max(-limit, min(limit, math.log(seconds) - self._mean[rows - 1]))
         self._mean += column * (surprise / variance)
         self._covariance -= column[:, None] * (column / variance)
-        self.passes += 1
         self._publish()
 
     def _publish(self) -> None:

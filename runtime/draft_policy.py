@@ -1,6 +1,10 @@
 """Deciding whether to run the draft, and on how long a block."""
 
+import math
+
 _LONGEST_PAUSE = 64
+# Tokens a round that may go on finding out whether the draft has become useful.
+_PROBE_SHARE = 0.008
 _FULL_BLOCK_EVERY = 12
 
 
@@ -20,7 +24,8 @@ class Gate:
     def record(self, gain: float) -> None:
         """Count the tokens that a round's draft was expected to win, net of its cost."""
         self._gain += (0.4 if self._pause else 0.15) * (gain - self._gain)
-        self._pause = 0 if self._gain > 0 else min(2 * self._pause + 1, _LONGEST_PAUSE)
+        affordable = max(math.ceil(-self._gain / _PROBE_SHARE), 0)
+        self._pause = min(2 * self._pause + 1, affordable, _LONGEST_PAUSE)
         self._wait = self._pause
 
 
