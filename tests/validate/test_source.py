@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 
+from dflash_gguf import convert_model
 from dflash_gguf.formats.spec import Rope
 from dflash_gguf.validate import validate_draft
 from support.defects import PATTERN, PLAIN, WINDOW
@@ -84,3 +85,26 @@ def test_keys_permuted_for_another_rope_layout_are_found(target, audit):
 
 def test_another_revision_of_the_weights_is_found(target, audit):
     assert sum(line.startswith("S003") for line in audit(draft_gguf(target), seed=1)) == 25
+
+
+@pytest.mark.parametrize("feature", ["plain", "own_embedding_and_head"])
+def test_a_mask_embedding_must_be_in_the_files_table(feature, target, tmp_path):
+    torch = pytest.importorskip("torch")
+    source = write_checkpoint(tmp_path / "checkpoint", feature)
+
+    def convert(name, **options):
+        return convert_model(source, target, tmp_path / name, type="q8_0", **options)
+
+    def errors(draft):
+        report = validate_draft(draft, target, source=source, select="S")
+        return [f"{finding.code} {finding.message}" for finding in report.failures]
+
+    without_row = convert("without-row.gguf", io="self-contained")
+    row = torch.linspace(-1, 1, PLAIN.hidden_size)
+    content = {"mask_token_id": PLAIN.mask_token_id, "embedding": row}
+    torch.save(content, source / "mask_embedding.pt")
+
+    assert errors(convert("faithful.gguf")) == []
+    assert errors(without_row)[-1].startswith("S003 the mask token's row of token_embd.weight")
+    without_table = draft_gguf(target).write(tmp_path / "without-table.gguf")
+    assert "S002 the checkpoint's mask embedding is not in the file" in errors(without_table)

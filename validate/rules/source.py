@@ -109,15 +109,29 @@ def check(
             if role == "embedding" and checkpoint.mask_embedding:
                 mask = checkpoint.mask_embedding.array()
                 original = original.with_row(checkpoint.spec.mask_token_id, mask)
-            errors[weight.name] = error = _relative_error(weight, original)
-            if not error <= (allowed := 0 if weight.is_integer else allowed_error(weight.type)):
-                yield WEIGHTS.finding(
-                    f"{weight.name} is off by {error:.2%}, "
-                    f"and {weight.type.name} explains up to {allowed:.2%}"
-                )
+            errors[weight.name] = _relative_error(weight, original)
+            yield from _judge(weight.name, weight, errors[weight.name])
+    if table := stored.get("embedding"):
+        yield from _check_mask_row(table, checkpoint)
     if errors:
         name = max(errors, key=errors.__getitem__)
         yield WORST.finding(f"of {len(errors)} tensors, {name} is furthest off: {errors[name]:.2%}")
+
+
+def _judge(subject: str, weight: Weight, error: float) -> Iterator[Finding]:
+    if not error <= (allowed := 0 if weight.is_integer else allowed_error(weight.type)):
+        yield WEIGHTS.finding(
+            f"{subject} is off by {error:.2%}, and {weight.type.name} explains up to {allowed:.2%}"
+        )
+
+
+def _check_mask_row(table: Weight, checkpoint: Checkpoint) -> Iterator[Finding]:
+    """By itself: one row is lost in a table's error, and the checkpoint may have no table."""
+    mask, token = checkpoint.mask_embedding, checkpoint.spec.mask_token_id
+    if mask and token < table.shape[0] and table.shape[1:] == mask.shape:
+        wanted = Weight.held(mask.path, mask.name, mask.array()[None])
+        error = _relative_error(table.take(np.array([token])), wanted)
+        yield from _judge(f"the mask token's row of {table.name}", table, error)
 
 
 def _relative_error(stored: Weight, original: Weight) -> float:
