@@ -42,12 +42,14 @@ $(TOOLS): $(VENV)/ready pyproject.toml
 
 # The native code's tests under AddressSanitizer and UBSan, with Cython's bounds checks on.
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize=vptr
+# These measure memory, which the sanitizer inflates, or run the real model for minutes.
+UNSANITIZED := $(patsubst %,--ignore tests/runtime/test_%.py,memory demo_pair probe)
 sanitize: $(INSTALLED) $(TOOLS)
 	DFLASH_GGUF_DEBUG=1 CFLAGS='$(SANITIZE)' CXXFLAGS='$(SANITIZE)' LDFLAGS='$(SANITIZE)' \
 	  $(BIN)/python setup.py --quiet build --build-base build/sanitize --build-lib build/sanitize/lib
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONPATH=$(CURDIR)/build/sanitize/lib \
-	  $(BIN)/pytest -q --capture=sys -m 'not unsanitized' tests/cython_ext tests/runtime
+	  $(BIN)/pytest -q --capture=sys tests/cython_ext tests/runtime $(UNSANITIZED)
 
 fuzz: $(INSTALLED) $(TOOLS)
 	$(BIN)/pip install --quiet atheris

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from ..formats.errors import DFlashError
-from ..runtime.options import CACHE_TYPES, KERNELS, Request, Setup, Width
+from ..runtime.options import CACHE_TYPES, KERNELS, THINKING, Request, Setup, Width
 from .inputs import read_input
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -139,7 +139,7 @@ def request_arguments(flags: Flags) -> Flags:
         arguments["grammar"] = read_input(flags["grammar"])
     variables = dict(map(_template_variable, flags["template_option"]))
     if flags["thinking"] is not None:
-        variables["enable_thinking"] = flags["thinking"]
+        variables[THINKING] = flags["thinking"]
     if flags.get("raw") and (variables or flags["system"] is not None):
         fix = "Leave out --system, --thinking and --template-option, or --raw."
         raise DFlashError("--raw", "a raw prompt does not go through the chat template", fix)

@@ -2,7 +2,8 @@
 
 from rich.console import Console
 
-from ..validate.probe_summary import F16_MAX, ProbeSummary
+from ..formats.weights import F16_MAX
+from ..validate.probe_summary import ProbeSummary
 from .tables import acceptance_chart, figures
 
 

@@ -10,13 +10,12 @@ from gguf import GGMLQuantizationType as Type
 
 from ..cython_ext.quantize import recode
 from ..formats.errors import DFlashError
-from ..formats.weights import Rows
+from ..formats.weights import F16_MAX, Rows
 from ..formats.writer import Planned
 
-_F16_MAX = 65504.0
-_LIMITS = {Type.F32: 3.4028234e38, Type.BF16: 3.3895313e38, Type.F16: _F16_MAX, Type.Q5_1: _F16_MAX}
+_LIMITS = {Type.F32: 3.4028234e38, Type.BF16: 3.3895313e38, Type.F16: F16_MAX, Type.Q5_1: F16_MAX}
 # Other types keep a block's scale in f16, and that is at most an eighth of its largest value.
-_BLOCK_LIMIT = 8 * _F16_MAX
+_BLOCK_LIMIT = 8 * F16_MAX
 
 
 def encode(tensors: Iterable[Planned]) -> Generator[Rows, None, None]:

@@ -1,7 +1,8 @@
 """ggml's back ends: which exist, and the devices, threads and kernels that a model runs on."""
 
 cimport cython
-from libc.string cimport strlen, strncat
+from libc.stdio cimport snprintf
+from libc.string cimport strlen
 
 from .ggml_api cimport *
 
@@ -24,8 +25,11 @@ cdef char errors[1024]
 
 
 cdef void keep_errors(ggml_log_level level, const char *text, void *_) noexcept nogil:
+    cdef size_t used
     if level == GGML_LOG_LEVEL_ERROR:
-        strncat(errors, text, sizeof(errors) - 1 - strlen(errors))
+        # Threads may log at once. With the end found only once, that garbles but never overruns.
+        used = strlen(errors)
+        snprintf(errors + used, sizeof(errors) - used, "%s", text)
 
 
 def take_error():

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from gguf import GGUFValueType as ValueType
+from gguf import GGUFValueType
 
+ValueType = GGUFValueType
 Scalar = bool | int | float | str
 
 STRUCT_CODES = {

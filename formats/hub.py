@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from .errors import DFlashError, StrPath
+from .splits import split_names
 
 CONFIG_FILE = "config.json"
 MASK_FILE = "mask_embedding.pt"
@@ -19,7 +20,6 @@ TRAINING_STATE = re.compile(r"optimizer|rng_state|scaler|scheduler|training_")
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
 _HUB_ID = re.compile(rf"({_NAME}/{_NAME})((?:/[^/.][^/]*)*)/?")
-_SPLIT = re.compile(r"(.*)-[0-9]{5}-of-([0-9]{5})\.gguf")
 _SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/([0-9a-f]{40})(/.*)?")
 _DESCRIPTIONS = (".json", ".jinja")
 _WEIGHTS = (SAFETENSORS, *PICKLES)
@@ -78,10 +78,7 @@ def resolve_gguf(name: StrPath, revision: str | None = None) -> Path:
     from huggingface_hub import hf_hub_download
 
     repo, file = remote
-    files = [file]
-    if split := _SPLIT.fullmatch(file):
-        count = max(int(split[2]), 1)
-        files = [f"{split[1]}-{part:05}-of-{split[2]}.gguf" for part in range(1, count + 1)]
+    files = split_names(file) or [file]
     with hub_errors(name, revision):
         paths = [hf_hub_download(repo, part, revision=revision) for part in files]
     return Path(paths[0])

@@ -70,6 +70,7 @@ def pickled_weight(path: Path, name: str, value: object) -> Weight:
 
     def read(start: int, stop: int) -> Rows:
         rows = tensor[start:stop].clone(memory_format=torch.contiguous_format)
-        return rows.view(-1).view(torch.uint8).numpy().reshape(stop - start, -1)
+        data: Rows = rows.view(-1).view(torch.uint8).numpy()
+        return data.reshape(stop - start, -1)
 
     return Weight(path, name, tuple(tensor.shape), _TYPES[str(tensor.dtype)], read)

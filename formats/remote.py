@@ -19,8 +19,8 @@ def header_reader(name: StrPath) -> Callable[[StrPath], Header]:
 
 def read_remote_header(name: StrPath) -> Header:
     """Parse the header of `owner/repo/file.gguf` without downloading its weights."""
-    from huggingface_hub import hf_hub_url
-    from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status
+    from huggingface_hub import get_session, hf_hub_url, hf_raise_for_status
+    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
     owner, repo, file = Path(name).as_posix().split("/", 2)
 

@@ -1,7 +1,6 @@
 """A target GGUF, whole or split, read from its headers."""
 
 import math
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +14,10 @@ from .errors import DFlashError, StrPath
 from .fingerprint import embedding_signs, layout_hash, signs_differ
 from .header import DOWNLOAD_AGAIN, Header, TensorInfo, read_header
 from .keys import ARCHITECTURE, NAME, KeyReader
+from .splits import split_names
 from .target_architectures import LAST_LAYER_TAP, LAYER_TAPS, SCALED_EMBEDDING
 from .target_checks import abort_causes
 from .tokenizer_keys import CHAT_TEMPLATE, TOKENS, Vocabulary, read_vocabulary
-
-_SPLIT_NAME = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +65,10 @@ class TargetFile:
     def has_last_layer_tap(self) -> bool:
         """Whether libllama can hand out the last layer's output too."""
         return self.architecture in LAST_LAYER_TAP
+
+    def template_mentions(self, variable: str) -> bool:
+        """Whether there is a chat template that `variable` could make a difference to."""
+        return variable in (self.chat_template or "")
 
     def abort_causes(self) -> Iterator[str]:
         """The faults on which libllama would take the process down."""
@@ -145,11 +147,10 @@ def _read_splits(given: Header, read: Callable[[Path], Header]) -> list[Header]:
     count = given.metadata.get("split.count", 1)
     headers = [given]
     if count not in (0, 1):
-        match = _SPLIT_NAME.fullmatch(given.path.name)
-        if not match or count != int(match[2]) or int(match[2]) > limits.SPLITS:
+        names = split_names(given.path.name)
+        if len(names) != count:
             fix = "Give the splits their names back: NAME-00001-of-0000N.gguf and so on."
             raise DFlashError(given.path, "this is one split of a model, but not named so", fix)
-        names = (f"{match[1]}-{i + 1:05}-of-{match[2]}.gguf" for i in range(int(match[2])))
         paths = [given.path.with_name(name) for name in names]
         for path in paths:
             if given.local and not path.exists():

@@ -18,6 +18,7 @@ from .values import read_bytes
 
 Rows = NDArray[np.uint8]
 
+F16_MAX = 65504.0
 _PIECE_VALUES = 1 << 20
 _INTEGERS = {Type.I8: "i1", Type.I16: "<i2", Type.I32: "<i4", Type.I64: "<i8"}
 

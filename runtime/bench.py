@@ -10,7 +10,7 @@ from .acceptance import acceptance_by_position
 from .bench_results import Benchmark, Comparison, Setting, verdict
 from .checks import MAX_POSITION, check_whole
 from .loading import open_pair
-from .options import Width, check_width
+from .options import THINKING, Width, check_width
 from .planner import AUTO_ROWS
 from .results import Result
 from .round_times import RoundTime, TimedEngine
@@ -55,7 +55,7 @@ def benchmark(
         raise DFlashError("width", "1 is plain decoding", "Give auto or a larger width.")
     template = None if raw else target_file.chat_template
     modes: list[bool | None] = [None]
-    if "enable_thinking" in (template or ""):
+    if template and target_file.template_mentions(THINKING):
         modes = [False, True] if thinking is None else [thinking]
     elif thinking is not None:
         cause = "no chat template with enable_thinking is in use"
@@ -77,7 +77,7 @@ def benchmark(
                 advance,
                 max_tokens=max_tokens,
                 raw=template is None,
-                template_options=None if mode is None else {"enable_thinking": mode},
+                template_options=None if mode is None else {THINKING: mode},
             )
             comparisons.append(Comparison(mode, settings))
     return Benchmark(len(prompts), max_tokens, comparisons, verdict(comparisons))

@@ -14,6 +14,8 @@ Width = int | Literal["auto"]
 
 CACHE_TYPES = {"f16": Type.F16, "f32": Type.F32, "q8_0": Type.Q8_0}
 KERNELS = ("auto", "ggml")
+# The chat templates' variable that turns thinking on and off.
+THINKING = "enable_thinking"
 DEFAULT_CONTEXT = 4096
 MAX_CONTEXT = 1 << 24
 MAX_WIDTH = 64

@@ -8,13 +8,14 @@ from statistics import fmean
 import numpy as np
 
 from ..formats.errors import DFlashError, StrPath
+from ..formats.weights import F16_MAX
 from ..validate.findings import Finding
-from ..validate.probe_summary import F16_MAX, ProbeSummary
+from ..validate.probe_summary import ProbeSummary
 from ..validate.rules import probe as rules
 from .acceptance import acceptance_by_position
 from .checks import native_errors
 from .loading import open_pair
-from .options import Request, Setup
+from .options import THINKING, Request, Setup
 from .prompts import prompt_tokens
 from .replay import Recording, record
 from .sample_prompts import PROMPTS
@@ -98,9 +99,8 @@ def probe_pair(
 def _answer(cache: TargetCache, layers: list[int], prompt: str) -> Iterator[Recording]:
     """The recorded answer, unless the prompt does not fit."""
     # Most drafts are trained on answers without thinking.
-    request = Request(
-        raw=cache.file.chat_template is None, template_options={"enable_thinking": False}
-    )
+    options = {THINKING: False} if cache.file.template_mentions(THINKING) else None
+    request = Request(raw=cache.file.chat_template is None, template_options=options)
     tokens = prompt_tokens(cache.model, cache.file, prompt, request)
     if 0 < len(tokens) < cache.size:
         with native_errors(cache.file.path, "running it", _FIX):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import cast
 
 from ..cython_ext.model import Model
-from ..formats.errors import DFlashError
+from ..formats.errors import DFlashError, warn
 from ..formats.target_file import TargetFile
 from .chat_template import ChatTemplate
 from .checks import check_type, checked_list, checked_tokens, native_errors
@@ -48,4 +48,8 @@ def prompt_tokens(model: Model, file: TargetFile, prompt: Prompt, request: Reque
         for token in (model.bos, model.eos)
     )
     template = ChatTemplate(file.chat_template, file.path, bos, eos)
-    return tokenize(model, file, template.render(cast(Messages, prompt), request.template_options))
+    text = template.render(cast(Messages, prompt), request.template_options)
+    for name in request.template_options or ():
+        if not file.template_mentions(name):
+            warn(f"{file.path}: its chat template has no option {name}, so that has no effect")
+    return tokenize(model, file, text)

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-F16_MAX = 65504.0
-
 
 @dataclass(frozen=True)
 class Trial:

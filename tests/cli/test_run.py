@@ -10,6 +10,7 @@ import dflash_gguf as dg
 from dflash_gguf.cli import run
 from dflash_gguf.runtime.options import GenerationOptions
 from support.commands import PATIENCE, PROGRAM, Terminal, assert_one_error, invoke
+from support.gguf_edit import Gguf
 
 PROMPT = "Déjà vu?\nSay more."
 # Long enough that only an interrupt ends it.
@@ -65,6 +66,16 @@ def test_flags_reach_the_engine(arguments, options, answer, expected):
     tokens = answer(*arguments.split(), PROMPT)["tokens"]
     assert tokens == expected(PROMPT, max_tokens=12, **options).tokens
     assert tokens != expected(PROMPT, max_tokens=12).tokens
+
+
+def test_an_option_that_the_template_lacks_gets_a_warning(files, tmp_path):
+    plain = Gguf.read(files[0]).key("tokenizer.chat_template", "{{ messages[0].content }}")
+    target = plain.write(tmp_path / "target.gguf")
+    flags = ["--target", target, "--threads", 1, "--max-tokens", 1]
+    result = invoke("run", *flags, "--thinking", PROMPT)
+    assert result.exit_code == 0
+    assert "has no option enable_thinking" in result.stderr
+    assert invoke("run", *flags, PROMPT).stderr == ""
 
 
 def test_system_message(answer, expected):

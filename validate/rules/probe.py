@@ -25,7 +25,8 @@ SLIP = Rule(
     "another-setting-does-better",
     "error",
     "The draft gives the target's tokens a clearly higher likelihood with a known slip undone: "
-    "captured layers shifted by one, another RoPE base or layout, or another embedding scale.",
+    "captured layers shifted by one or reordered, another RoPE base or layout, "
+    "or another embedding scale.",
     "Audit the file: " + _AUDIT,
 )
 F16_RANGE = Rule(
