@@ -59,7 +59,7 @@ class TargetCache:
             self.context = Context(
                 self.model,
                 # Branches and padding take cells beyond the text's.
-                size=max(self.size + LARGEST_SHAPE * (rows > 1), self.chunk),
+                size=max(self.size + LARGEST_SHAPE * bool(layers), self.chunk),
                 batch_size=self.chunk,
                 outputs=MAX_WIDTH,
                 key_type=kind,

@@ -47,3 +47,11 @@ def test_the_trimmed_head_ranks_its_tokens_as_the_whole_head_does(pair):
         best, weights = np.argsort(-row)[:4], np.exp(row - row.max())
         assert [token for token, _ in slot] == listed[best].tolist()
         assert [p for _, p in slot] == pytest.approx(weights[best] / weights.sum(), rel=1e-3)
+
+
+def test_padding_fits_at_the_end_of_a_context_that_was_opened_for_plain_decoding(open_engine):
+    with open_engine(width=1, context=256) as engine:
+        prompt = [40, 41, 42, 43] * 60
+        drafted = engine.generate(prompt, width="auto")
+        assert drafted.finish_reason == "context"
+        assert drafted.tokens == engine.generate(prompt).tokens
