@@ -119,6 +119,7 @@ def test_an_interrupted_render_leaves_no_reply_behind():
             signal.setitimer(signal.ITIMER_REAL, 0.1)
             render(ENDLESS)
     finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     assert echo("next") == "next"
 

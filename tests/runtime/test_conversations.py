@@ -193,9 +193,11 @@ def test_an_interrupt_at_any_moment_leaves_the_engine_usable(architecture, open_
     try:
         for _ in range(40):
             with pytest.raises(KeyboardInterrupt):
-                signal.setitimer(signal.ITIMER_REAL, rng.uniform(0.0001, 0.01))
+                # It repeats, because Python drops an interrupt that lands in a finaliser.
+                signal.setitimer(signal.ITIMER_REAL, rng.uniform(0.0001, 0.01), 2)
                 while True:
                     engine.generate(PROMPT)
+            signal.setitimer(signal.ITIMER_REAL, 0)
             assert tokens_of(engine, count=12) == truth
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
