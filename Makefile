@@ -42,8 +42,8 @@ $(TOOLS): $(VENV)/ready pyproject.toml
 
 # The native code's tests under AddressSanitizer and UBSan, with Cython's bounds checks on.
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize=vptr
-# These measure memory, which the sanitizer inflates, or run the real model for minutes.
-UNSANITIZED := $(patsubst %,--ignore tests/runtime/test_%.py,memory demo_pair probe)
+# These measure or cap memory, which the sanitizer inflates, or run a real model.
+UNSANITIZED := $(patsubst %,--ignore tests/runtime/test_%.py,memory demo_pair probe chat_template)
 sanitize: $(INSTALLED) $(TOOLS)
 	DFLASH_GGUF_DEBUG=1 CFLAGS='$(SANITIZE)' CXXFLAGS='$(SANITIZE)' LDFLAGS='$(SANITIZE)' \
 	  $(BIN)/python setup.py --quiet build --build-base build/sanitize --build-lib build/sanitize/lib

@@ -6,7 +6,7 @@ python=${1:-python3}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ LDSHARED=true LDCXXSHARED=true \
+CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ LDFLAGS=-fsyntax-only \
   DFLASH_GGUF_DEBUG=1 CFLAGS='-Werror=implicit-function-declaration' \
   "$python" setup.py --quiet build_ext --build-temp "$work" --build-lib "$work/lib"
 
