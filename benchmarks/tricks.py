@@ -39,7 +39,8 @@ def main() -> None:
         name: partial(speed, engine, change)
         for engine, (name, change) in zip(engines, changes.items(), strict=True)
     }
-    speeds = interleave(contenders, [text for texts in PROMPTS.values() for text in texts])
+    prompts = [text for texts in PROMPTS.values() for text in texts]
+    speeds = interleave(contenders, prompts[::2])
     rows = [[name, median(seen), ratio(speeds["nothing"], seen)] for name, seen in speeds.items()]
     print_table(["left out", "tokens/s", "all / this"], rows)
 

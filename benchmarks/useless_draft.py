@@ -38,7 +38,7 @@ def main() -> None:
         for text in PROMPTS[kind]
     ]
     speeds = interleave(
-        {"plain": partial(speed, None), "auto": partial(speed, args.draft)}, prompts
+        {"plain": partial(speed, None), "auto": partial(speed, args.draft)}, prompts * 3
     )
     print_table(
         ["tokens", "plain, tokens/s", "auto, tokens/s", "tokens a round", "auto / plain"],

@@ -47,7 +47,7 @@ class PassCosts:
         self.passes += 1
         self._seen[rows - 1] += 1
         # An update costs a small model 1% of its round, so a well-known width skips most.
-        if self._seen[rows - 1] > _WELL_KNOWN and self.passes % 3:
+        if self._seen[rows - 1] > _WELL_KNOWN and self.passes % 5:
             return
         self._covariance += self._wander
         column = self._covariance[rows - 1].copy()

@@ -2,9 +2,10 @@
 
 import math
 
+_SHORT_PAUSE = 20
 _LONGEST_PAUSE = 64
 # Tokens a round that may go on finding out whether the draft has become useful.
-_PROBE_SHARE = 0.008
+_PROBE_SHARE = 0.005
 _FULL_BLOCK_EVERY = 12
 
 
@@ -12,20 +13,25 @@ class Gate:
     """Closes when drafting loses time, then reopens for one round after ever longer pauses."""
 
     def __init__(self) -> None:
-        self._gain = 0.3
+        self._gain = 0.1
         self._pause = 0
         self._wait = 0
 
-    def opens(self) -> bool:
-        """Whether to draft this round."""
+    @property
+    def idle(self) -> bool:
+        """Whether drafting has lost time for more than a moment."""
+        return self._pause > _SHORT_PAUSE
+
+    def waits(self) -> bool:
+        """Whether this round goes without the draft, as one of a pause."""
         self._wait -= 1
-        return self._wait < 0
+        return self._wait >= 0
 
     def record(self, gain: float) -> None:
         """Count the tokens that a round's draft was expected to win, net of its cost."""
         self._gain += (0.4 if self._pause else 0.15) * (gain - self._gain)
         affordable = max(math.ceil(-self._gain / _PROBE_SHARE), 0)
-        self._pause = min(2 * self._pause + 1, affordable, _LONGEST_PAUSE)
+        self._pause = min(3 * self._pause + 1, affordable, _LONGEST_PAUSE)
         self._wait = self._pause
 
 

@@ -20,6 +20,10 @@ _CHOICES = 4
 _PLAIN_ROUND_EVERY = 128
 # A lookup that expects this many tokens leaves the draft less to add, which is learnt apart.
 _STRONG_LOOKUP = 2.0
+# Among plain passes, a wider one makes libllama rebuild its graph twice. It has to win this many
+# tokens, and a match shorter than this is not worth a search.
+_WAKING_GAIN = 0.5
+_WAKING_MATCH = 2
 
 
 class Propose(Protocol):
@@ -65,6 +69,8 @@ class Experience:
     costs: PassCosts = field(default_factory=lambda: PassCosts(AUTO_ROWS))
     calibration: Calibration = field(default_factory=Calibration)
     gates: tuple[Gate, Gate] = field(default_factory=lambda: (Gate(), Gate()))
+    # Trees start small, and each accepted guess allows a larger one.
+    nodes: int = 3
     # Running means of a round's expected tokens and of its time.
     tokens: float = 1.0
     time: float = 1.0
@@ -98,14 +104,20 @@ class AutoWidth:
         # Every cost is measured against a plain pass, so one is timed now and then.
         if known.costs.passes % _PLAIN_ROUND_EVERY == 1 or not room or behind + 1 >= AUTO_ROWS:
             return Tree.chain(text[-1:], varying=True)
-        rate = known.rate
-        prices = [rate * cost for cost in known.costs.relative[behind : behind + room + 2]]
+        weak = known.gates[0]
+        if weak.idle and self._lookup.find_end()[1] < _WAKING_MATCH and weak.waits():
+            return Tree.chain(text[-1:], varying=True)
+        rate, size = known.rate, min(room + 1, known.nodes)
+        prices = [rate * cost for cost in known.costs.relative[behind : behind + size + 1]]
         budget = Budget(prices, known.leaves, room)
         nodes, value = grow([], self._lookup, known.calibration, budget)
         gate = known.gates[sum(node.reach for node in nodes) > _STRONG_LOOKUP]
-        if gate.opens():
+        if not gate.waits():
             nodes, drafted_value = self._draft(propose, budget, rate)
             gate.record(drafted_value - value)
+            value = drafted_value + rate * self._drafting
+        if weak.idle and value - (1 - prices[1]) < _WAKING_GAIN:
+            nodes = nodes[:1]
         self._nodes, tree = arrange(nodes)
         return tree
 
@@ -117,6 +129,7 @@ class AutoWidth:
         for index, token in zip(path, tokens, strict=True):
             for guess, kind, claim in self._nodes[index].candidates:
                 known.calibration.record(kind, claim, guess == token)
+        known.nodes = min(known.nodes + len(path) - 1, AUTO_ROWS)
         known.tokens += 0.05 * (sum(node.reach for node in self._nodes) - known.tokens)
         known.time += 0.05 * (known.costs.relative[rows] + self._drafting - known.time)
 
