@@ -40,7 +40,7 @@ def main() -> None:
         for engine, (name, change) in zip(engines, changes.items(), strict=True)
     }
     prompts = [text for texts in PROMPTS.values() for text in texts]
-    speeds = interleave(contenders, prompts[::2])
+    speeds = interleave(contenders, prompts * 2)
     rows = [[name, median(seen), ratio(speeds["nothing"], seen)] for name, seen in speeds.items()]
     print_table(["left out", "tokens/s", "all / this"], rows)
 
