@@ -1,9 +1,9 @@
 """Text that a user hands over in a file or through a pipe."""
 
 import sys
-from pathlib import Path
 
 from ..formats.errors import DFlashError
+from ..formats.files import user_path
 from ..formats.text import decode_text
 
 STDIN = "-"
@@ -15,20 +15,20 @@ def is_piped() -> bool:
     return sys.stdin is not None and not sys.stdin.isatty()
 
 
-def read_input(name: str) -> str:
+def read_input(name: str, *, keep_line_ends: bool = False) -> str:
     """The text of a file, a named pipe or, for `-`, standard input. Blank text is an error."""
     subject = "standard input" if name == STDIN else name
     try:
         if name == STDIN:
             data = sys.stdin.buffer.read(_MAX_BYTES + 1) if sys.stdin else b""
         else:
-            with Path(name).open("rb") as file:
+            with user_path(name).open("rb") as file:
                 data = file.read(_MAX_BYTES + 1)
     except OSError as error:
         raise DFlashError(subject, error.strerror or str(error), "Check the path.") from None
     if len(data) > _MAX_BYTES:
         raise DFlashError(subject, f"it is over {_MAX_BYTES >> 20} MiB", "Give less text.")
-    text = decode_text(data, subject)
+    text = decode_text(data, subject, keep_line_ends=keep_line_ends)
     if not text.strip():
         raise DFlashError(subject, "it is empty", "Give some text.")
     return text

@@ -47,7 +47,7 @@ def _prompt_text(prompt: str | None, file: str | None, raw: bool) -> str:
     if prompt == STDIN or (prompt is None and file is None and is_piped()):
         file = STDIN
     if file is not None:
-        text = read_input(file)
+        text = read_input(file, keep_line_ends=raw)
         return text if raw else text.lstrip("\n").rstrip()
     if not prompt:
         fix = "Give it as an argument, through a pipe, or with --prompt-file."

@@ -4,7 +4,12 @@ import os
 import stat
 from pathlib import Path
 
-from .errors import DFlashError
+from .errors import DFlashError, StrPath
+
+
+def user_path(name: StrPath) -> Path:
+    """A path as the user meant it. Shells leave the tilde in `--flag=~/x`, as Python does."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser can raise)
 
 
 def read_start(path: Path, size: int) -> bytes:

@@ -95,8 +95,8 @@ def test_prompt_from_a_file_or_a_pipe(encoding, answer, expected, tmp_path):
         assert result["stats"]["prompt_tokens"] == truth.stats.prompt_tokens
 
 
-def test_a_raw_prompt_keeps_its_last_line_end(answer):
-    assert answer("--raw", input="A\n")["stats"]["prompt_tokens"] == 2
+def test_a_raw_prompt_keeps_its_line_ends(answer):
+    assert answer("--raw", input=b"A\r\nB\n")["stats"]["prompt_tokens"] == 5
 
 
 def test_control_characters_stay_text(flags, answer, tmp_path):

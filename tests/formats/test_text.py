@@ -7,19 +7,29 @@ from hypothesis import strategies as st
 from dflash_gguf.formats.text import MAX_JSON_DEPTH, decode_text, parse_json, read_json
 from support.checkpoints import refused
 
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+MARKED = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
+# JSON starts with ASCII, so it needs no mark.
+ENCODINGS = [*MARKED, "utf-16-le", "utf-16-be"]
 
 
-@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("encoding", MARKED)
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_every_way_of_saving_gives_the_same_text(encoding, line_end):
     text = "Déjà vu?\n日本語 🙂\n"
-    assert decode_text(text.replace("\n", line_end).encode(encoding), "prompt") == text
+    saved = text.replace("\n", line_end)
+    assert decode_text(saved.encode(encoding), "prompt") == text
+    assert decode_text(saved.encode(encoding), "prompt", keep_line_ends=True) == saved
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
-    [("café".encode("cp1252"), "byte 3 is not valid UTF-8"), (b"\0\0\0\0", "binary data")],
+    [
+        ("café".encode("cp1252"), "byte 3 is not valid UTF-8"),
+        (b"\0\0\0\0", "zero bytes"),
+        (b"started\0\nstopped\n", "zero bytes"),
+        (b".\0./a\0./b\0", "zero bytes"),
+        (b"a\0b\0README\0c\0\n", "zero bytes"),
+    ],
 )
 def test_what_is_not_text_is_refused(data, message):
     with refused(f"prompt: .*{message}"):
@@ -27,8 +37,8 @@ def test_what_is_not_text_is_refused(data, message):
 
 
 def test_comments_and_trailing_commas_pass_but_strings_keep_theirs():
-    text = '{"a": [1, 2, /* two */ ], // note\n "b": "x,] // y \\" ,}",\n}'
-    assert parse_json(text, "f") == {"a": [1, 2], "b": 'x,] // y " ,}'}
+    data = b'{"a": [1, 2, /* two */ ], // note\n "b": "x,] // y \\" ,}",\n}'
+    assert parse_json(data, "f") == {"a": [1, 2], "b": 'x,] // y " ,}'}
 
 
 @pytest.mark.parametrize(
@@ -36,7 +46,7 @@ def test_comments_and_trailing_commas_pass_but_strings_keep_theirs():
     [
         ("", "empty"),
         ("[1]", "JSON object"),
-        ('{/* a\nb */\n"a": }', "line 3 column 6"),
+        ('{/* a\nb */\n"a": }', "offset 16"),
         ('{"a": 1, "a": 2}', "'a' is given twice"),
         ('{"a":' * (MAX_JSON_DEPTH + 1) + "1" + "}" * (MAX_JSON_DEPTH + 1), "nests deeper"),
         ("[" * 1_000_000, "nests deeper"),
@@ -48,7 +58,7 @@ def test_comments_and_trailing_commas_pass_but_strings_keep_theirs():
 )
 def test_bad_json_is_refused_with_its_cause(text, message):
     with refused(message):
-        parse_json(text, "f")
+        parse_json(text.encode(), "f")
 
 
 def test_an_oversized_file_is_refused_unread(tmp_path):
@@ -68,4 +78,4 @@ _VALUES = st.recursive(
 @given(st.dictionaries(st.text(), _VALUES, min_size=1), st.sampled_from(ENCODINGS))
 def test_leniency_changes_no_value(value, encoding):
     text = json.dumps(value, indent=1, ensure_ascii=False).removesuffix("}") + ",}"
-    assert parse_json(decode_text(text.encode(encoding), "f"), "f") == value
+    assert parse_json(text.encode(encoding), "f") == value
