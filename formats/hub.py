@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from .errors import DFlashError, StrPath
+from .files import user_path
 from .splits import split_names
 
 CONFIG_FILE = "config.json"
@@ -52,7 +53,7 @@ def names_gguf(name: StrPath) -> bool:
     if os.fspath(name).lower().endswith(".gguf"):
         return True
     try:
-        path = Path(name)
+        path = user_path(name)
         if path.is_file():
             with path.open("rb") as file:
                 return file.read(4) == b"GGUF"
@@ -74,7 +75,7 @@ def resolve_gguf(name: StrPath, revision: str | None = None) -> Path:
     remote = remote_gguf(name)
     if not remote:
         _refuse_revision(name, revision)
-        return Path(name)
+        return user_path(name)
     from huggingface_hub import hf_hub_download
 
     repo, file = remote
@@ -93,7 +94,7 @@ def resolve_checkpoint(
             path = _download(*remote, revision, weights)
     else:
         _refuse_revision(name, revision)
-        path = Path(name)
+        path = user_path(name)
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists can raise)
         cause = (
             "it is a broken link" if os.path.lexists(path) else "there is no such file or folder"
@@ -161,22 +162,28 @@ def hub_errors(name: StrPath, revision: str | None) -> Iterator[None]:
     log_in = "log in with `hf auth login`"
     try:
         yield
-    except errors.GatedRepoError:
-        cause, fix = "this model is gated", f"Accept its terms on its page, then {log_in}."
+    except errors.GatedRepoError as error:
+        cause = f"this model is gated ({error.response.status_code})"
+        fix = f"Accept its terms on its page, then {log_in}."
     except errors.RevisionNotFoundError:
         cause, fix = f"it has no revision {revision!r}", "Give a branch, a tag or a commit."
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        cause = "there is no such local path, and Hugging Face knows no such model"
+    except errors.HFValidationError:
+        cause, fix = "it is neither a local path nor a Hugging Face id", "Check the spelling."
+    except errors.RepositoryNotFoundError as error:
+        status = error.response.status_code
+        cause = f"there is no such local path, and Hugging Face knows no such model ({status})"
         fix = f"Check the spelling; for a private model, {log_in}."
     except errors.RemoteEntryNotFoundError:
         cause = "that repository has no such file or checkpoint"
         fix = "Name a checkpoint as owner/repo[/folder] and a GGUF as owner/repo/file.gguf."
     except Exception as error:  # the HTTP library's errors differ between hub versions
         # The hub reports a refusal as a cache miss, with the real reason chained to it.
-        reason = error.__cause__ or error
+        reason = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__ or error
         if isinstance(reason, errors.HfHubHTTPError):
-            cause = f"it is no local path, and Hugging Face answered {reason.response.status_code}"
-            fix = f"Check the spelling, {log_in}, or try again later."
+            status = reason.response.status_code
+            cause = f"it is no local path, and Hugging Face answered {status}"
+            busy = status == 429 or status >= 500
+            fix = "Try again later." if busy else f"Check the spelling, or {log_in}."
         elif isinstance(error, OSError) and error.errno in (
             errno.ENOSPC,
             errno.EACCES,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from .errors import DFlashError, StrPath
@@ -19,10 +20,18 @@ def header_reader(name: StrPath) -> Callable[[StrPath], Header]:
 
 def read_remote_header(name: StrPath) -> Header:
     """Parse the header of `owner/repo/file.gguf` without downloading its weights."""
-    from huggingface_hub import get_session, hf_hub_url, hf_raise_for_status
-    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+    from huggingface_hub import hf_hub_url, hf_raise_for_status
+    from huggingface_hub.utils import (  # type: ignore[attr-defined]
+        build_hf_headers,
+        http_stream_backoff,
+    )
 
-    owner, repo, file = Path(name).as_posix().split("/", 2)
+    owner, model, file = Path(name).as_posix().split("/", 2)
+    repo = f"{owner}/{model}"
+    with hub_errors(name, None):
+        cached = _cached_copy(repo, file)
+    if cached:
+        return replace(read_header(cached), path=Path(name), local=False)
 
     def fetch(offset: int, size: int) -> tuple[bytes, int]:
         """Up to `size` bytes from `offset`, and the size of the file."""
@@ -30,9 +39,9 @@ def read_remote_header(name: StrPath) -> Header:
         data = bytearray()
         with (
             hub_errors(name, None),
-            get_session().stream(
+            http_stream_backoff(
                 "GET",
-                hf_hub_url(f"{owner}/{repo}", file),
+                hf_hub_url(repo, file),
                 headers=build_hf_headers() | wanted,
                 follow_redirects=True,
                 timeout=_TIMEOUT_SECONDS,
@@ -51,3 +60,16 @@ def read_remote_header(name: StrPath) -> Header:
 
     _, file_size = fetch(0, 1)
     return parse_header(lambda at, size: fetch(at, size)[0], file_size, Path(name), local=False)
+
+
+def _cached_copy(repo: str, file: str) -> str | None:
+    """The file in the hub's cache, if a download would take it from there."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(repo, file)
+    if not isinstance(cached, str):
+        return None
+    try:
+        return None if hf_hub_download(repo, file, dry_run=True).will_download else cached
+    except errors.DryRunError:  # the hub is out of reach
+        return cached

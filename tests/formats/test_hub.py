@@ -9,7 +9,9 @@ import pytest
 from huggingface_hub import constants
 
 from dflash_gguf.formats.hub import resolve_checkpoint, resolve_gguf
+from dflash_gguf.formats.remote import read_remote_header
 from support.checkpoints import refused
+from support.gguf_edit import Gguf
 
 COMMITS = {"main": "1" * 40, "v2": "2" * 40, "1" * 40: "1" * 40, "2" * 40: "2" * 40}
 SPLITS = [f"q8/target-0000{i}-of-00002.gguf" for i in (1, 2)]
@@ -28,6 +30,8 @@ class Hub(BaseHTTPRequestHandler):
         files = REPOS.get(f"{owner}/{name}")
         if name == "gated":
             return self.reply(401, {"X-Error-Code": "GatedRepo"})
+        if name.isdigit():
+            return self.reply(int(name), {})
         if files is None:
             return self.reply(401, {"X-Error-Code": "RepoNotFound"})
         if revision not in COMMITS:
@@ -121,7 +125,7 @@ def test_a_local_path_wins_over_an_id(tmp_path):
 @pytest.mark.parametrize(
     ("name", "revision", "message"),
     [
-        ("owner/gated", None, "gated. Accept its terms"),
+        ("owner/gated", None, r"gated \(401\). Accept its terms"),
         ("owner/unknown", None, "no such local path, and Hugging Face knows no such model"),
         ("owner/draft", "v9", "no revision 'v9'"),
         ("owner/ggufs", None, "owner/repo/file.gguf"),
@@ -141,3 +145,18 @@ def test_without_a_network_only_the_cache_serves(unplug):
         resolve_checkpoint("owner/pickled")
     with refused("cannot be reached"):
         resolve_gguf("owner/ggufs/other.gguf")
+
+
+@pytest.mark.parametrize("status", [401, 403, 429, 500, 503])
+@pytest.mark.parametrize("fetch", [resolve_gguf, read_remote_header])
+def test_an_error_keeps_its_status(fetch, status):
+    with refused(rf"d\.gguf: .*{status}"):
+        fetch(f"owner/{status}/d.gguf")
+
+
+def test_a_header_comes_from_the_cache_with_or_without_a_network(unplug, tmp_path):
+    name = "owner/ggufs/other.gguf"
+    resolve_gguf(name).write_bytes(Gguf().key("general.name", "cached").to_bytes())
+    assert read_remote_header(name).metadata == {"general.name": "cached"}
+    unplug()
+    assert read_remote_header(name).metadata == {"general.name": "cached"}

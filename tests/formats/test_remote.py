@@ -19,7 +19,9 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         name = self.path.rpartition("/")[2]
         path = self.server.folder / name
-        if name == "gated.gguf":
+        if self.server.outages:
+            self.reply(self.server.outages.pop(), {})
+        elif name == "gated.gguf":
             self.reply(401, {"X-Error-Code": "GatedRepo"})
         elif not path.exists():
             self.reply(404, {"X-Error-Code": "EntryNotFound"})
@@ -48,7 +50,7 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.folder, server.sent, server.ranges = tmp_path, 0, True
+        server.folder, server.sent, server.ranges, server.outages = tmp_path, 0, True, []
         template = "/{repo_id}/resolve/{revision}/{filename}"
         url = f"http://127.0.0.1:{server.server_port}{template}"
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url)
@@ -85,3 +87,11 @@ def test_failures_are_named(name, cause, hub, tmp_path):
     hub.ranges = False
     with pytest.raises(DFlashError, match=rf"owner/repo/{name}\.gguf: .*{cause}"):
         validate_draft(f"owner/repo/{name}.gguf")
+
+
+def test_a_busy_hub_is_asked_again(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    draft_gguf(write_target(tmp_path / "t.gguf")).write(tmp_path / "d.gguf")
+    hub.outages = [429, 503]
+    assert validate_draft("owner/repo/d.gguf").ok
+    assert not hub.outages
