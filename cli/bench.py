@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from ..formats.files import user_path
 from ..runtime.bench_results import Benchmark, Comparison
 from ..runtime.sample_prompts import PROMPTS, spread
 from .charts import check_plot, write_plot
@@ -44,7 +45,7 @@ from .terminal import console, print_json
 @setup_options
 @click.option("--json", "as_json", is_flag=True, help="Print the measurements as JSON.")
 @click.option(
-    "--plot", type=click.Path(path_type=Path), help="Draw charts into this .png, .svg or .pdf."
+    "--plot", type=user_path, metavar="FILE", help="Draw charts into this .png, .svg or .pdf."
 )
 @click.option("--force", is_flag=True, help="Replace an existing plot.")
 def command(

@@ -5,6 +5,9 @@ import io
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn, TextIO
 
 import click
 
@@ -28,24 +31,49 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f".{cmd_name}", __package__).command
         return command
 
+    def make_context(self, *arguments: Any, **options: Any) -> click.Context:
+        with _exit_statuses():  # --help and --version print from here
+            return super().make_context(*arguments, **options)
+
     def invoke(self, ctx: click.Context) -> object:
         if isinstance(sys.stdout, io.TextIOWrapper):
             # A model may write characters that the terminal's encoding lacks.
             sys.stdout.reconfigure(errors="backslashreplace")
-        try:
-            with warnings.catch_warnings(action="always", category=DFlashWarning):
-                warnings.showwarning = _show_warning
-                return super().invoke(ctx)
-        except DFlashError as error:
-            click.echo(f"error: {error}", err=True)
-            ctx.exit(EXIT_UNUSABLE)
-        except KeyboardInterrupt:
-            click.echo("\ninterrupted", err=True)
-            ctx.exit(EXIT_INTERRUPTED)
-        except BrokenPipeError:
-            # Python flushes stdout again on the way out.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(EXIT_BROKEN_PIPE)
+        with _exit_statuses(), warnings.catch_warnings(action="always", category=DFlashWarning):
+            warnings.showwarning = _show_warning
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _exit_statuses() -> Iterator[None]:
+    try:
+        yield
+    except DFlashError as error:
+        _leave(EXIT_UNUSABLE, f"error: {error}")
+    except KeyboardInterrupt:
+        _leave(EXIT_INTERRUPTED, "\ninterrupted")
+    except BrokenPipeError:
+        _discard(sys.stdout)
+        raise click.exceptions.Exit(EXIT_BROKEN_PIPE) from None
+    except OSError as error:
+        # Code that opens a file reports its own errors, so one with no name is about our output.
+        if error.filename is None:
+            _discard(sys.stdout)
+        subject, fix = error.filename or "standard output", "Check that it can be written."
+        _leave(EXIT_UNUSABLE, f"error: {DFlashError(subject, error.strerror or str(error), fix)}")
+
+
+def _leave(status: int, message: str) -> NoReturn:
+    try:
+        click.echo(message, err=True)
+    except OSError:
+        _discard(sys.stderr)
+    raise click.exceptions.Exit(status)
+
+
+def _discard(stream: TextIO) -> None:
+    """Python flushes a stream again on the way out, which would fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

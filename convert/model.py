@@ -10,6 +10,7 @@ from ..formats.causal_lm import is_causal_lm, open_causal_lm
 from ..formats.checkpoint import read_config
 from ..formats.dialects import DIALECTS
 from ..formats.errors import DFlashError, StrPath
+from ..formats.files import user_path
 from ..formats.hub import names_gguf, resolve_checkpoint
 from ..formats.schemas import draft_view, schema_of
 from ..formats.target_file import open_target
@@ -105,7 +106,7 @@ def _write(
 ) -> Path:
     from .encode import encode  # This loads ggml, which a refusal should not wait for.
 
-    path = Path(plan.name if output is None else output)
+    path = Path(plan.name) if output is None else user_path(output)
     if os.path.isdir(path) or os.fspath(output or "").endswith(os.sep):  # noqa: PTH112
         path /= plan.name
     check_output(path, plan.inputs, force)

@@ -3,7 +3,7 @@
 import errno
 import fcntl
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -11,16 +11,15 @@ from typing import BinaryIO
 from ..formats.errors import DFlashError
 
 
-def check_output(path: Path, inputs: Iterable[Path], force: bool) -> None:
+def check_output(path: Path, inputs: Collection[Path], force: bool) -> None:
     """Refuse a name that would destroy an input, or without `force` anything else."""
-    if not os.path.lexists(path):
-        return
-    if os.path.exists(path):  # noqa: PTH110 (Path.exists can raise)
-        if any(source.exists() and path.samefile(source) for source in inputs):
-            raise DFlashError(path, "it is an input of this conversion", "Choose another --output.")
-        if not path.is_file():
-            raise DFlashError(path, "it is not a regular file", "Give --output a file name.")
-    if not force:
+    for written in filter(os.path.exists, (path, _partial(path))):
+        if any(source.exists() and written.samefile(source) for source in inputs):
+            fix = "Choose another --output."
+            raise DFlashError(written, "it is an input of this conversion", fix)
+        if not written.is_file():
+            raise DFlashError(written, "it is not a regular file", "Give --output a file name.")
+    if os.path.lexists(path) and not force:
         raise _exists(path)
 
 
@@ -30,7 +29,7 @@ def staged(path: Path, force: bool) -> Iterator[tuple[Path, BinaryIO]]:
 
     Its own name is fixed, so what a killed run leaves behind is reused by the next.
     """
-    partial = path.with_name(f".{path.name}.partial")
+    partial = _partial(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _locked(partial, path) as file:
@@ -71,3 +70,7 @@ def _locked(partial: Path, path: Path) -> Iterator[BinaryIO]:
 
 def _exists(path: Path) -> DFlashError:
     return DFlashError(path, "it already exists", "Pass --force to replace it.")
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")

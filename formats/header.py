@@ -15,7 +15,7 @@ from . import limits
 from .entries import LENGTH, STRUCT_CODES, Array, Entry, ValueType, decode_text
 from .errors import DFlashError, StrPath
 from .faults import Defect, Fault
-from .files import explain_placeholder
+from .files import explain_placeholder, user_path
 from .spec import Shape
 
 # Returns up to `size` bytes from `offset`.
@@ -78,7 +78,7 @@ class Header:
 
 def read_header(path: StrPath) -> Header:
     """Parse the header of a local file."""
-    path = Path(path)
+    path = user_path(path)
     try:
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):

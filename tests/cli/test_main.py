@@ -1,8 +1,12 @@
+import os
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
 
 from dflash_gguf.cli.main import COMMANDS
-from support.commands import invoke
+from support.commands import PROGRAM, invoke
 
 LIGHT_WORK = """
 import sys
@@ -29,3 +33,33 @@ def test_help_inspect_and_static_validate_load_nothing_heavy(files):
 def test_help_lists_every_command():
     listing = invoke("--help").stdout.partition("Commands:")[2]
     assert tuple(line.split()[0] for line in listing.strip().splitlines()) == COMMANDS
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")  # noqa: PTH110
+@pytest.mark.parametrize("command", ["--help", "inspect", "validate", "run"])
+def test_a_full_disk_under_standard_output_is_one_error(command, files):
+    target, draft = files
+    arguments = ["--target", target, "--max-tokens", "2", "hi"] if command == "run" else [draft]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(
+            [*PROGRAM, command, *arguments], stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert done.stderr.startswith("error: standard output: No space left")
+
+
+def test_a_tilde_that_the_shell_left_is_the_home_folder(files, tmp_path, monkeypatch):
+    home = tmp_path / "home"
+    home.mkdir()
+    (home / "prompt").write_text("hi")
+    (home / "t.gguf").symlink_to(files[0])
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.chdir(tmp_path)
+    target = "--target=~/t.gguf"
+    for arguments in (
+        ["convert", files[1], target, "--output=~/d.gguf"],
+        ["validate", "~/d.gguf", target],
+        ["run", target, "--draft=~/d.gguf", "--prompt-file=~/prompt", "--max-tokens=2"],
+    ):
+        assert invoke(*arguments).exit_code == 0
+    assert list(tmp_path.iterdir()) == [home]

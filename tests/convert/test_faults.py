@@ -65,6 +65,14 @@ def test_no_input_is_replaced_even_by_force(source, target, out):
         assert victim.read_bytes() == before
 
 
+def test_an_input_named_like_the_partial_file_is_kept(source, target, out):
+    partial = convert_model(source, target, out.with_name(f".{out.name}.partial"))
+    before = partial.read_bytes()
+    with refused("an input of this conversion"):
+        convert_model(partial, target, out)
+    assert contents(out) == {partial.name: before}
+
+
 def test_a_pipe_is_not_replaced(source, target, out):
     os.mkfifo(out)
     with refused("not a regular file"):
