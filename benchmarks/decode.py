@@ -7,7 +7,7 @@ from statistics import median
 
 import dflash_gguf as dg
 import peers
-from dflash_gguf.formats.target_file import open_target
+from dflash_gguf.formats.target_file import read_target
 from dflash_gguf.runtime.chat_template import ChatTemplate
 from dflash_gguf.runtime.options import Width
 from dflash_gguf.runtime.sample_prompts import PROMPTS
@@ -23,7 +23,7 @@ def main() -> None:
     parser.add_argument("--widths", type=int, nargs="+", default=range(1, 9))
     parser.add_argument("--peer-widths", type=int, nargs="+", default=(1, 2, 3, 4, 8))
     args = parser.parse_args()
-    template = ChatTemplate(open_target(args.target).chat_template or "", args.target, "", "")
+    template = ChatTemplate(read_target(args.target).chat_template or "", args.target, "", "")
     kinds = [kind for kind, texts in PROMPTS.items() for _ in texts]
     with dg.Target(args.target, context=64) as target:
         prompts = [

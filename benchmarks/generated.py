@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 import dflash_gguf as dg
 from dflash_gguf.cython_ext.quantize import recode
 from dflash_gguf.formats.spec import DraftSpec, Layer, Rope
-from dflash_gguf.formats.target_file import open_target
+from dflash_gguf.formats.target_file import read_target
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from support.drafts import checkpoint_tensors, draft_weights
@@ -22,7 +22,7 @@ from support.tokenizer import add_tokenizer
 
 
 def write_draft(args: argparse.Namespace) -> None:
-    target = open_target(args.target)
+    target = read_target(args.target)
     taps = tuple(round(1 + i * (target.layer_count - 4) / 4) for i in range(5))
     spec = DraftSpec(
         target.hidden_size, args.ffn, args.heads, args.kv_heads, args.head_size, target.vocab_size,

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from dflash_gguf.formats.target_file import open_target
+from dflash_gguf.formats.target_file import read_target
 from dflash_gguf.runtime.options import Setup
 from dflash_gguf.runtime.target_cache import TargetCache
 from interleave import bar_chart, interleave, print_table, ratio
@@ -50,7 +50,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=9)
     parser.add_argument("--plot", type=Path)
     args = parser.parse_args()
-    file = open_target(args.target)
+    file = read_target(args.target)
     contenders: dict[object, Callable[[int], float]] = {**hardware_limits(args.threads)}
     caches = {}
     for kernels in ("auto", "ggml"):

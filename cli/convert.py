@@ -10,6 +10,7 @@ from ..convert.launch import launch_command
 from ..convert.model import DEFAULT_DIALECT, IO_MODES, WRITABLE_DIALECTS
 from ..convert.types import DEFAULT_TYPE, RECIPES
 from ..formats.errors import printable
+from ..formats.overrides import CAUSAL_LAYERS, ROPE_LAYOUTS
 from .terminal import console
 
 
@@ -44,19 +45,40 @@ def _layer_list(_ctx: click.Context, _param: click.Parameter, text: str | None) 
     help="Borrow the target's embedding and head, or copy them in.  [default: as the source]",
 )
 @click.option("--revision", help="The branch, tag or commit of a Hugging Face SOURCE.")
-@click.option("--mask-token-id", type=int, help="The mask token, in place of the source's.")
+@click.option("--mask-token-id", type=int, help="The mask token.")
 @click.option(
     "--target-layers",
     metavar="I,J,...",
     callback=_layer_list,
-    help="The 0-based layer outputs that the draft reads, in place of the source's.",
+    help="The 0-based layer outputs that the draft reads.",
 )
+@click.option(
+    "--after-final-norm/--no-after-final-norm",
+    default=None,
+    help="Whether the target's last layer is read after its final norm.",
+)
+@click.option("--block-size", type=int, metavar="N", help="The slots in a block.")
+@click.option(
+    "--sample-from-anchor/--no-sample-from-anchor",
+    default=None,
+    help="Whether the anchor's slot makes a guess too.",
+)
+@click.option("--causal", type=click.Choice(CAUSAL_LAYERS), help="Which layers are causal.")
+@click.option("--rope-theta", type=float, metavar="X", help="The RoPE base.")
+@click.option("--rope-dims", type=int, metavar="N", help="How many of a head's values rotate.")
+@click.option(
+    "--rope-layout",
+    type=click.Choice(ROPE_LAYOUTS),
+    help="How the source's Q and K are ordered, if not in halves.",
+)
+@click.option("--embedding-scale", type=float, metavar="X", help="The factor on the embedding.")
 @click.option("--allow-unsupported", is_flag=True, help="Write a draft that the engine refuses.")
 @click.option("--force", is_flag=True, help="Replace an existing output.")
 def command(source: str, **options: Any) -> None:
     """Write a draft, or a Llama or Qwen3 target, as a GGUF.
 
     SOURCE is a checkpoint folder, a Hugging Face id, or a draft GGUF to rewrite for another engine.
+    The flags from --mask-token-id to --embedding-scale stand in place of the source's values.
     """
     from rich import progress
     from rich.filesize import decimal

@@ -10,10 +10,16 @@ from gguf import GGMLQuantizationType as Type
 
 from ..cython_ext.quantize import recode
 from ..formats.errors import DFlashError
+from ..formats.tensor_types import TensorType
 from ..formats.weights import F16_MAX, Rows
 from ..formats.writer import Planned
 
-_LIMITS = {Type.F32: 3.4028234e38, Type.BF16: 3.3895313e38, Type.F16: F16_MAX, Type.Q5_1: F16_MAX}
+_LIMITS: dict[TensorType, float] = {
+    Type.F32: 3.4028234e38,
+    Type.BF16: 3.3895313e38,
+    Type.F16: F16_MAX,
+    Type.Q5_1: F16_MAX,
+}
 # Other types keep a block's scale in f16, and that is at most an eighth of its largest value.
 _BLOCK_LIMIT = 8 * F16_MAX
 
@@ -39,9 +45,10 @@ def _encode_rows(tensor: Planned, start: int, stop: int) -> Rows:
     rows = weight.read(start, stop)
     if weight.is_integer:
         return rows
-    limit = _LIMITS[Type.F32] if kind == weight.type else _LIMITS.get(kind, _BLOCK_LIMIT)
+    copied = kind == weight.type and weight.scale == 1
+    limit = _LIMITS[Type.F32] if copied else _LIMITS.get(kind, _BLOCK_LIMIT)
     try:
-        return recode(rows, weight.type, kind, weight.width, limit)
+        return recode(rows, weight.type, kind, weight.width, limit, weight.scale)
     except OverflowError as error:
         peak = error.args[0]
         if math.isfinite(peak):

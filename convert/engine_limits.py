@@ -6,7 +6,7 @@ from pathlib import Path
 from ..formats.errors import DFlashError, warn
 from ..formats.spec import DraftSpec
 from ..validate import ENGINES, Verdict, validate_draft, verdict
-from ..validate.findings import OURS
+from ..validate.findings import LLAMA_CPP, OURS
 from .pairing import self_contained, shared
 from .source import Draft
 from .target import Target
@@ -30,10 +30,12 @@ def check_engine(draft: Draft, target: Target | None, engine: str, allow_unsuppo
     """Stop if `engine` would refuse the draft, and warn if it would compute something else."""
     found = _verdict(engine, draft.spec, target)
     reasons = "; ".join(found.reasons)
+    # Another GGUF of the same target may suit a fork, so its refusing this one stops nothing.
+    only_the_target = engine != LLAMA_CPP and _verdict(engine, draft.spec, None).status != "refused"
     if found.status == "degraded":
         warn(f"{engine} will accept fewer tokens than this draft can give ({reasons})")
-    elif found.status == "refused" and allow_unsupported:
-        warn(f"{engine} will refuse this file: {reasons}")
+    elif found.status == "refused" and (allow_unsupported or only_the_target):
+        warn(f"{engine} will refuse this {'pair' if only_the_target else 'file'}: {reasons}")
     elif found.status == "refused":
         others = [_verdict(name, draft.spec, target) for name in ENGINES if name != OURS]
         ways = [

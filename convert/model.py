@@ -3,17 +3,19 @@
 import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
-from ..formats import limits
-from ..formats.causal_lm import is_causal_lm, open_causal_lm
-from ..formats.checkpoint import read_config
+from ..formats.causal_lm import open_causal_lm
+from ..formats.checkpoint import holds_draft_tensors, read_config
 from ..formats.dialects import DIALECTS
-from ..formats.errors import DFlashError, StrPath
+from ..formats.errors import DFlashError, RoleError, StrPath
 from ..formats.files import user_path
-from ..formats.hub import names_gguf, resolve_checkpoint
-from ..formats.schemas import draft_view, schema_of
-from ..formats.target_file import open_target
+from ..formats.hub import Location, names_gguf, resolve_checkpoint
+from ..formats.overrides import Overrides
+from ..formats.schemas import draft_view, is_draft_config, refuse_unsupported
+from ..formats.swap import noticing_a_swap
+from ..formats.target_file import read_target
 from ..formats.writer import write_gguf
 from .engine_limits import arrange_io, check_engine, check_written
 from .output import check_output, staged
@@ -41,6 +43,14 @@ def convert_model(
     revision: str | None = None,
     mask_token_id: int | None = None,
     target_layers: Sequence[int] | None = None,
+    after_final_norm: bool | None = None,
+    block_size: int | None = None,
+    sample_from_anchor: bool | None = None,
+    causal: str | None = None,
+    rope_theta: float | None = None,
+    rope_dims: int | None = None,
+    rope_layout: str | None = None,
+    embedding_scale: float | None = None,
     allow_unsupported: bool = False,
     force: bool = False,
     progress: Progress | None = None,
@@ -56,27 +66,32 @@ def convert_model(
     _check_choice("--type", type, RECIPES)
     _check_choice("--dialect", dialect, WRITABLE_DIALECTS)
     _check_choice("--io", io, IO_MODES)
-    _check_ids(mask_token_id, target_layers)
-    location = None
-    if not names_gguf(source):
+    overrides = Overrides(
+        mask_token_id=mask_token_id,
+        target_layers=target_layers,
+        after_final_norm=after_final_norm,
+        block_size=block_size,
+        sample_from_anchor=sample_from_anchor,
+        causal=causal,
+        rope_theta=rope_theta,
+        rope_dims=rope_dims,
+        rope_layout=rope_layout,
+        embedding_scale=embedding_scale,
+    )
+    overrides.check()
+    has_draft_options = bool(target or io or overrides.given()) or dialect != DEFAULT_DIALECT
+    with noticing_a_swap(source, target):
         # The config alone first, so that a refusal costs no download.
-        location = resolve_checkpoint(source, revision, weights=False)
-        config = read_config(location)
-        if is_causal_lm(config):
-            for_drafts = (target, io, mask_token_id, target_layers)
-            if dialect != DEFAULT_DIALECT or any(option is not None for option in for_drafts):
-                fix = "Are the draft and the target swapped? A target takes no draft options."
-                raise DFlashError(source, "this is a target model, not a DFlash draft", fix)
-            model = open_causal_lm(resolve_checkpoint(source, revision), config)
-            return _write(plan_target(model, type), output, force, progress, open_target)
-        schema_of(draft_view(config))
-
-    base = None if target is None else load_target(target)
-    if location:
-        location = resolve_checkpoint(source, revision)
-        draft = from_checkpoint(location, base, mask_token_id, target_layers)
-    else:
-        draft = from_gguf(source, revision, base, mask_token_id, target_layers)
+        found = None if names_gguf(source) else resolve_checkpoint(source, revision, weights=False)
+        if found and not _is_draft(found, has_draft_options):
+            model = open_causal_lm(found, read_config(found))
+            model = replace(model, location=resolve_checkpoint(source, revision))
+            return _write(plan_target(model, type), output, force, progress, read_target)
+        base = None if target is None else load_target(target)
+        if found:
+            draft = from_checkpoint(resolve_checkpoint(source, revision), base, overrides)
+        else:
+            draft = from_gguf(source, revision, base, overrides)
     draft = with_mask_embedding(fit(draft, base) if base else draft, base)
     draft = arrange_io(draft, base, dialect, io)
     plan = plan_draft(draft, base, DIALECTS[dialect], type)
@@ -89,12 +104,19 @@ def _check_choice(flag: str, value: str | None, choices: Collection[str]) -> Non
         raise DFlashError(flag, f"{value!r} is unknown", f"Choose from {', '.join(choices)}.")
 
 
-def _check_ids(mask_token_id: int | None, layers: Sequence[int] | None) -> None:
-    if mask_token_id is not None and not 0 <= mask_token_id <= limits.POSITIONS:
-        raise DFlashError("--mask-token-id", f"{mask_token_id} is no token id", "Count from 0.")
-    if layers is not None and not (layers and all(0 <= i < limits.LAYERS for i in layers)):
-        cause = f"{list(layers)} is not a list of layers"
-        raise DFlashError("--target-layers", cause, "List 0-based layer outputs, as in 1,9,17.")
+def _is_draft(location: Location, has_draft_options: bool) -> bool:
+    """Whether a checkpoint is a draft or a target. One that is neither, as given, is refused."""
+    config = draft_view(read_config(location))
+    if is_draft_config(config):
+        refuse_unsupported(config)
+        return True
+    if not has_draft_options:
+        return False
+    # Only a local folder has its weights at hand.
+    if location.revision is None and holds_draft_tensors(location):
+        return True
+    fix = "To convert it as a target, leave out the options for drafts."
+    raise RoleError(location.folder, "this is a target model, not a DFlash draft", fix)
 
 
 def _write(

@@ -17,15 +17,15 @@ TABLES = ("embedding", "head")
 _PADDING = 1024
 # Four-bit quantisation moves a row by about a tenth of its length.
 _SAME_ROW = 0.25
-_WRONG_TARGET = "Give the target that this draft was trained for."
 
 
 def fit(draft: Draft, target: Target) -> Draft:
     """`draft` with what its config leaves to the target. A pair that cannot work is refused."""
-    spec = draft.spec
+    spec, right_target = draft.spec, (draft.provenance.target_name or "")[:80]
 
     def mismatch(cause: str) -> DFlashError:
-        return DFlashError(target.path, f"it does not match the draft: {cause}", _WRONG_TARGET)
+        fix = f"Give the target that this draft was made for{right_target and f', {right_target}'}."
+        return DFlashError(target.path, f"it does not match the draft: {cause}", fix)
 
     if spec.hidden_size != target.hidden_size:
         raise mismatch(f"its hidden size is {target.hidden_size}, the draft's {spec.hidden_size}")
@@ -39,10 +39,13 @@ def fit(draft: Draft, target: Target) -> Draft:
         if not padding or spec.draft_vocab_size or not _same_shapes(draft, fitted):
             raise mismatch(sizes)
         warn(f"{target.path}: {sizes}; the difference is taken for padding")
+    if target.layer_count - 1 not in spec.target_layer_ids:
+        fitted = replace(fitted, after_final_norm=False)
     if target.gguf and target.gguf.rope_sections:
         fitted = replace(fitted, rope_sections=(spec.rope.dims // 2, 0, 0, 0))
     if difference := _other_target(draft, target):
-        warn(f"{target.path}: the draft was converted for a target with other {difference}")
+        name = right_target or "a target"
+        warn(f"{target.path}: the draft was converted for {name}, with other {difference}")
     provenance = replace(
         draft.provenance, target_name=target.name, target_fingerprint=target.fingerprint
     )
@@ -92,8 +95,8 @@ def _tables(draft: Draft, target: Target | None) -> dict[str, Weight]:
     if target is None:
         cause = "this conversion needs the target's embedding and head"
         raise DFlashError(draft.path, cause, "Give the target with --target.")
-    if target.gguf and target.gguf.rotated:
-        cause = "its embedding and head are stored in a rotated basis"
+    if target.gguf and target.gguf.rotations:
+        cause = "its embedding or head is stored in a Hadamard-rotated basis, and cannot be copied"
         raise DFlashError(target.path, cause, "Convert against an ordinary GGUF of this model.")
     return target.tables()
 

@@ -9,7 +9,7 @@ from ..formats.entries import Entry
 from ..formats.errors import DFlashError
 from ..formats.tokenizer_keys import TOKENS
 from ..formats.weight_files import read_weights
-from ..formats.writer import Planned, general_entries
+from ..formats.writer import Planned, general_entries, with_scale_beside
 from .pairing import TABLES
 from .source import Draft
 from .target import Target
@@ -60,8 +60,12 @@ def plan_draft(draft: Draft, target: Target | None, dialect: Dialect, type: str 
         weight = draft.weights[role]
         # Quantising a copied table again would only part it from the target's.
         unchanged = keep or (role in TABLES and weight in borrowed)
-        kind = weight.type if unchanged else recipe.type_of(role, weight, len(spec.layers))
-        tensors.append(Planned(name, weight, kind))
+        if unchanged and weight.scale == 1:
+            tensors.append(Planned(name, weight, weight.type))
+        elif unchanged and dialect.applies_scale(role):
+            tensors += with_scale_beside(name, weight)
+        else:
+            tensors.append(Planned(name, weight, recipe.type_of(role, weight, len(spec.layers))))
     general = general_entries(None if keep else recipe.file_type, draft.header)
     entries = dialect.metadata(spec, draft.provenance, tokenizer)
     entries |= {key: entry for key, entry in general.items() if key not in entries}

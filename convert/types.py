@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from gguf import GGML_QUANT_SIZES, LlamaFileType
 from gguf import GGMLQuantizationType as Type
 
+from ..formats.inventory import stays_f32
+from ..formats.tensor_types import TensorType
 from ..formats.weights import Weight
 
 # For rows that are no whole number of blocks.
@@ -20,11 +22,11 @@ class Recipe:
     head: Type | None = None
     sensitive: Type | None = None
 
-    def type_of(self, role: str, weight: Weight, layer_count: int) -> Type:
+    def type_of(self, role: str, weight: Weight, layer_count: int) -> TensorType:
         """The type for `weight`. A table that is both embedding and head goes by `head`."""
         if weight.is_integer:
             return weight.type
-        if len(weight.shape) != 2 or weight.shape[0] == 1:
+        if stays_f32(role, weight.shape) or weight.shape[0] == 1:
             return Type.F32
         kind = self.matrix
         match role.split("."):

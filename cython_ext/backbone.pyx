@@ -16,19 +16,21 @@ cdef class Backbone(DraftGraph):
     def __init__(self, compute, spec, tensors, ring, int width, bint flash, bint watch):
         if not 0 < width <= BLOCK_SLOTS:
             raise ValueError(f"a block has 1 to {BLOCK_SLOTS} slots")
-        taps = min(spec.selector.kernel_size, width) if spec.selector else 0
-        capacity = 64 + len(spec.layers) * (80 + 56 * taps) + 40 * width
+        taps = min(spec.conv.kernel_size, width) if spec.conv else 0
+        capacity = 128 + len(spec.layers) * (112 + 56 * taps) + 48 * width
+        if spec.lattice:
+            capacity += 160 + 64 * spec.lattice.layer_count
         DraftGraph.__init__(self, compute, spec, tensors, ring, width, capacity)
         self.span, self.flash, self.watched = self.ring.span(), flash, [] if watch else None
         self.tokens = self.input(GGML_TYPE_I32, width, 1)
         self.masks = {kind: wrap(self.input(GGML_TYPE_F16, self.span, width), None) for kind in set(spec.layers)}
         self.mask_values = np.empty(self.span * width, np.uint16)
 
-        cdef T x = ggml_get_rows(self.ctx, self.weight("embedding"), self.tokens)
-        if spec.embedding_scale != 1:
-            x = ggml_scale(self.ctx, x, spec.embedding_scale)
+        cdef T x = self.embed(self.tokens)
         for layer in range(len(spec.layers)):
             x = self.sublayer(layer, "ffn", self.sublayer(layer, "attn", x))
+            if spec.layer_scales:
+                x = ggml_mul(self.ctx, x, self.weight(f"layers.{layer}.output_scale"))
         self.hidden = self.norm("final_norm", x)
 
     cdef T watch(self, T x) except NULL:
@@ -39,12 +41,14 @@ cdef class Backbone(DraftGraph):
     cdef T sublayer(self, int layer, str kind, T x) except NULL:
         name = f"layers.{layer}.{kind}"
         cdef T y = self.norm(f"{name}_norm", x), taps = NULL
-        if self.spec.selector:
+        if self.spec.conv:
             taps = self.linear(f"{name}_conv_proj", y)
             y = self.convolve(y, self.weight(f"{name}_conv_base"), taps, 0)
         y = self.watch(self.attention(layer, y) if kind == "attn" else self.feed_forward(layer, y))
         if taps:
             y = self.convolve(y, self.weight(f"{name}_conv_base"), taps, 1)
+        if self.spec.post_norms:
+            y = self.norm(f"{name}_post_norm", y)
         return self.watch(ggml_add(self.ctx, x, y))
 
     cdef T attention(self, int layer, T x) except NULL:
@@ -96,8 +100,8 @@ cdef class Backbone(DraftGraph):
     cdef T convolve(self, T x, T base, T taps, int side) except NULL:
         """DFlash2: each slot mixes in earlier ones, by a weight per channel plus one per group."""
         cdef Ctx c = self.ctx
-        cdef long size = self.spec.selector.group_size, groups = x.ne[0] // size
-        cdef long back, tap, count, kernel = self.spec.selector.kernel_size
+        cdef long size = self.spec.conv.group_size, groups = x.ne[0] // size
+        cdef long back, tap, count, kernel = self.spec.conv.kernel_size
         cdef T earlier, fixed, dynamic, term, total = NULL
         for back in range(min(kernel, self.rows)):
             tap, count = side * kernel + back, self.rows - back

@@ -8,7 +8,9 @@ from .backbone cimport Backbone
 from .ggml_api cimport *
 from .graph cimport put
 from .kernels cimport top_k
+from .lattice cimport Lattice, build_lattice
 from .ring cimport BLOCK_SLOTS
+from .tensors cimport Tensor
 
 import numpy as np
 
@@ -19,7 +21,7 @@ cdef enum:
 cdef struct Guess:
     T logits
     size_t offset
-    # DFlash2 ranks its candidates by these scores instead; DSpark may rate its own choice.
+    # DFlash2 and LiLiCorr rank their candidates by these scores instead; DSpark may rate its own choice.
     T candidates, scores, confidence
 
 
@@ -32,6 +34,8 @@ cdef class BlockGraph(Backbone):
     cdef Guess[BLOCK_SLOTS] guesses
     cdef int count
     cdef T extra_ids, extra_logits
+    # For LiLiCorr: the ring's slot of the newest row.
+    cdef T newest
     cdef float[::1] row
     # The target id of each entry of `row`.
     cdef int32_t[::1] ids
@@ -40,13 +44,14 @@ cdef class BlockGraph(Backbone):
         self, compute, spec, tensors, ring, int width, *, bint flash, bint watch=False,
         int head_rows=0, int extra_rows=0,
     ):
-        Backbone.__init__(self, compute, spec, tensors, ring, width, flash, watch)
+        # LiLiCorr's scorer reads a whole block, however few of its guesses are wanted.
+        Backbone.__init__(self, compute, spec, tensors, ring, spec.block_size if spec.lattice else width, flash, watch)
         cdef int i, skip = not spec.sample_from_anchor
-        self.count = width - skip
+        self.count = min(width, self.rows) - skip
         if self.count < 1:
             raise ValueError("the block has no slot to guess with")
         cdef T h = self.hidden, head = self.weight("head")
-        h = ggml_view_2d(self.ctx, h, h.ne[0], self.count, h.nb[1], skip * h.nb[1])
+        h = ggml_view_2d(self.ctx, h, h.ne[0], self.rows - skip, h.nb[1], skip * h.nb[1])
         if head_rows:
             self.extra_ids = self.input(GGML_TYPE_I32, extra_rows, 1)
             self.extra_logits = self.output(self.score(ggml_get_rows(self.ctx, head, self.extra_ids), h))
@@ -58,6 +63,8 @@ cdef class BlockGraph(Backbone):
             self.add_markov_chain(logits, h)
         elif spec.selector:
             self.add_selector(logits, h)
+        elif spec.lattice:
+            self.add_lattice(logits, h)
         self.allocate()
         self.row = np.empty(head.ne[1] + extra_rows, np.float32)
         if spec.draft_vocab_size:
@@ -66,7 +73,9 @@ cdef class BlockGraph(Backbone):
             self.ids = np.arange(self.row.shape[0], dtype=np.int32)
 
     cdef T score(self, T head, T h) except NULL:
-        cdef T z = ggml_mul_mat(self.ctx, head, h)
+        if "head_signs" in self.tensors:
+            h = self.hadamard("head", ggml_mul(self.ctx, h, self.weight("head_signs")))
+        cdef T z = self.scaled("head", ggml_mul_mat(self.ctx, head, h))
         if self.spec.logit_scale != 1:
             z = ggml_scale(self.ctx, z, self.spec.logit_scale)
         if cap := self.spec.softcap:
@@ -93,31 +102,56 @@ cdef class BlockGraph(Backbone):
             z = self.part(logits, i, logits.ne[0])
             rows = ggml_top_k(c, z, min(self.spec.selector.top_k, z.ne[0]))
             guess.candidates = self.output(ggml_cont(c, self.target_ids(rows)))
-            key = ggml_get_rows(c, self.weight("selector.predecessor"), previous)
+            key = self.look_up("selector.predecessor", previous)
             key = ggml_mul(c, key, self.part(keys, i, keys.ne[0]))
-            key = ggml_mul_mat(c, ggml_get_rows(c, self.weight("selector.successor"), guess.candidates), key)
+            key = ggml_mul_mat(c, self.look_up("selector.successor", guess.candidates), key)
             guess.scores = self.output(ggml_add(c, key, self.pick(z, rows)))
             previous = self.pick(guess.candidates, ggml_argmax(c, guess.scores))
         return 0
 
+    cdef int add_lattice(self, T logits, T h) except -1:
+        cdef Ctx c = self.ctx
+        cdef long top_k = self.spec.lattice.top_k
+        cdef Lattice lattice
+        self.newest = self.input(GGML_TYPE_I32, 1, 1)
+        build_lattice(self, logits, h, ggml_get_rows(c, (<Tensor>self.ring.states[0]).raw, self.newest), &lattice)
+        cdef T previous = lattice.start, scores
+        for i in range(self.count):
+            scores = ggml_mul_mat(c, self.slot_rows(lattice.incoming, i, top_k), previous)
+            self.guesses[i].scores = self.output(ggml_scale(c, scores, self.spec.lattice.logit_scale))
+            self.guesses[i].candidates = self.output(ggml_cont(c, self.part(lattice.ids, i, top_k)))
+            previous = ggml_get_rows(c, self.slot_rows(lattice.outgoing, i, top_k), ggml_argmax(c, self.guesses[i].scores))
+        return 0
+
+    cdef T slot_rows(self, T x, long slot, long count) noexcept:
+        return ggml_view_2d(self.ctx, x, x.ne[0], count, x.nb[1], slot * count * x.nb[1])
+
+    cdef T recur(self, T *state, T e, T hidden) except NULL:
+        """One step of the recurrent Markov head. `state` starts as NULL, which stands for zeros."""
+        cdef Ctx c = self.ctx
+        cdef long rank = self.spec.markov.rank
+        cdef T old = state[0] if state[0] else ggml_scale(c, e, 0)
+        cdef T joint = self.linear("markov.joint", ggml_concat(c, ggml_concat(c, old, e, 0), hidden, 0))
+        cdef T fresh = ggml_tanh(c, self.part(joint, 1, rank))
+        state[0] = ggml_add(c, fresh, ggml_mul(c, ggml_sub(c, old, fresh), ggml_sigmoid(c, self.part(joint, 0, rank))))
+        return ggml_tanh(c, self.part(joint, 2, rank))
+
     cdef int add_markov_chain(self, T logits, T h) except -1:
         cdef Ctx c = self.ctx
         markov = self.spec.markov
-        cdef long rank = markov.rank
         cdef T previous = self.part(self.tokens, 0, 1), state = NULL
         cdef T hidden, e, both, m, z
+        if markov.kind == "rnn" and not self.spec.sample_from_anchor:
+            # Training steps through the anchor's slot even where that makes no guess.
+            self.recur(&state, self.look_up("markov.w1", previous), self.part(self.hidden, 0, h.ne[0]))
         for i in range(self.count):
             hidden = self.part(h, i, h.ne[0])
-            m = e = ggml_get_rows(c, self.weight("markov.w1"), previous)
+            m = e = self.look_up("markov.w1", previous)
             both = ggml_concat(c, hidden, e, 0)
             if markov.kind == "gated":
                 m = ggml_mul(c, e, ggml_sigmoid(c, self.linear("markov.gate", both)))
             elif markov.kind == "rnn":
-                state = state if state else ggml_scale(c, e, 0)
-                m = self.linear("markov.joint", ggml_concat(c, ggml_concat(c, state, e, 0), hidden, 0))
-                z = ggml_tanh(c, self.part(m, 1, rank))
-                state = ggml_add(c, z, ggml_mul(c, ggml_sub(c, state, z), ggml_sigmoid(c, self.part(m, 0, rank))))
-                m = ggml_tanh(c, self.part(m, 2, rank))
+                m = self.recur(&state, e, hidden)
             z = self.output(ggml_add(c, self.linear("markov.w2", m), self.part(logits, i, logits.ne[0])))
             self.guesses[i].logits, self.guesses[i].offset = z, 0
             if markov.confidence != "none":
@@ -130,6 +164,9 @@ cdef class BlockGraph(Backbone):
         """Each guess's best `choices` as (token, probability), or None if a logit is not finite."""
         self.set_block(anchor, position)
         cdef int i, listed = self.guesses[0].logits.ne[0], extras = 0
+        cdef int32_t newest = self.ring.newest()
+        if self.newest:
+            put(self.newest, &newest)
         if self.extra_ids:
             extras = min(len(extra), self.extra_ids.ne[0])
             for i in range(self.extra_ids.ne[0]):

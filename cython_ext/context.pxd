@@ -8,6 +8,7 @@ from .llama_api cimport llama_batch_ext, llama_context, llama_memory_i
 from .model cimport Model
 
 cdef struct Tap:
+    # -1 is the embedding, and one past the last layer is the final norm.
     int layer
     # Where libllama has no tap for the layer, the eval callback copies the node of this name.
     bint native
@@ -30,10 +31,15 @@ cdef class Context:
     cdef int mirrored
     cdef bint branched
     cdef readonly int snapshots
+    cdef readonly bint causal
     # Our kernels compute every product with a weight.
     cdef readonly bint skips_padding
+    # They compute all attention too, so a row's logits are the same bits in a pass of any width.
+    cdef readonly bint exact
     cdef cbool observe(self, T node, cbool ask) noexcept nogil
+    cdef void note_left_to_ggml(self, T node) noexcept nogil
     cdef int add_row(self, long token, int32_t position, unsigned sequences, bint output) except -1
     cdef int begin(self, int rows, int outputs) except -1
     cdef int process(self, int rows, int first_output) except -1
     cdef float *logits(self, int row) except NULL
+    cdef const float *captured(self, size_t index) noexcept

@@ -40,11 +40,11 @@ cdef class Context:
         self.taps.resize(len(layers))
         cdef bint watches = self.kernels is not None or model.compute.remote
         for i, layer in enumerate(layers):
-            if not 0 <= layer < model.layer_count:
+            if not -1 <= layer <= model.layer_count:
                 raise RuntimeError(f"it has no layer {layer}")
             self.taps[i].layer = layer
             self.taps[i].native = native_taps and layer + 1 < model.layer_count
-            self.taps[i].node_name = f"l_out-{layer}".encode()
+            self.taps[i].node_name = b"result_norm" if layer == model.layer_count else f"l_out-{layer}".encode()
             watches = True
 
         cdef llama_context_params params = llama_context_default_params()
@@ -67,14 +67,15 @@ cdef class Context:
         if not self.memory:
             raise RuntimeError("it is not a text generator")
         llama_attach_threadpool(self.raw, model.compute.pool, model.compute.pool)
-        self.snapshots = llama_n_rs_seq(self.raw)
+        self.snapshots, self.causal = llama_n_rs_seq(self.raw), llama_get_causal_attn(self.raw)
         self.batch = llama_batch_ext_init(self.raw)
         for i in range(len(layers)):
             if self.taps[i].native:
                 llama_set_embeddings_layer_inp(self.raw, self.taps[i].layer + 1, True)
 
         # One pass shows where the embedding and head are, and gets the weights repacked.
-        self.seeking_io, self.skips_padding = True, self.kernels is not None
+        self.seeking_io = True
+        self.skips_padding = self.exact = self.kernels is not None
         self.decode([0], 0, 1)
         self.seeking_io = False
         self.clear()
@@ -94,9 +95,9 @@ cdef class Context:
                 self.head = node.src[0]
         if ask and self.kernels is not None:
             self.kernels.take_over(node)
-            if self.seeking_io and node.op in (GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID) and is_weight(node.src[0]):
-                self.skips_padding = False
-        if node.name[0] != b"l":
+            if self.seeking_io:
+                self.note_left_to_ggml(node)
+        if node.name[0] != b"l" and node.name[0] != b"r":
             return not ask
         cdef size_t i, held
         cdef Tap *tap
@@ -110,6 +111,14 @@ cdef class Context:
             tap.copied.resize(held + ggml_nelements(node))
             ggml_backend_tensor_get(node, tap.copied.data() + held, 0, ggml_nbytes(node))
         return not ask
+
+    cdef void note_left_to_ggml(self, T node) noexcept nogil:
+        cdef bint product = node.op in (GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID)
+        if product and is_weight(node.src[0]):
+            self.skips_padding = self.exact = False
+        # A product with an input is a quantised cache's rotation, which treats each head alike.
+        elif node.op == GGML_OP_FLASH_ATTN_EXT or (product and node.src[0].op != GGML_OP_NONE):
+            self.exact = False
 
     def io_tensors(self):
         """The model's own embedding and head; None for one that its graph did not show."""
@@ -209,6 +218,19 @@ cdef class Context:
     def copy_logits(self, int row):
         return np.array(<float[:self.model.vocab_size]>self.logits(row))
 
+    cdef const float *captured(self, size_t index) noexcept:
+        """One tap's rows from the last pass; NULL if the graph did not show just one for each token."""
+        cdef Tap *tap = &self.taps[index]
+        if not self.rows:
+            return NULL
+        if tap.native:
+            return llama_get_embeddings_layer_inp(self.raw, tap.layer + 1)
+        return tap.copied.data() if tap.copied.size() == <size_t>self.rows * self.model.hidden_size else NULL
+
+    def missing_layers(self):
+        """The layers whose outputs the last pass did not show."""
+        return [self.taps[i].layer for i in range(self.taps.size()) if not self.captured(i)]
+
     def features(self, rows):
         """The captured layers' outputs for `rows` of the last pass, side by side."""
         cdef size_t i, at, width = self.model.hidden_size
@@ -217,11 +239,8 @@ cdef class Context:
         result = np.empty((len(rows), self.taps.size() * width), np.float32)
         cdef float[:, ::1] out = result
         for i in range(self.taps.size()):
-            if self.taps[i].native and self.rows:
-                source = llama_get_embeddings_layer_inp(self.raw, self.taps[i].layer + 1)
-            elif self.rows and self.taps[i].copied.size() == self.rows * width:
-                source = self.taps[i].copied.data()
-            else:
+            source = self.captured(i)
+            if not source:
                 raise RuntimeError(f"the last pass did not show the output of layer {self.taps[i].layer}")
             for at, row in enumerate(rows):
                 if not 0 <= row < self.rows:

@@ -23,8 +23,27 @@ cdef class DraftGraph(Graph):
     cdef T weight(self, str role) except NULL:
         return (<Tensor?>self.tensors[role]).raw
 
+    cdef T scaled(self, str role, T x) except NULL:
+        """`x`, which came from the stored values of `role`, times that matrix's scale."""
+        return ggml_mul(self.ctx, x, self.weight(role + "_scale")) if role + "_scale" in self.tensors else x
+
+    cdef T look_up(self, str role, T ids) except NULL:
+        return self.scaled(role, ggml_get_rows(self.ctx, self.weight(role), ids))
+
+    cdef T hadamard(self, str role, T x) except NULL:
+        """Each block of `x` into the basis of a rotated table, or out of it."""
+        cdef T matrix = self.weight(role + "_hadamard")
+        cdef T blocks = ggml_reshape_2d(self.ctx, x, matrix.ne[0], ggml_nelements(x) // matrix.ne[0])
+        return ggml_reshape_2d(self.ctx, ggml_mul_mat(self.ctx, matrix, blocks), x.ne[0], x.ne[1])
+
+    cdef T embed(self, T ids) except NULL:
+        cdef T x = self.look_up("embedding", ids)
+        if "embedding_signs" in self.tensors:
+            x = ggml_mul(self.ctx, self.hadamard("embedding", x), self.weight("embedding_signs"))
+        return ggml_scale(self.ctx, x, self.spec.embedding_scale) if self.spec.embedding_scale != 1 else x
+
     cdef T linear(self, str role, T x) except NULL:
-        x = ggml_mul_mat(self.ctx, self.weight(role), x)
+        x = self.scaled(role, ggml_mul_mat(self.ctx, self.weight(role), x))
         if role + "_bias" in self.tensors:
             x = ggml_add(self.ctx, x, self.weight(role + "_bias"))
         return x
@@ -38,6 +57,8 @@ cdef class DraftGraph(Graph):
         rope = self.spec.rope_of(self.spec.layers[layer])
         x = self.linear(f"layers.{layer}.{role}", x)
         x = self.norm(f"layers.{layer}.{role}_norm", ggml_reshape_3d(self.ctx, x, size, x.ne[0] // size, self.rows))
+        if layer in self.spec.unrotated_layers:
+            return x
         # ggml's own YaRN always rounds the ramp's ends, so all scaling comes in as divisors.
         return ggml_rope_ext(
             self.ctx, x, self.positions, self.weight(f"rope.{layer}"), rope.dims, GGML_ROPE_TYPE_NEOX,
@@ -50,7 +71,13 @@ cdef class DraftGraph(Graph):
         return ggml_set_rows(self.ctx, (<Tensor>self.ring.keys[layer]).raw, x, self.slots)
 
     cdef T store_values(self, int layer, T x) except NULL:
-        x = self.linear(f"layers.{layer}.v", x)
+        cdef long size = self.spec.head_size
+        if self.spec.value_from_key:
+            x = self.linear(f"layers.{layer}.k", x)
+            x = ggml_rms_norm(self.ctx, ggml_reshape_3d(self.ctx, x, size, x.ne[0] // size, self.rows), self.spec.rms_eps)
+            x = ggml_reshape_2d(self.ctx, x, x.ne[0] * x.ne[1], self.rows)
+        else:
+            x = self.linear(f"layers.{layer}.v", x)
         if self.spec.value_scale != 1:
             x = ggml_scale(self.ctx, x, self.spec.value_scale)
         return ggml_set_rows(self.ctx, (<Tensor>self.ring.values[layer]).raw, x, self.slots)
@@ -65,15 +92,18 @@ cdef class FeatureGraph(DraftGraph):
 
     def __init__(self, compute, spec, tensors, ring, rows):
         captures = len(spec.target_layer_ids)
-        DraftGraph.__init__(self, compute, spec, tensors, ring, rows, 32 + 32 * len(spec.layers) + 8 * captures)
+        DraftGraph.__init__(self, compute, spec, tensors, ring, rows, 48 + 40 * len(spec.layers) + 8 * captures)
         self.features = self.input(GGML_TYPE_F32, spec.feature_size, rows)
-        cdef T x = self.normalise_captures() if spec.laguna else self.features
+        cdef T x = self.normalise_captures() if spec.laguna or spec.capture_norms else self.features
         x = self.norm("feature_norm", self.linear("fc", x))
         cdef T seen
         for layer in range(len(spec.layers)):
             seen = self.norm(f"layers.{layer}.attn_norm", x) if spec.laguna else x
             ggml_build_forward_expand(self.nodes, self.store_keys(layer, seen))
             ggml_build_forward_expand(self.nodes, self.store_values(layer, seen))
+        if spec.lattice:
+            x = self.linear("lattice.context", x)
+            ggml_build_forward_expand(self.nodes, ggml_set_rows(self.ctx, (<Tensor>self.ring.states[0]).raw, x, self.slots))
         self.allocate()
 
     cdef T normalise_captures(self) except NULL:

@@ -10,10 +10,13 @@ cdef extern from "ggml.h" nogil:
         GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_I32, GGML_TYPE_I64
     enum ggml_op:
         GGML_OP_GET_ROWS, GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID, GGML_OP_CUSTOM
+        GGML_OP_NONE, GGML_OP_FLASH_ATTN_EXT
     enum ggml_status:
         GGML_STATUS_SUCCESS
     enum ggml_log_level:
         GGML_LOG_LEVEL_ERROR
+    enum ggml_sort_order:
+        GGML_SORT_ORDER_DESC
     enum ggml_prec:
         GGML_PREC_F32
     enum:
@@ -87,6 +90,17 @@ cdef extern from "ggml.h" nogil:
     T ggml_get_rows(Ctx, T, T)
     T ggml_set_rows(Ctx, T, T, T)
     T ggml_argmax(Ctx, T)
+    T ggml_argsort(Ctx, T, ggml_sort_order)
+    T ggml_arange(Ctx, float, float, float)
+    T ggml_repeat(Ctx, T, T)
+    T ggml_scale_bias(Ctx, T, float, float)
+    T ggml_step(Ctx, T)
+    T ggml_exp(Ctx, T)
+    T ggml_log(Ctx, T)
+    T ggml_silu(Ctx, T)
+    T ggml_norm(Ctx, T, float)
+    T ggml_l2_norm(Ctx, T, float)
+    T ggml_soft_max(Ctx, T)
     T ggml_top_k(Ctx, T, int)
     T ggml_rope_ext(Ctx, T, T, T, int, int, int, float, float, float, float, float, float)
     T ggml_soft_max_ext(Ctx, T, T, float, float)

@@ -72,6 +72,7 @@ cdef extern from "llama.h" nogil:
     llama_context *llama_init_from_model(llama_model *, llama_context_params) except +
     void llama_free(llama_context *)
     void llama_attach_threadpool(llama_context *, ggml_threadpool *, ggml_threadpool *)
+    cbool llama_get_causal_attn(const llama_context *)
     uint32_t llama_n_rs_seq(const llama_context *)
     void llama_set_embeddings_layer_inp(llama_context *, uint32_t, cbool)
     float *llama_get_embeddings_layer_inp(llama_context *, uint32_t)

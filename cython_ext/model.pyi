@@ -1,6 +1,6 @@
 from collections.abc import Sequence
-from pathlib import Path
 
+from ..formats.errors import StrPath
 from .compute import Compute
 
 class Model:
@@ -13,7 +13,14 @@ class Model:
     adds_bos: bool
     recurrent: bool
     sliding: bool
-    def __init__(self, compute: Compute, paths: Sequence[Path], gpu_layers: int) -> None: ...
+    def __init__(
+        self,
+        compute: Compute,
+        paths: Sequence[StrPath],
+        gpu_layers: int,
+        end_tokens: Sequence[int] = (),
+        repack: bool = True,
+    ) -> None: ...
     def tokenize(self, text: bytes) -> list[int]: ...
     def piece(self, token: int, special: bool = False) -> bytes: ...
     def ends_text(self, token: int) -> bool: ...

@@ -72,12 +72,14 @@ cdef void _to_q8_0(const float *values, uint8_t *out, Py_ssize_t count) noexcept
         out += 34
 
 
-def recode(const uint8_t[:, ::1] rows, int source, int wanted, Py_ssize_t width, float limit):
+def recode(
+    const uint8_t[:, ::1] rows, int source, int wanted, Py_ssize_t width, float limit, float scale=1
+):
     cdef const ggml_type_traits *reading = _traits(source, width)
     cdef const ggml_type_traits *writing = _traits(wanted, width)
     if rows.shape[1] != width // reading.blck_size * <Py_ssize_t>reading.type_size:
         raise ValueError(f"{rows.shape[1]} bytes are not a row of {width} values")
-    cdef bint same = source == wanted
+    cdef bint same = source == wanted and scale == 1
     if not same and ggml_quantize_requires_imatrix(<ggml_type>wanted):
         raise ValueError(f"ggml type {wanted} needs an importance matrix")
 
@@ -86,7 +88,8 @@ def recode(const uint8_t[:, ::1] rows, int source, int wanted, Py_ssize_t width,
     cdef uint8_t[:, ::1] out = result
     # One row at a time, so that the floats never leave the cache.
     cdef float[::1] floats = np.empty(width, np.float32)
-    cdef Py_ssize_t row
+    cdef float *values = &floats[0]
+    cdef Py_ssize_t row, i
     cdef float peak = 0
     with nogil:
         for row in range(rows.shape[0]):
@@ -94,6 +97,9 @@ def recode(const uint8_t[:, ::1] rows, int source, int wanted, Py_ssize_t width,
                 memcpy(&floats[0], &rows[row, 0], width * sizeof(float))
             else:
                 reading.to_float(&rows[row, 0], &floats[0], width)
+            if scale != 1:
+                for i in range(width):
+                    values[i] *= scale
             peak = _peak(&floats[0], width)
             if not peak <= limit:
                 break

@@ -9,12 +9,15 @@ cdef class Ring:
     cdef readonly int window, capacity
     # One tensor for each layer, with a row for each slot.
     cdef readonly list keys, values
+    # For LiLiCorr, one more: each row as its scorer sees it.
+    cdef readonly list states
     # The position in each slot after the block's; -1 marks a slot as not valid.
     cdef int32_t[::1] positions
     # The next slot to write, and how many have been written since the ring was cleared.
     cdef int head, extent
     # The highest position that the ring no longer holds although it was in the text, or -1.
     cdef int lost
+    cdef int newest(self) noexcept
     cdef int claim(self, int position) noexcept
     cdef int span(self) noexcept nogil
     cdef void fill_mask(self, uint16_t *mask, int anchor, int width, int window, bint causal) noexcept nogil

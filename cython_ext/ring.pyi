@@ -7,7 +7,13 @@ class Ring:
     keys: list[Tensor]
     values: list[Tensor]
     def __init__(
-        self, compute: Compute, kind: int, layers: int, row_size: int, window: int
+        self,
+        compute: Compute,
+        kind: int,
+        layers: int,
+        row_size: int,
+        window: int,
+        state_size: int = 0,
     ) -> None: ...
     @property
     def end(self) -> int: ...

@@ -2,6 +2,8 @@
 
 cimport cython
 
+from .ggml_api cimport GGML_TYPE_F32
+
 import numpy as np
 
 from .tensors import zeros
@@ -14,12 +16,13 @@ cdef enum:
 
 @cython.final
 cdef class Ring:
-    def __init__(self, compute, int kind, int layers, int row_size, int window):
+    def __init__(self, compute, int kind, int layers, int row_size, int window, int state_size=0):
         self.window = window
         self.capacity = (window + SLACK + BUCKET - 1) // BUCKET * BUCKET
         shape = (BLOCK_SLOTS + self.capacity, row_size)
         self.keys = [zeros(compute, kind, shape) for _ in range(layers)]
         self.values = [zeros(compute, kind, shape) for _ in range(layers)]
+        self.states = [zeros(compute, GGML_TYPE_F32, (shape[0], state_size))] if state_size else []
         self.positions = np.full(self.capacity, -1, np.int32)
         self.lost = -1
 
@@ -27,6 +30,11 @@ cdef class Ring:
     def end(self):
         """One past the newest position; 0 when the ring is empty."""
         return self.positions[(self.head + self.capacity - 1) % self.capacity] + 1
+
+    cdef int newest(self) noexcept:
+        """The slot of the newest row; if there is none, one whose state is never written."""
+        cdef int slot = (self.head + self.capacity - 1) % self.capacity
+        return BLOCK_SLOTS + slot if self.positions[slot] >= 0 else 0
 
     cdef int claim(self, int position) noexcept:
         cdef int slot = self.head
@@ -57,17 +65,17 @@ cdef class Ring:
 
     def wipe(self):
         """Zero the rows too: a masked NaN still poisons attention."""
-        for tensor in self.keys + self.values:
+        for tensor in self.keys + self.values + self.states:
             tensor.clear()
         self.rewind(0)
 
     def save(self):
-        rows = [tensor.read() for tensor in self.keys + self.values]
+        rows = [tensor.read() for tensor in self.keys + self.values + self.states]
         return rows, self.positions.copy(), self.head, self.extent, self.lost
 
     def restore(self, state):
         rows, self.positions, self.head, self.extent, self.lost = state
-        for tensor, data in zip(self.keys + self.values, rows):
+        for tensor, data in zip(self.keys + self.values + self.states, rows):
             tensor.write(data)
 
     cdef int span(self) noexcept nogil:

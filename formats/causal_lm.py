@@ -1,6 +1,5 @@
 """A dense Llama or Qwen3 checkpoint, as the keys and tensors of a target GGUF."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,22 +11,23 @@ from .config import Config
 from .dialects import base
 from .dialects.names import SHARED
 from .dialects.rope import write_rope
+from .errors import RoleError
 from .fingerprint import layout_hash
 from .header import Header
 from .hub import Location
 from .inventory import tensor_shapes
 from .keys import F32, NAME, STRING, KeyWriter
-from .schemas import refuse_quantised
-from .schemas.backbone import FULL, MAX_VOCABULARY, layer_count
-from .schemas.rope import read_rope, rope_kind, rope_section
-from .schemas.zlab import read_layers
-from .spec import DraftSpec, Layer, Rope
+from .schemas import is_draft_config
+from .schemas.backbone import FULL, MAX_VOCABULARY, layer_count, read_layers
+from .schemas.base import class_name
+from .schemas.rope import frequency_factors, has_frequency_factors, read_rope, rope_section
+from .schemas.unsupported import refuse_quantised
+from .spec import DraftSpec, Layer
 from .tokenizer import ELSEWHERE, read_tokenizer
 from .tokenizer_keys import TOKENS
 from .weights import Weight
 
 _ARCHITECTURES = {"LlamaForCausalLM": "llama", "Qwen3ForCausalLM": "qwen3"}
-_ROPE_FACTORS = "rope_freqs.weight"
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,9 @@ class CausalLM:
                     weights[role] = weights[role].by_head(order)
         ordered = {role: weights[role] for role in shapes}
         section = rope_section(self.config, FULL)
-        if rope_kind(section) == "llama3":
-            ordered[_ROPE_FACTORS] = _llama3_factors(section, self.stack.rope)
+        if has_frequency_factors(section):
+            factors = frequency_factors(self.config, section, self.stack.rope, self.stack.head_size)
+            ordered["rope_factors"] = Weight.held(section.path, "rope_factors", factors)
         return ordered
 
     def tensor_name(self, role: str) -> str:
@@ -81,31 +82,24 @@ class CausalLM:
         return base.rename(role, SHARED) or role
 
 
-def is_causal_lm(config: Config) -> bool:
-    """Whether `config` is that of a target which converts here."""
-    names = config.texts("architectures")
-    return bool(names) and names[0] in _ARCHITECTURES and "dflash_config" not in config
-
-
 def open_causal_lm(location: Location, config: Config) -> CausalLM:
     """Read the config. The defaults are those of transformers."""
-    if not is_causal_lm(config):
-        name = next(iter(config.texts("architectures")), "an unnamed architecture")[:80]
-        if "dflash" in name.lower() or "dspark" in name.lower():
-            raise config.error("this is a draft, not a target", "Swap the draft and the target.")
-        raise config.error(f"only Llama and Qwen3 targets convert here, not {name}", ELSEWHERE)
+    if is_draft_config(config):
+        fix = "Give the model that it was trained for as the target."
+        raise RoleError(config.path, "this is a draft, not a target", fix)
+    if class_name(config) not in _ARCHITECTURES:
+        name = class_name(config)[:80] or "an unnamed architecture"
+        cause = f"it is no DFlash draft, and only Llama and Qwen3 targets convert here, not {name}"
+        raise config.error(cause, ELSEWHERE)
     refuse_quantised(config)
-    architecture = _ARCHITECTURES[config.texts("architectures")[0]]
+    architecture = _ARCHITECTURES[class_name(config)]
     llama = architecture == "llama"
     hidden = config.integer("hidden_size", high=limits.WIDTH)
     heads = config.integer("num_attention_heads", high=limits.HEADS)
     head_size = config.integer("head_dim", hidden // heads if llama else 128, high=limits.HEADS)
     kv_heads = config.integer("num_key_value_heads", heads, high=heads)
     section = rope_section(config, FULL)
-    kind = "default" if llama and rope_kind(section) == "llama3" else None
-    rope = read_rope(
-        config.over(Config(config.path, {"rope_theta": 1e4})), section, head_size, kind
-    )
+    rope = read_rope(config.with_defaults(rope_theta=1e4), section, head_size)
     bias = config.flag("attention_bias", False)
     beyond_libllama = {
         "an activation other than SiLU": config.text("hidden_act", "silu") != "silu",
@@ -113,6 +107,7 @@ def open_causal_lm(location: Location, config: Config) -> CausalLM:
         "MLP biases": config.flag("mlp_bias", False),
         "attention biases": bias and not llama,
         "uneven sharing of KV heads": heads % kv_heads,
+        "a factor for each RoPE frequency": has_frequency_factors(section) and not llama,
         "partial RoPE": rope.dims != head_size,
         "YaRN with a ramp of its own": rope.yarn
         and (rope.yarn.beta_fast, rope.yarn.beta_slow, rope.yarn.truncate) != (32, 1, True),
@@ -140,15 +135,3 @@ def open_causal_lm(location: Location, config: Config) -> CausalLM:
         own_head=not config.flag("tie_word_embeddings", False),
     )
     return CausalLM(location, config, architecture, stack)
-
-
-def _llama3_factors(section: Config, rope: Rope) -> Weight:
-    """What Llama 3 divides each frequency by: 1 for short waves, `factor` for long ones."""
-    low, high = section.number("low_freq_factor"), section.number("high_freq_factor")
-    if low > high:
-        raise section.error("low_freq_factor is above high_freq_factor")
-    context = section.integer("original_max_position_embeddings")
-    turns = context / (2 * math.pi) * rope.theta ** (-np.arange(0, rope.dims, 2) / rope.dims)
-    kept = np.interp(turns, (low, high), (0, 1))
-    factors = 1 / (kept + (1 - kept) / section.number("factor"))
-    return Weight.held(section.path, _ROPE_FACTORS, factors.astype(np.float32))

@@ -1,37 +1,34 @@
 """A draft checkpoint of any schema, as a `DraftSpec` and its weights by role."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
 
-import numpy as np
-
+from .adapt import absolute_ids, adapt_inventory, add_one_to_norms, misshapen
 from .config import Config
 from .errors import DFlashError, StrPath, warn
 from .hub import MASK_FILE, Location, resolve_checkpoint
 from .inventory import tensor_shapes
+from .overrides import Overrides, reorder_heads
 from .pickles import load_pickle, pickled_weight
-from .schemas import Given, draft_view, read_spec, schema_of
-from .schemas.names import FUSED_QKV, is_derived, name_of, role_of
+from .schemas import (
+    Given,
+    TargetFacts,
+    draft_view,
+    has_gemma_layers,
+    read_spec,
+    refuse_unsupported,
+    warn_of_unread_keys,
+)
+from .schemas.names import is_unused, name_of, role_of
+from .schemas.unsupported import feature_of_tensor
 from .spec import DraftSpec, Shape
 from .text import read_json
 from .weight_files import read_weights
 from .weights import Weight
 
-_ROTATED = ("q", "k", "q_bias", "k_bias", "q_norm", "k_norm")
-
-
-class TargetFacts(Protocol):
-    """What a draft's config may leave to its target."""
-
-    @property
-    def vocab_size(self) -> int: ...
-    @property
-    def layer_count(self) -> int: ...
-    @property
-    def embedding_scale(self) -> float: ...
+_AS_STATED = Overrides()
 
 
 @dataclass(frozen=True)
@@ -46,6 +43,8 @@ class Checkpoint:
     spec: DraftSpec
     weights: Mapping[str, Weight]
     mask_embedding: Weight | None
+    # The target that it was trained for, where the config says.
+    target_name: str | None
 
 
 def read_config(location: Location) -> Config:
@@ -57,49 +56,51 @@ def read_config(location: Location) -> Config:
 
 
 def open_checkpoint(
-    source: StrPath | Location,
-    *,
-    revision: str | None = None,
-    mask_token_id: int | None = None,
-    target_layers: Sequence[int] | None = None,
-    target: TargetFacts | None = None,
+    source: StrPath | Location, overrides: Overrides = _AS_STATED, target: TargetFacts | None = None
 ) -> Checkpoint:
     """Read the config and check the inventory against it. No weights are loaded yet."""
-    location = source if isinstance(source, Location) else resolve_checkpoint(source, revision)
-    config = draft_view(read_config(location))
-    schema_of(config)  # A refusal by name says more than a complaint about tensors would.
-    weights = by_role(read_weights(location))
-    if not config.flag("has_embed_tokens", True):
+    location = source if isinstance(source, Location) else resolve_checkpoint(source)
+    stated = draft_view(read_config(location))
+    refuse_unsupported(stated)  # A refusal by name says more than a complaint about tensors would.
+    weights = by_role(read_weights(location), gemma=has_gemma_layers(stated))
+    if not stated.flag("has_embed_tokens", True):
         weights.pop("embedding", None)
-    neox = config.flag("rope_is_neox_style", True)
+    given = Given({role: weight.shape for role, weight in weights.items()}, target)
+    spec, config = read_spec(stated, given, overrides)
     depth = config.integer("num_target_layers", target.layer_count if target else 1)
     if target and depth != target.layer_count:
         warn(f"{config.path}: made for {depth} target layers; the target has {target.layer_count}")
 
-    shapes = {role: weight.shape for role, weight in weights.items()}
-    given = Given(shapes, mask_token_id, target_layers)
-    if target:
-        given = replace(given, vocab_size=target.vocab_size, embedding_scale=target.embedding_scale)
-    spec = read_spec(config, given)
-    _split_qkv(weights, spec)
+    adapt_inventory(weights, spec, config)
     check_inventory(location, weights, tensor_shapes(spec))
-    if not neox:
-        _to_half_split(weights, spec)
+    if config.flag("use_gemma_norm", False):
+        add_one_to_norms(weights)
+    neox = config.flag(config.spelling("rope_is_neox_style", "is_neox_style"), True)
+    if layout := overrides.rope_layout or (None if neox else "interleaved"):
+        weights |= reorder_heads(weights, spec, layout)
     if "d2t" in weights:
-        spec = _absolute_ids(weights, spec)
+        spec = absolute_ids(weights, spec)
     mask = _mask_embedding(location.folder / MASK_FILE, spec)
     if mask:
         spec = replace(spec, own_embedding=True)
-    return Checkpoint(location, spec, weights, mask)
+    verifier = config.section("speculators_config").section("verifier")
+    target_name = verifier.text("name_or_path", "") or None
+    warn_of_unread_keys(stated)
+    return Checkpoint(location, spec, weights, mask, target_name)
 
 
-def by_role(stored: Mapping[str, Weight]) -> dict[str, Weight]:
+def holds_draft_tensors(location: Location) -> bool:
+    """Whether its weights project a target's features, whatever its config calls it."""
+    return {"fc", "feature_norm"} <= set(map(role_of, read_weights(location)))
+
+
+def by_role(stored: Mapping[str, Weight], *, gemma: bool = False) -> dict[str, Weight]:
     """`stored` under its roles. A tensor with none is an error."""
     weights: dict[str, Weight] = {}
     for name, weight in stored.items():
-        if is_derived(name):
+        if is_unused(name):
             continue
-        role = role_of(name)
+        role = role_of(name, gemma=gemma)
         if role is None or role in weights:
             raise _left_over(weight)
         if weight.is_integer != (role == "d2t"):
@@ -121,61 +122,15 @@ def check_inventory(
         if role not in shapes:
             raise _left_over(weight)
         if weight.shape != shapes[role]:
-            raise _misshapen(weight, shapes[role])
+            raise misshapen(weight, shapes[role])
 
 
 def _left_over(weight: Weight) -> DFlashError:
+    if feature := feature_of_tensor(weight.name):
+        cause = f"{feature} is not supported (tensor {weight.name[:200]})"
+        return DFlashError(weight.path, cause, "Use a draft of a supported family.")
     cause = f"tensor {weight.name[:200]} is left over: nothing in the config calls for it"
     return DFlashError(weight.path, cause, "Check that the config belongs to these weights.")
-
-
-def _misshapen(weight: Weight, shape: Shape) -> DFlashError:
-    cause = f"tensor {weight.name} has shape {list(weight.shape[:8])}, not {list(shape)}"
-    return DFlashError(weight.path, cause, "Check that the config and flags fit these weights.")
-
-
-def _split_qkv(weights: dict[str, Weight], spec: DraftSpec) -> None:
-    queries, keys = spec.head_count * spec.head_size, spec.kv_head_count * spec.head_size
-    bounds = (0, queries, queries + keys, queries + 2 * keys)
-    for layer in range(len(spec.layers)):
-        for suffix, columns in (("", (spec.hidden_size,)), ("_bias", ())):
-            fused = weights.pop(f"layers.{layer}.{FUSED_QKV}{suffix}", None)
-            if fused is None:
-                continue
-            if fused.shape != (bounds[-1], *columns):
-                raise _misshapen(fused, (bounds[-1], *columns))
-            for part, start, stop in zip("qkv", bounds, bounds[1:], strict=False):
-                role = f"layers.{layer}.{part}{suffix}"
-                if role in weights:
-                    raise _left_over(fused)
-                weights[role] = fused.take(np.arange(start, stop))
-
-
-def _to_half_split(weights: dict[str, Weight], spec: DraftSpec) -> None:
-    """Interleaved RoPE pairs neighbours; the same rotation pairs halves once evens come first."""
-    head = np.arange(spec.head_size)
-    for index, layer in enumerate(spec.layers):
-        dims = spec.rope_of(layer).dims
-        order = np.concatenate([head[:dims:2], head[1:dims:2], head[dims:]])
-        for role in {f"layers.{index}.{name}" for name in _ROTATED} & weights.keys():
-            weights[role] = weights[role].by_head(order)
-
-
-def _absolute_ids(weights: dict[str, Weight], spec: DraftSpec) -> DraftSpec:
-    """Checkpoints store each head row's offset from its own index."""
-    table = weights.pop("d2t")
-    offsets = table.array()
-    if len(offsets) == spec.vocab_size and not offsets.any():
-        return replace(spec, draft_vocab_size=None)
-    ids = offsets.astype(np.int64) + np.arange(len(offsets))
-    if ids.min() < 0 or ids.max() >= spec.vocab_size or len(np.unique(ids)) < len(ids):
-        cause = f"d2t does not map to distinct ids below {spec.vocab_size}"
-        raise DFlashError(table.path, cause, "It must hold offsets: id = row + d2t[row].")
-    if not spec.own_head:
-        cause = f"there is a d2t but no {name_of('head')} for it to map"
-        raise DFlashError(table.path, cause, "Check that all of the weights are there.")
-    weights["d2t"] = Weight.held(table.path, table.name, ids)
-    return spec
 
 
 def _mask_embedding(path: Path, spec: DraftSpec) -> Weight | None:
@@ -184,7 +139,7 @@ def _mask_embedding(path: Path, spec: DraftSpec) -> Weight | None:
     content = load_pickle(path)
     row = pickled_weight(path, "embedding", content.get("embedding"))
     if row.shape != (spec.hidden_size,) or row.is_integer:
-        raise _misshapen(row, (spec.hidden_size,))
+        raise misshapen(row, (spec.hidden_size,))
     stated = content.get("mask_token_id")
     if not isinstance(stated, int) or stated != spec.mask_token_id:
         cause = f"it is for mask token {str(stated)[:40]}, but the draft's is {spec.mask_token_id}"

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from . import limits
-from .errors import DFlashError
+from .errors import DFlashError, warn
 
 # What a GGUF's f32 holds without becoming zero or infinite.
-_SMALLEST, _LARGEST = 1e-30, 1e30
+SMALLEST, LARGEST = 1e-30, 1e30
 
 T = TypeVar("T")
 
@@ -48,9 +48,40 @@ class Config:
                 raise self._wrong(key, "an object")
         return Config(self.path, *scopes, read=self._read)
 
+    def objects(self, key: str) -> list["Config"]:
+        """The objects in the list under `key`, none if it is absent."""
+        items = self.raw(key) or []
+        if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+            raise self._wrong(key, "a list of objects")
+        return [Config(self.path, item) for item in items]
+
     def over(self, other: "Config") -> "Config":
         """These keys first, then those of `other`."""
         return Config(self.path, *self._scopes, *other._scopes, read=self._read)
+
+    def with_values(self, **values: object) -> "Config":
+        """`values` before these keys."""
+        return Config(self.path, values, *self._scopes, read=self._read)
+
+    def with_defaults(self, **values: object) -> "Config":
+        """`values` after these keys."""
+        return Config(self.path, *self._scopes, values, read=self._read)
+
+    def without(self, *keys: str) -> "Config":
+        """As if none of `keys` stood anywhere, however deep. They count as read."""
+
+        def strip(scope: Mapping[str, object]) -> dict[str, object]:
+            kept = ((key, value) for key, value in scope.items() if key not in keys)
+            return {key: strip(value) if isinstance(value, dict) else value for key, value in kept}
+
+        self._read.update(keys)
+        return Config(self.path, *map(strip, self._scopes), read=self._read)
+
+    def spelling(self, *keys: str) -> str:
+        """Of several names for one setting, the one that stands in the earliest object."""
+        self._read.update(keys)
+        found = (key for scope in self._scopes for key in keys if scope.get(key) is not None)
+        return next(found, keys[0])
 
     def unread(self) -> list[str]:
         """The keys that hold a value and were never asked for."""
@@ -84,7 +115,7 @@ class Config:
         value = self._require(key, default)
         if isinstance(value, bool) or not isinstance(value, int | float):
             raise self._wrong(key, "a number")
-        if not (_SMALLEST <= value <= _LARGEST or (zero and value == 0)):
+        if not (SMALLEST <= value <= LARGEST or (zero and value == 0)):
             raise self._wrong(key, "a positive, finite number")
         return float(value)
 
@@ -110,15 +141,19 @@ class Config:
         return value
 
     def choice(self, key: str, options: Mapping[str, T], default: str | None = None) -> T:
-        """What `options` holds for the key's string."""
+        """What `options` holds for the key's string, in either case."""
         name = self.text(key, default)
-        if name not in options:
+        if name.lower() not in options:
             raise self.unsupported(f"{key} {reprlib.repr(name)}", options)
-        return options[name]
+        return options[name.lower()]
 
     def error(self, cause: str, fix: str = "Correct the config.") -> DFlashError:
         """An error that names this file."""
         return DFlashError(self.path, cause, fix)
+
+    def fall_back(self, doubt: str, flag: str) -> None:
+        """Warn of a value that the config leaves open, and that may be wrong."""
+        warn(f"{self.path}: {doubt}; if the draft was trained otherwise, give {flag}")
 
     def unsupported(self, what: str, known: Collection[str] = ()) -> DFlashError:
         """A refusal by name."""

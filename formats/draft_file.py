@@ -8,32 +8,40 @@ from pathlib import Path
 
 from gguf import GGMLQuantizationType as Type
 
+from . import limits
 from .dialects import DIALECTS, Dialect, Provenance, detect_dialect
 from .dialects.forks import CAPTURE_COUNT, Fork
 from .dialects.names import EXTRA_HEAD
 from .dialects.per_layer import CAUSAL
 from .dialects.provenance import read_provenance
 from .dialects.rope import hides_attention_factor
-from .errors import DFlashError, StrPath
+from .errors import DFlashError, RoleError, StrPath
 from .faults import Defect, Fault
 from .header import DOWNLOAD_AGAIN, Header, TensorInfo, read_header
-from .inventory import tensor_shapes
-from .keys import ARCHITECTURE, BOOL, I32, U32, KeyReader
+from .inventory import stays_f32, tensor_shapes
+from .keys import ARCHITECTURE, KeyReader
 from .spec import DraftSpec, Shape
 from .tokenizer_keys import Vocabulary, read_vocabulary
 
-SWAPPED = "Are the draft and the target swapped?"
 # ggml can store these, but cannot multiply by them or look rows up in them.
 NOT_WEIGHTS = frozenset({Type.I8, Type.I16, Type.I32, Type.I64, Type.F64, Type.Q8_1, Type.Q8_K})
 
 _OTHER_BACKBONES = {
     ".hyper_connection.count": "a DeepSeek-V4 backbone",
     ".attention.kv_lora_rank": "an MLA backbone",
-    ".lilicorr.hidden_size": "a LiLiCorr head",
 }
+# Patterns of the tensor names, in any dialect, that other engines compute with.
+_OTHER_FEATURES = {
+    r".*log_snr.*": "log-SNR conditioning",
+    r".*_exps\..*": "a mixture-of-experts backbone",
+    r".*\.scale": "per-tensor scales other than one F32 for a matrix",
+}
+# Whatever a dialect calls itself, it lists the captured layers under one of these.
+_CAPTURE_KEYS = (".target_layers", ".target_layer_ids", ".capture_layer_ids")
 _FEATURE_OF_ROLE = {
     "head_gate": "Laguna's attention gates",
     "conv": "DFlash2's convolutions",
+    "lattice": "LiLiCorr's scorer",
     "markov": "DSpark's Markov head",
     "confidence": "DSpark's confidence head",
 }
@@ -49,6 +57,8 @@ class Stated:
     # YaRN's attention factor stands only in a key that loaders skip.
     hidden_attention_factor: bool
     extra_head: bool
+    # A matrix has a `.scale` that the dialect's own engine does not apply.
+    unapplied_scale: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +106,9 @@ def refusal(draft: DraftFile, fault: Fault) -> DFlashError:
 
 
 def is_draft(header: Header) -> bool:
-    """Whether `header` claims to be a DFlash draft, in a known dialect or not."""
-    return "dflash" in str(header.metadata.get(ARCHITECTURE))
+    """Whether `header` is that of a draft, in a known dialect or not."""
+    named = re.search("dflash|dspark|eagle", str(header.metadata.get(ARCHITECTURE)))
+    return bool(named) or any(key.endswith(_CAPTURE_KEYS) for key in header.entries)
 
 
 def read_draft(header: Header) -> DraftFile:
@@ -112,30 +123,39 @@ def read_draft(header: Header) -> DraftFile:
     found = dialect.find_roles(keys)
     spec = dialect.read(keys, found)
     vocabulary = read_vocabulary(keys)
-    if not all(keys.items(".attention.rope_pattern", 0, len(spec.layers), BOOL, U32, I32) or ()):
-        keys.fault(Defect.UNSUPPORTED, "layers without RoPE")
     if spec.vocab_size and spec.mask_token_id >= spec.vocab_size:
         message = f"the mask id is {spec.mask_token_id}, and there are {spec.vocab_size} tokens"
-        keys.fault(Defect.MASK, message)
-    if spec.selector and spec.vocab_size:
-        candidates = spec.draft_vocab_size or spec.vocab_size
-        keys.within("the selector's top_k", spec.selector.top_k, 1, candidates)
+        keys.fault(Defect.MASK, message, "mask_token_id")
+    _check_heads(keys, spec)
     stated = Stated(
         block_size=dialect.block_size_key in keys,
         causal_flag=header.metadata.get(keys.full(CAUSAL)) is True,
         lacks_capture_count=isinstance(dialect, Fork) and CAPTURE_COUNT not in keys,
         hidden_attention_factor=hides_attention_factor(keys),
         extra_head=EXTRA_HEAD in header.tensors,
+        unapplied_scale=any(t.scale and not dialect.applies_scale(r) for r, t in found.items()),
     )
     faults = [*header.layout_faults(), *keys.faults]
     if _is_sized(spec):
         shapes = _expected_shapes(spec, found)
-        faults += _tensor_faults(header, dialect, shapes, found)
+        faults += _tensor_faults(header, dialect.tensor_names(spec), shapes, found)
         faults += _leftover_faults(header, dialect, shapes, found)
         found = {role: _fitted(found[role], shapes[role]) for role in shapes if role in found}
     return DraftFile(
         header, dialect.name, spec, found, vocabulary, provenance, stated, tuple(faults)
     )
+
+
+def _check_heads(keys: KeyReader, spec: DraftSpec) -> None:
+    rows = spec.draft_vocab_size or spec.vocab_size or limits.WIDTH
+    if spec.selector:
+        keys.within("the selector's top_k", spec.selector.top_k, 1, rows)
+    if spec.lattice:
+        most = min(rows, limits.CANDIDATES // (spec.block_size - 1))
+        keys.within("the scorer's top_k", spec.lattice.top_k, 1, most)
+        keys.within("the block size of a LiLiCorr draft", spec.block_size, 2, limits.SCORED_BLOCK)
+        if spec.markov or spec.selector or spec.sample_from_anchor:
+            keys.fault(Defect.UNSUPPORTED, "LiLiCorr's scorer beside another way to guess")
 
 
 def _is_sized(spec: DraftSpec) -> bool:
@@ -148,13 +168,12 @@ def _require_dialect(header: Header) -> Dialect:
         return dialect
     architecture = str(header.metadata.get(ARCHITECTURE, "nameless"))[:80]
     if not is_draft(header):
-        raise DFlashError(
-            header.path, f"this is a {architecture} model, not a DFlash draft", SWAPPED
-        )
-    cause = f"this {architecture} draft is in none of the known dialects ({', '.join(DIALECTS)})"
-    raise DFlashError(
-        header.path, cause, "Convert it from its checkpoint with `dflash-gguf convert`."
-    )
+        cause = f"this is a {architecture} model, not a DFlash draft"
+        raise RoleError(header.path, cause, "Give a draft that was trained for the target.")
+    known = ", ".join(DIALECTS)
+    cause = f"this {architecture} draft is in an unsupported dialect: none of the known ({known})"
+    fix = "Run it in the engine that it was made for, or convert a DFlash checkpoint of it."
+    raise DFlashError(header.path, cause, fix)
 
 
 def _expected_shapes(spec: DraftSpec, found: dict[str, TensorInfo]) -> dict[str, Shape]:
@@ -176,11 +195,11 @@ def _fitted(tensor: TensorInfo, shape: Shape) -> TensorInfo:
 
 
 def _tensor_faults(
-    header: Header, dialect: Dialect, shapes: dict[str, Shape], found: dict[str, TensorInfo]
+    header: Header, names: dict[str, str], shapes: dict[str, Shape], found: dict[str, TensorInfo]
 ) -> Iterator[Fault]:
     for role, shape in shapes.items():
         if (tensor := found.get(role)) is None:
-            if (name := dialect.tensor_name(role)) not in header.foreign_tensors:
+            if (name := names[role]) not in header.foreign_tensors:
                 yield Fault(Defect.MISSING_TENSOR, f"the tensor {name} is missing", role)
             continue
         if _squeezed(tensor.shape) != _squeezed(shape) or 0 in shape:
@@ -190,7 +209,7 @@ def _tensor_faults(
             yield Fault(Defect.SHAPE, message, role)
         if role == "d2t":
             wanted = None if tensor.type == Type.I64 else "I64"
-        elif len(shape) != 2:
+        elif stays_f32(role, shape):
             wanted = None if tensor.type == Type.F32 else "F32"
         else:
             wanted = "a type for weights" if tensor.type in NOT_WEIGHTS else None
@@ -206,12 +225,17 @@ def _leftover_faults(
     header: Header, dialect: Dialect, shapes: dict[str, Shape], found: dict[str, TensorInfo]
 ) -> Iterator[Fault]:
     roles = {tensor.name: role for role, tensor in found.items()}
+    scales = {tensor.scale.name for tensor in found.values() if tensor.scale}
+    patterns = {**dialect.unsupported, **_OTHER_FEATURES}
     features: dict[str, str] = {}
     for name in header.tensors:
         role = roles.get(name, "")
         if role in shapes or name == dialect.tensor_name("head"):
             continue
-        feature = next((f for p, f in dialect.unsupported.items() if re.fullmatch(p, name)), None)
+        # An input scale serves only back ends that quantise activations to 4 bits.
+        if name in scales or name.endswith(".input_scale"):
+            continue
+        feature = next((f for p, f in patterns.items() if re.fullmatch(p, name)), None)
         if feature:
             features.setdefault(feature, name)
         elif name.endswith("norm.bias"):

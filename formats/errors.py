@@ -35,6 +35,10 @@ class DFlashError(Exception):
         return printable(f"{self.subject}: {self.cause.rstrip('.')}. {self.fix}")
 
 
+class RoleError(DFlashError):
+    """A target where a draft belongs, or the reverse."""
+
+
 class DFlashWarning(UserWarning):
     """The work goes on, but its result may not be what the user expects."""
 

@@ -38,3 +38,5 @@ class Fault:
     defect: Defect
     message: str
     role: str | None = None
+    # The field of `Overrides` that mends it, if one does.
+    setting: str | None = None

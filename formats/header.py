@@ -3,13 +3,13 @@
 import math
 import stat
 import struct
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
+from gguf import GGMLQuantizationType as Type
 
 from . import limits
 from .entries import LENGTH, STRUCT_CODES, Array, Entry, ValueType, decode_text
@@ -17,6 +17,7 @@ from .errors import DFlashError, StrPath
 from .faults import Defect, Fault
 from .files import explain_placeholder, user_path
 from .spec import Shape
+from .tensor_types import BLOCKS, BY_ID, TensorType
 
 # Returns up to `size` bytes from `offset`.
 ReadAt = Callable[[int, int], bytes]
@@ -31,10 +32,24 @@ class TensorInfo:
 
     name: str
     shape: Shape
-    type: GGMLQuantizationType
+    type: TensorType
     path: Path
     offset: int
     nbytes: int
+    # The one value that all of its own are to be multiplied by, as NVFP4 and FP8 matrices have.
+    scale: "TensorInfo | None" = None
+
+
+def scale_name(matrix: str) -> str:
+    """The name of a matrix's scale."""
+    return matrix.removesuffix(".weight") + ".scale"
+
+
+def with_scale(matrix: TensorInfo, tensors: Mapping[str, TensorInfo]) -> TensorInfo:
+    """`matrix` with its companion among `tensors`, if it has one."""
+    scale = tensors.get(scale_name(matrix.name))
+    is_number = scale and scale.type == Type.F32 and math.prod(scale.shape) == 1
+    return replace(matrix, scale=scale) if is_number else matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +60,7 @@ class Header:
     file_size: int
     entries: dict[str, Entry]
     tensors: dict[str, TensorInfo]
-    # Tensors in a type that `gguf` does not know, such as a fork's own quants: name to type id.
+    # Tensors in a type that ggml does not know, such as a fork's own quants: name to type id.
     foreign_tensors: dict[str, int]
     alignment: int
     data_offset: int
@@ -125,11 +140,11 @@ def parse_header(read_at: ReadAt, file_size: int, path: Path, *, local: bool = T
     for name, shape, type_id, offset in listed:
         if name in tensors or name in foreign:
             parser.fail(f"the tensor {name} stands twice")
-        if type_id not in GGML_QUANT_SIZES:
+        if type_id not in BY_ID:
             foreign[name] = type_id
             continue
-        kind = GGMLQuantizationType(type_id)
-        block, block_bytes = GGML_QUANT_SIZES[kind]
+        kind = BY_ID[type_id]
+        block, block_bytes = BLOCKS[kind]
         if shape[-1] % block:
             parser.fail(
                 f"{name} has rows of {shape[-1]}, and {kind.name} needs multiples of {block}"

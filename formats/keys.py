@@ -64,9 +64,9 @@ class KeyReader(_Keys):
     def __contains__(self, key: str) -> bool:
         return self.full(key) in self.header.entries
 
-    def fault(self, defect: Defect, message: str) -> None:
+    def fault(self, defect: Defect, message: str, setting: str | None = None) -> None:
         """Note a fault, once."""
-        if (fault := Fault(defect, message)) not in self.faults:
+        if (fault := Fault(defect, message, setting=setting)) not in self.faults:
             self.faults.append(fault)
 
     def require(self, *keys: str) -> None:
@@ -75,10 +75,11 @@ class KeyReader(_Keys):
             if key not in self:
                 self.fault(Defect.MISSING_KEY, f"the key {self.full(key)} is missing")
 
-    def assume(self, key: str, value: object) -> None:
+    def assume(self, key: str, value: object, setting: str) -> None:
         """Note, if `key` is absent, that `value` stands in for it."""
         if key not in self:
-            self.fault(Defect.ASSUMED_KEY, f"{self.full(key)} is absent, so {value} is assumed")
+            message = f"{self.full(key)} is absent, so {value} is assumed"
+            self.fault(Defect.ASSUMED_KEY, message, setting)
 
     def is_array(self, key: str) -> bool:
         """Whether `key` holds an array."""

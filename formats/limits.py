@@ -16,4 +16,7 @@ LAYERS = 512
 WIDTH = 1 << 20
 HEADS = 1 << 12
 BLOCK_SIZE = 1 << 10
+# LiLiCorr always runs its whole block, and attends over the candidates of all slots.
+SCORED_BLOCK = 64
+CANDIDATES = 1 << 10
 POSITIONS = (1 << 31) - 1

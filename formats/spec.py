@@ -1,13 +1,14 @@
 """`DraftSpec`: the one description of a draft, free of any file's keys and tensor names.
 
-A layer id is always a 0-based layer output. Tensors go by role; shapes are in PyTorch order.
+A layer id is always a 0-based layer output, and -1 is the embedding's. Tensors go by role; shapes
+are in PyTorch order.
 """
 
 from dataclasses import dataclass
 from typing import Literal
 
 Shape = tuple[int, ...]
-Variant = Literal["dflash", "dflash2", "dspark"]
+Variant = Literal["dflash", "dflash2", "dspark", "lilicorr"]
 Activation = Literal["silu", "gelu", "gelu_tanh"]
 
 
@@ -44,6 +45,14 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Convolution:
+    """Convolutions along the block, before and after each sublayer."""
+
+    kernel_size: int
+    group_size: int
+
+
+@dataclass(frozen=True)
 class Selector:
     """DFlash2's block convolutions and candidate selector."""
 
@@ -60,6 +69,20 @@ class Markov:
     rank: int
     kind: Literal["vanilla", "gated", "rnn"] = "vanilla"
     confidence: Literal["none", "hidden", "hidden+markov"] = "none"
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """LiLiCorr's scorer: a small transformer over the `top_k` candidates of every slot."""
+
+    hidden_size: int
+    ffn_size: int
+    layer_count: int
+    head_count: int
+    top_k: int
+    factor_size: int
+    vector_eps: float
+    logit_scale: float
 
 
 @dataclass(frozen=True)
@@ -106,18 +129,47 @@ class DraftSpec:
     laguna: bool = False
     selector: Selector | None = None
     markov: Markov | None = None
+    lattice: Lattice | None = None
+    # Set only without a selector, which has convolutions of its own.
+    convolution: Convolution | None = None
+    # The `rope_factors` tensor holds a further divisor for each frequency, as Llama 3's RoPE needs.
+    rope_factors: bool = False
+    unrotated_layers: tuple[int, ...] = ()
+    # A norm per captured layer, without the rest of Laguna's.
+    capture_norms: bool = False
+    # Gemma 4's layers: a norm on each sublayer's output, a factor on the layer's, and V as the
+    # normalised K projection.
+    post_norms: bool = False
+    layer_scales: bool = False
+    value_from_key: bool = False
+    # The target's last layer, if it is captured, is read after the final norm.
+    after_final_norm: bool = False
 
     @property
     def variant(self) -> Variant:
         """The member of the DFlash family."""
         if self.markov:
             return "dspark"
-        return "dflash2" if self.selector else "dflash"
+        if self.selector:
+            return "dflash2"
+        return "lilicorr" if self.lattice else "dflash"
+
+    @property
+    def conv(self) -> Convolution | None:
+        """The block convolutions, whichever head they came with."""
+        if self.selector:
+            return Convolution(self.selector.kernel_size, self.selector.group_size)
+        return self.convolution
 
     @property
     def feature_size(self) -> int:
         """Width of one row of captured target states."""
         return len(self.target_layer_ids) * self.hidden_size
+
+    def taps(self, target_depth: int) -> tuple[int, ...]:
+        """What to capture of the target, where `target_depth` stands for its final norm."""
+        normed = target_depth - 1 if self.after_final_norm else None
+        return tuple(target_depth if i == normed else i for i in self.target_layer_ids)
 
     def rope_of(self, layer: Layer) -> Rope:
         """The rotation that `layer` applies."""

@@ -1,23 +1,29 @@
 """A target GGUF, whole or split, read from its headers."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import limits
 from .dialects.base import CONTEXT, HIDDEN, LAYERS
 from .dialects.names import EXTRA_HEAD, SHARED
 from .dialects.rope import read_sections
-from .draft_file import SWAPPED, is_draft
-from .errors import DFlashError, StrPath
+from .draft_file import is_draft
+from .errors import DFlashError, RoleError, StrPath
 from .fingerprint import embedding_signs, layout_hash, signs_differ
-from .header import DOWNLOAD_AGAIN, Header, TensorInfo, read_header
-from .keys import ARCHITECTURE, NAME, KeyReader
+from .header import DOWNLOAD_AGAIN, Header, TensorInfo, read_header, with_scale
+from .keys import ARCHITECTURE, NAME, U32, KeyReader
+from .rotation import Rotation, read_rotations
 from .splits import split_names
-from .target_architectures import LAST_LAYER_TAP, LAYER_TAPS, SCALED_EMBEDDING
-from .target_checks import abort_causes
-from .tokenizer_keys import CHAT_TEMPLATE, TOKENS, Vocabulary, read_vocabulary
+from .target_architectures import (
+    ALL_ROWS_LOGITS,
+    LAST_LAYER_TAP,
+    LAYER_TAPS,
+    ONE_SEQUENCE,
+    SCALED_EMBEDDING,
+)
+from .tokenizer_keys import CHAT_TEMPLATE, END_TOKENS, TOKENS, Vocabulary, read_vocabulary
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +43,13 @@ class TargetFile:
     embedding: TensorInfo
     head: TensorInfo
     chat_template: str | None
+    # Those that end an answer, beyond the ones that libllama knows of.
+    end_tokens: tuple[int, ...]
     rope_sections: tuple[int, ...]
-    # Some weights are stored in a rotated basis, so they cannot be borrowed as they are.
-    rotated: bool
+    # Of the embedding and the head, those that are stored in a rotated basis.
+    rotations: dict[str, Rotation]
+    # The tensor types, by id, that the pinned ggml lacks.
+    foreign_types: frozenset[int]
 
     @property
     def path(self) -> Path:
@@ -66,13 +76,29 @@ class TargetFile:
         """Whether libllama can hand out the last layer's output too."""
         return self.architecture in LAST_LAYER_TAP
 
+    @property
+    def selects_outputs(self) -> bool:
+        """Whether libllama gives the right logits when they are wanted for only some rows."""
+        return self.architecture not in ALL_ROWS_LOGITS
+
+    @property
+    def can_branch(self) -> bool:
+        """Whether libllama computes the same with spare sequences in the cache as without."""
+        return self.architecture not in ONE_SEQUENCE
+
+    @property
+    def has_prediction_layers(self) -> bool:
+        """Whether the file keeps multi-token-prediction layers after its last."""
+        return bool(self.header.metadata[self.architecture + LAYERS] > self.layer_count)
+
+    @property
+    def has_fused_gates(self) -> bool:
+        """Whether its linear layers are stored as llama.cpp's converter now writes Qwen3.5's."""
+        return any(".attn_qkv_gate." in name or ".ssm_beta_alpha." in name for name in self.tensors)
+
     def template_mentions(self, variable: str) -> bool:
         """Whether there is a chat template that `variable` could make a difference to."""
         return variable in (self.chat_template or "")
-
-    def abort_causes(self) -> Iterator[str]:
-        """The faults on which libllama would take the process down."""
-        return abort_causes(self.header, self.tensors, self.vocabulary)
 
     def _layout_hash(self) -> str:
         tokens = self.vocabulary.tokens
@@ -93,22 +119,13 @@ class TargetFile:
         return "embedding weights" if weights and signs_differ(signs, self._signs()) else None
 
 
-def open_target(path: StrPath) -> TargetFile:
-    """Read a target's headers, and refuse one that is damaged or would make libllama abort."""
-    target = read_target(path)
-    for cause in target.abort_causes():
-        raise DFlashError(path, f"libllama cannot load this model: {cause}", DOWNLOAD_AGAIN)
-    return target
-
-
 def read_target(path: StrPath, read: Callable[[Path], Header] = read_header) -> TargetFile:
-    """Read a target's headers through `read`, for a caller that will not load it."""
+    """Read a target's headers through `read`. Whether it loads is for libllama to say."""
     headers = _read_splits(read(Path(path)), read)
     header = headers[0]
     if is_draft(header):
-        raise DFlashError(
-            path, "this is a DFlash draft, which cannot run without a target", SWAPPED
-        )
+        cause = "this is a draft, which cannot run without a target"
+        raise RoleError(path, cause, "Give the model that it was trained for as the target.")
     keys = KeyReader(header, "")
     keys.require(ARCHITECTURE)
     keys.architecture = keys.text(ARCHITECTURE) or ""
@@ -119,11 +136,16 @@ def read_target(path: StrPath, read: Callable[[Path], Header] = read_header) -> 
     context = keys.count(CONTEXT, limits.POSITIONS) or 0
     vocabulary = read_vocabulary(keys)
     name, template, sections = keys.text(NAME), keys.text(CHAT_TEMPLATE), read_sections(keys)
-    if keys.faults or vocabulary is None:
-        cause = keys.faults[0].message if keys.faults else "the token list is empty"
-        raise DFlashError(path, f"this is not a usable language model: {cause}", DOWNLOAD_AGAIN)
+    end_tokens = keys.items(END_TOKENS, 0, limits.KEYS, U32) or ()
+    _refuse_faults(keys)
+    if vocabulary is None:
+        raise DFlashError(path, "its token list is empty", "Use a model that generates text.")
     tensors = {name: tensor for split in headers for name, tensor in split.tensors.items()}
     shape = (len(vocabulary.tokens), hidden)
+    embedding = _find_table(headers, shape, SHARED["embedding"])
+    head = _find_table(headers, shape, EXTRA_HEAD, SHARED["head"], SHARED["embedding"])
+    rotations = read_rotations(keys, hidden, {"embedding": embedding.name, "head": head.name})
+    _refuse_faults(keys)
     return TargetFile(
         header=header,
         paths=tuple(split.path for split in headers),
@@ -134,12 +156,20 @@ def read_target(path: StrPath, read: Callable[[Path], Header] = read_header) -> 
         layer_count=layers,
         context_length=context,
         vocabulary=vocabulary,
-        embedding=_find_table(headers, shape, SHARED["embedding"]),
-        head=_find_table(headers, shape, EXTRA_HEAD, SHARED["head"], SHARED["embedding"]),
+        embedding=with_scale(embedding, tensors),
+        head=with_scale(head, tensors),
         chat_template=template,
+        end_tokens=end_tokens,
         rope_sections=sections,
-        rotated=any(key.startswith("prism.hadamard.") for key in header.entries),
+        rotations=rotations,
+        foreign_types=frozenset(t for split in headers for t in split.foreign_tensors.values()),
     )
+
+
+def _refuse_faults(keys: KeyReader) -> None:
+    for fault in keys.faults:
+        cause = f"this is not a usable language model: {fault.message}"
+        raise DFlashError(keys.header.path, cause, "Use a model that generates text in llama.cpp.")
 
 
 def _read_splits(given: Header, read: Callable[[Path], Header]) -> list[Header]:
@@ -163,17 +193,18 @@ def _read_splits(given: Header, read: Callable[[Path], Header]) -> list[Header]:
 
 
 def _find_table(headers: list[Header], shape: tuple[int, int], *names: str) -> TensorInfo:
-    """The first of `names` that exists, which must have a row for every token."""
+    """The first of `names` that exists, as a row for every token. Any more rows are padding."""
     for name in names:
         for header in headers:
             if name in header.foreign_tensors:
-                cause = f"{name} has the unknown tensor type {header.foreign_tensors[name]}"
+                cause = f"{name} has the unsupported tensor type {header.foreign_tensors[name]}"
                 raise DFlashError(header.path, cause, "Use another quantisation of this target.")
             if tensor := header.tensors.get(name):
-                if tensor.shape != shape:
+                if tensor.shape[1:] != shape[1:] or tensor.shape[0] < shape[0]:
                     cause = (
                         f"{name} has shape {list(tensor.shape)}, and the keys give {list(shape)}"
                     )
                     raise DFlashError(header.path, cause, DOWNLOAD_AGAIN)
-                return tensor
+                nbytes = tensor.nbytes // tensor.shape[0] * shape[0]
+                return replace(tensor, shape=shape, nbytes=nbytes)
     raise DFlashError(headers[0].path, f"the tensor {names[-1]} is missing", DOWNLOAD_AGAIN)

@@ -1,17 +1,17 @@
 """A Hugging Face `tokenizer.json` as GGUF metadata, for the schemes that libllama reproduces."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from gguf import Keys, TokenType
 
 from .config import Config
 from .entries import Entry
-from .errors import DFlashError
+from .errors import DFlashError, warn
 from .header import DOWNLOAD_AGAIN
 from .keys import BOOL, F32, I32, STRING, U32
 from .text import read_json, read_text
+from .tokenizer_keys import END_TOKENS
 
 Metadata = dict[str, Entry]
 
@@ -35,6 +35,9 @@ _SPECIAL_IDS = {
     "unk": Keys.Tokenizer.UNK_ID,
     "pad": Keys.Tokenizer.PAD_ID,
 }
+_END_KEYS = (Keys.Tokenizer.EOT_ID, Keys.Tokenizer.EOM_ID)
+# libllama stops at these by their text, so they need no key.
+_KNOWN_ENDS = ("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>")
 ELSEWHERE = "Convert this target with llama.cpp's convert_hf_to_gguf.py, and use that GGUF."
 
 
@@ -64,16 +67,10 @@ def read_tokenizer(folder: Path, model_config: Config, vocab_size: int) -> Metad
     metadata[Keys.Tokenizer.TOKEN_TYPE] = Entry.of(I32, [int(kind) for kind in kinds])
     metadata[_CLEAN_SPACES] = Entry(BOOL, settings.flag("clean_up_tokenization_spaces", False))
     metadata |= _special_tokens(file, settings, model_config, ids)
+    metadata |= _end_tokens(folder, model_config, tokens, metadata.get(Keys.Tokenizer.EOS_ID))
     if template := _chat_template(folder, settings):
         metadata[Keys.Tokenizer.CHAT_TEMPLATE] = Entry.of(STRING, template)
     return metadata
-
-
-def _objects(config: Config, key: str) -> Iterator[Config]:
-    items = config.raw(key) or []
-    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise config.error(f"{key} is not a list of objects", DOWNLOAD_AGAIN)
-    return (Config(config.path, item) for item in items)
 
 
 def _steps(file: Config, stage: str, members: str) -> list[Config]:
@@ -81,7 +78,7 @@ def _steps(file: Config, stage: str, members: str) -> list[Config]:
     section = file.section(stage)
     if "type" not in section:
         return []
-    return list(_objects(section, members)) if members in section else [section]
+    return section.objects(members) if members in section else [section]
 
 
 def _vocabulary(file: Config, size: int) -> tuple[list[str], list[TokenType]]:
@@ -89,7 +86,7 @@ def _vocabulary(file: Config, size: int) -> tuple[list[str], list[TokenType]]:
     if not isinstance(vocab, dict) or not vocab:
         raise file.error("it has no vocabulary", DOWNLOAD_AGAIN)
     entries = [(token, index, TokenType.NORMAL) for token, index in vocab.items()]
-    for added in _objects(file, "added_tokens"):
+    for added in file.objects("added_tokens"):
         token = added.text("content")
         control = added.flag("special", False) or (token[:2], token[-2:]) == ("<|", "|>")
         kind = TokenType.CONTROL if control else TokenType.USER_DEFINED
@@ -182,11 +179,29 @@ def _special_tokens(file: Config, settings: Config, model: Config, ids: dict[str
     frame = [
         "SpecialToken" in part
         for step in _steps(file, "post_processor", "processors")
-        for part in _objects(step, "single")
+        for part in step.objects("single")
     ] or [False]
     metadata[Keys.Tokenizer.ADD_BOS] = Entry(BOOL, settings.flag("add_bos_token", frame[0]))
     if settings.flag("add_eos_token", frame[-1]):
         metadata[Keys.Tokenizer.ADD_EOS] = Entry(BOOL, True)
+    return metadata
+
+
+def _end_tokens(folder: Path, model: Config, tokens: list[str], eos: Entry | None) -> Metadata:
+    """transformers stops at every id in the generation config. A GGUF has keys for three."""
+    path = folder / "generation_config.json"
+    config = Config(path, read_json(path)).over(model) if os.path.lexists(path) else model
+    listed = config.raw("eos_token_id")
+    ids = [
+        index
+        for index in (listed if isinstance(listed, list) else [listed])
+        if type(index) is int and 0 <= index < len(tokens) and tokens[index] not in _KNOWN_ENDS
+    ]
+    others = [index for index in dict.fromkeys(ids) if Entry(U32, index) != eos]
+    metadata = {key: Entry(U32, index) for key, index in zip(_END_KEYS, others, strict=False)}
+    if rest := others[len(_END_KEYS) :]:
+        metadata[END_TOKENS] = Entry.of(U32, rest)
+        warn(f"{config.path}: of its eos_token_id, only dflash-gguf will stop at {rest[:20]}")
     return metadata
 
 
@@ -195,7 +210,5 @@ def _chat_template(folder: Path, settings: Config) -> str:
         return read_text(path)
     if not isinstance(settings.raw("chat_template"), list):
         return settings.text("chat_template", "")
-    named = {
-        item.text("name"): item.text("template") for item in _objects(settings, "chat_template")
-    }
+    named = {item.text("name"): item.text("template") for item in settings.objects("chat_template")}
     return named.get("default", "")

@@ -1,16 +1,21 @@
 """The tokenizer that a GGUF header carries."""
 
 from dataclasses import dataclass
+from itertools import groupby
+
+from gguf import TokenType
 
 from .entries import Array, Entry
 from .header import Header
-from .keys import STRING, KeyReader
+from .keys import I32, OWN, STRING, U32, KeyReader
 
 MODEL = "tokenizer.ggml.model"
 TOKENS = "tokenizer.ggml.tokens"
 MERGES = "tokenizer.ggml.merges"
 MASK = "tokenizer.ggml.mask_token_id"
+END_TOKENS = OWN + "end_token_ids"
 CHAT_TEMPLATE = "tokenizer.chat_template"
+_RESERVED = (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNUSED)
 
 
 @dataclass(frozen=True)
@@ -48,3 +53,10 @@ def read_vocabulary(keys: KeyReader) -> Vocabulary | None:
 def tokenizer_entries(header: Header) -> dict[str, Entry]:
     """The tokenizer and chat templates of `header`, to copy into another file."""
     return {key: entry for key, entry in header.entries.items() if key.startswith("tokenizer.")}
+
+
+def reserved_runs(header: Header) -> list[list[int]]:
+    """The control, added and padding tokens, in runs of neighbours of one type."""
+    types = KeyReader(header, "").array("tokenizer.ggml.token_type", I32, U32) or ()
+    runs = groupby(enumerate(types), key=lambda pair: pair[1])
+    return [[token for token, _ in run] for kind, run in runs if kind in _RESERVED]

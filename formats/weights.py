@@ -14,24 +14,30 @@ from numpy.typing import NDArray
 from .errors import DFlashError
 from .header import TensorInfo
 from .spec import Shape
+from .tensor_types import BLOCKS, NewerType, TensorType
 from .values import read_bytes
 
 Rows = NDArray[np.uint8]
 
 F16_MAX = 65504.0
 _PIECE_VALUES = 1 << 20
-_INTEGERS = {Type.I8: "i1", Type.I16: "<i2", Type.I32: "<i4", Type.I64: "<i8"}
+_INTEGERS: dict[TensorType, str] = {
+    Type.I8: "i1",
+    Type.I16: "<i2",
+    Type.I32: "<i4",
+    Type.I64: "<i8",
+}
 
 
-def row_bytes(kind: Type, width: int) -> int:
+def row_bytes(kind: TensorType, width: int) -> int:
     """The size of `width` values of type `kind`."""
-    block, size = gguf.GGML_QUANT_SIZES[kind]
+    block, size = BLOCKS[kind]
     return width // block * size
 
 
-def can_decode(kind: Type) -> bool:
+def can_decode(kind: TensorType) -> bool:
     """Whether `Weight.array` can unpack type `kind`."""
-    return kind not in (Type.Q8_1, Type.Q8_K, Type.Q1_0, Type.F64)
+    return kind not in (Type.Q8_1, Type.Q8_K, Type.Q1_0, Type.F64, *NewerType)
 
 
 @dataclass(frozen=True)
@@ -41,14 +47,18 @@ class Weight:
     path: Path
     name: str
     shape: Shape
-    type: Type
+    type: TensorType
     read: Callable[[int, int], Rows]
+    # What the stored values are multiplied by.
+    scale: float = 1.0
 
     @classmethod
     def stored(cls, info: TensorInfo) -> "Weight":
         """A tensor in a file. It is read, not mapped: a file that shrinks must not kill us."""
         by_first_axis = replace(info, shape=(*info.shape[:1], math.prod(info.shape[1:])))
-        return cls(info.path, info.name, info.shape, info.type, partial(read_bytes, by_first_axis))
+        scale = read_bytes(info.scale).view("<f4").item() if info.scale else 1.0
+        read = partial(read_bytes, by_first_axis)
+        return cls(info.path, info.name, info.shape, info.type, read, scale)
 
     @classmethod
     def held(cls, path: Path, name: str, values: NDArray[np.float32 | np.int64]) -> "Weight":
@@ -78,12 +88,11 @@ class Weight:
         shape = (len(rows), *self.shape[1:])
         if self.is_integer:
             return rows.view(_INTEGERS[self.type]).astype(np.int64).reshape(shape)
-        try:
-            values: NDArray[np.float32] = gguf.dequantize(rows, self.type)
-        except NotImplementedError:
+        if isinstance(self.type, NewerType) or not can_decode(self.type):
             cause = f"tensor {self.name} has type {self.type.name}, which cannot be unpacked"
-            raise DFlashError(self.path, cause, "Use a file of a more common type.") from None
-        return values.reshape(shape)
+            raise DFlashError(self.path, cause, "Use a file of a more common type.")
+        values: NDArray[np.float32] = gguf.dequantize(rows, self.type).reshape(shape)
+        return values if self.scale == 1 else values * np.float32(self.scale)
 
     def take(self, order: NDArray[np.int64]) -> "Weight":
         """The rows that `order` lists. Neighbours in it should lie close together."""
@@ -108,4 +117,4 @@ class Weight:
                 rows[index - start] = values
             return rows.view(np.uint8)
 
-        return replace(self, type=Type.F32, read=read)
+        return replace(self, type=Type.F32, read=read, scale=1.0)

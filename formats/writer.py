@@ -3,15 +3,16 @@
 import math
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO
 
+import numpy as np
 from gguf import GGML_QUANT_VERSION, GGUF_DEFAULT_ALIGNMENT, GGUF_VERSION, Keys
-from gguf import GGMLQuantizationType as Type
 
 from .entries import Entry, encode_scalar
-from .header import Header
+from .header import Header, scale_name
 from .keys import STRING, U32
+from .tensor_types import TensorType
 from .weights import Rows, Weight, row_bytes
 
 
@@ -21,12 +22,21 @@ class Planned:
 
     name: str
     weight: Weight
-    type: Type
+    type: TensorType
 
     @property
     def nbytes(self) -> int:
         """Its size in the file, without padding."""
         return row_bytes(self.type, math.prod(self.weight.shape))
+
+
+def with_scale_beside(name: str, weight: Weight) -> list[Planned]:
+    """A matrix's own bytes, and its scale as a tensor of one value."""
+    scale = Weight.held(weight.path, weight.name, np.array([weight.scale], np.float32))
+    return [
+        Planned(name, replace(weight, scale=1.0), weight.type),
+        Planned(scale_name(name), scale, scale.type),
+    ]
 
 
 def general_entries(file_type: int | None, source: Header | None = None) -> dict[str, Entry]:

@@ -35,13 +35,14 @@ class DraftState:
             raise DFlashError("cache_type", cause, "Use f16.")
         self.spec = spec
         self._compute = compute
-        self._tensors = weights | rope_tables(compute, spec)
+        self._tensors = weights | rope_tables(compute, spec, weights)
         self._flash = setup.flash_attention is not False
         reach = max(layer.window or context for layer in spec.layers)
         window = min(setup.draft_context, context, reach)
         row_size = spec.kv_head_count * spec.head_size
         require_memory(compute, "draft_context", kind, 2 * len(spec.layers) * window * row_size)
-        self.ring = Ring(compute, kind, len(spec.layers), row_size, window)
+        state_size = spec.lattice.hidden_size if spec.lattice else 0
+        self.ring = Ring(compute, kind, len(spec.layers), row_size, window, state_size)
         self._waiting: list[NDArray[np.float32]] = []
         self._positions: list[int] = []
         self._feature_graphs: dict[int, FeatureGraph] = {}

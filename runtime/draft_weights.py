@@ -2,11 +2,13 @@
 
 import numpy as np
 from gguf import GGMLQuantizationType as Type
+from numpy.typing import NDArray
 
 from ..cython_ext import tensors
 from ..cython_ext.compute import Compute
 from ..cython_ext.context import Context
 from ..formats.draft_file import DraftFile
+from ..formats.rotation import Rotation
 from ..formats.spec import DraftSpec
 from ..formats.target_file import TargetFile
 from ..formats.weights import Weight
@@ -20,25 +22,45 @@ def load_weights(
 ) -> Tensors:
     """The draft's tensors by role. Without a running `lender`, the target's file is mapped."""
     embedding, head = lender.io_tensors() if lender else (None, None)
-    loaded = {
-        role: tensors.load(compute, info, on_host=role == "embedding")
-        for role, info in draft.tensors.items()
-        if role != "d2t"
-    }
-    if "embedding" not in loaded:
-        loaded["embedding"] = embedding or tensors.load(compute, target.embedding, on_host=True)
-    if "head" not in loaded:
-        loaded["head"] = head or tensors.load(compute, target.head)
-    if info := draft.tensors.get("d2t"):
-        ids = Weight.stored(info).array().astype(np.int32).ravel()
-        loaded["d2t"] = tensors.weights(compute, Type.I32, ids.shape, ids)
+    lent = {"embedding": embedding, "head": head}
+    loaded: Tensors = {}
+    for role, info in (
+        {"embedding": target.embedding, "head": target.head} | draft.tensors
+    ).items():
+        borrowed = role not in draft.tensors
+        if role == "d2t":
+            ids = Weight.stored(info).array().astype(np.int32).ravel()
+            loaded[role] = tensors.weights(compute, Type.I32, ids.shape, ids)
+        # libllama's copy of a padded table would let the draft guess ids that no token has.
+        elif borrowed and (table := lent[role]) and info.shape == target.tensors[info.name].shape:
+            loaded[role] = table
+        else:
+            loaded[role] = tensors.load(compute, info, on_host=role == "embedding")
+        if info.scale:
+            loaded[f"{role}_scale"] = tensors.load(compute, info.scale)
+        if borrowed and (rotation := target.rotations.get(role)):
+            loaded[f"{role}_signs"] = _constant(compute, np.array(rotation.signs, np.float32))
+            loaded[f"{role}_hadamard"] = _constant(compute, _hadamard(rotation))
     return loaded
 
 
-def rope_tables(compute: Compute, spec: DraftSpec) -> Tensors:
+def rope_tables(compute: Compute, spec: DraftSpec, weights: Tensors) -> Tensors:
     """Each layer's frequency divisors, under the names that the graph asks for."""
     tables = {}
     for index, layer in enumerate(spec.layers):
         divisors = frequency_divisors(spec.rope_of(layer))
-        tables[f"rope.{index}"] = tensors.weights(compute, Type.F32, divisors.shape, divisors)
+        if spec.rope_factors:
+            divisors *= np.frombuffer(weights["rope_factors"].read(), np.float32, len(divisors))
+        tables[f"rope.{index}"] = _constant(compute, divisors)
     return tables
+
+
+def _hadamard(rotation: Rotation) -> NDArray[np.float32]:
+    """Sylvester's matrix, normalised, which is its own inverse."""
+    index = np.arange(rotation.block_size)
+    odd = np.bitwise_count(index[:, None] & index) % 2
+    return np.asarray(np.where(odd, -1, 1) / np.sqrt(rotation.block_size), np.float32)
+
+
+def _constant(compute: Compute, values: NDArray[np.float32]) -> tensors.Tensor:
+    return tensors.weights(compute, Type.F32, values.shape, values)

@@ -7,9 +7,10 @@ import numpy as np
 from ..cython_ext.compute import Compute
 from ..cython_ext.context import Context
 from ..formats.draft_file import DraftFile, open_draft
-from ..formats.errors import StrPath
+from ..formats.errors import DFlashError, StrPath, warn
 from ..formats.hub import resolve_gguf
-from ..formats.target_file import TargetFile, open_target
+from ..formats.swap import noticing_a_swap
+from ..formats.target_file import TargetFile, read_target
 from ..validate import require_runnable
 from .checks import check_type, native_errors
 from .decoder import Decoder
@@ -21,11 +22,12 @@ from .target_cache import TargetCache
 
 
 def open_pair(target: StrPath, draft: StrPath | None) -> tuple[TargetFile, DraftFile | None]:
-    """Read both headers, and refuse whatever would make native code abort."""
+    """Read both headers, and refuse a draft that would make native code abort."""
     check_type("target", target, str | os.PathLike, "a path")
     check_type("draft", draft, str | os.PathLike | None, "a path")
-    target_file = open_target(resolve_gguf(target))
-    draft_file = None if draft is None else open_draft(resolve_gguf(draft))
+    with noticing_a_swap(draft, target):
+        target_file = read_target(resolve_gguf(target))
+        draft_file = None if draft is None else open_draft(resolve_gguf(draft))
     if draft_file:
         require_runnable(draft_file, target_file)
     return target_file, draft_file
@@ -55,6 +57,21 @@ def load_decoder(target: StrPath, draft: StrPath | None, setup: Setup, width: Wi
     if draft_file is None:
         return Decoder(TargetCache(target_file, setup, (), 1), None, None)
     rows = AUTO_ROWS if width == "auto" else width
-    cache = TargetCache(target_file, setup, draft_file.spec.target_layer_ids, rows)
+    cache = TargetCache(target_file, setup, draft_file.spec.taps(target_file.layer_count), rows)
+    _check_same_text(cache, setup)
     state = load_draft(cache.compute, draft_file, target_file, cache.context, setup, cache.size)
     return Decoder(cache, state, draft_file.path)
+
+
+def _check_same_text(target: TargetCache, setup: Setup) -> None:
+    """Refuse or warn where the target, and not an option, lets a draft change the text."""
+    path = target.file.path
+    if not target.context.causal:
+        cause = "it is not causal, so a draft would change its text"
+        raise DFlashError(path, cause, "Run it without a draft.")
+    asks_for_ggml = setup.cache_type == "f32" or setup.flash_attention is False
+    if target.compute.kernels and not (asks_for_ggml or target.context.exact):
+        warn(
+            f"{path}: part of it runs on ggml's kernels, so where two tokens nearly tie, "
+            "drafted text may differ from plain"
+        )

@@ -54,7 +54,10 @@ class _Part(Generic[State]):
 
 
 class Target(_Part[TargetCache]):
-    """A target GGUF that hands out the outputs of the layers in `capture`."""
+    """A target GGUF that hands out the outputs of the layers in `capture`.
+
+    -1 is the embedding, and one past the last layer is the final norm.
+    """
 
     def __init__(
         self,
@@ -72,7 +75,7 @@ class Target(_Part[TargetCache]):
         )
         file, _ = open_pair(target, None)
         for layer in checked_list("capture", capture, "a list of layer ids"):
-            check_whole("capture", layer, 0, file.layer_count - 1)
+            check_whole("capture", layer, -1, file.layer_count)
         if len(set(capture)) < len(capture):
             raise DFlashError("capture", "it lists a layer twice", "List each layer once.")
         cache = TargetCache(file, setup, tuple(capture), 1)
@@ -142,7 +145,7 @@ class Drafter(_Part[DraftState]):
         )
         self._vocab_size = target_file.vocab_size
         self.block_size = file.spec.block_size
-        self.target_layer_ids = file.spec.target_layer_ids
+        self.target_layer_ids = file.spec.taps(target_file.layer_count)
 
     def append(self, features: ArrayLike, positions: Sequence[int]) -> None:
         """Add accepted rows at rising positions: `target_layer_ids` outputs, side by side."""

@@ -1,13 +1,16 @@
 """The live probe: how well a draft guesses, and whether a known slip holds it back."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
 
+from ..formats.draft_file import DraftFile
 from ..formats.errors import DFlashError, StrPath
+from ..formats.overrides import Overrides
+from ..formats.target_file import TargetFile
 from ..formats.weights import F16_MAX
 from ..validate.findings import Finding
 from ..validate.probe_summary import ProbeSummary
@@ -21,7 +24,10 @@ from .replay import Recording, record
 from .sample_prompts import PROMPTS
 from .slips import Variant, slips
 from .target_cache import TargetCache
+from .trial_load import try_loading
 from .trials import NEXT_TO_NOTHING, Tally, Trials
+
+Progress = Callable[[int, int], object]
 
 # Mostly what drafts are good at, since a slip can only show where there is something to lose.
 # The later batches are answered only while some variant is undecided.
@@ -31,7 +37,11 @@ _BATCHES = (
     (*PROMPTS["summary"], *PROMPTS["advice"], *PROMPTS["writing"]),
 )
 _TOKENS = 80
+# Only a small gain is still undecided by then, and it takes more text to show.
+_LATER_TOKENS = 240
 _CONTEXT = 2048
+# At first a block starts only this often, which settles all but the closest variants.
+_SPARSE = 4
 _LEAST_BLOCKS = 24
 # The features have to multiply the accepted guesses by this much.
 _OVER_SCRAMBLED = 1.5
@@ -40,63 +50,108 @@ _FIX = "Validate it without --probe."
 
 
 def probe_pair(
-    draft: StrPath,
-    target: StrPath,
-    threads: int | None = None,
-    progress: Callable[[int, int], object] | None = None,
+    draft: StrPath, target: StrPath, threads: int | None = None, progress: Progress | None = None
 ) -> tuple[ProbeSummary, list[Finding]]:
     """Record the target's answers once, then play them to the draft and to each variant of it."""
     target_file, file = open_pair(target, draft)
     assert file is not None
-    control = Tally(Variant("control", "features scrambled", file.spec, scrambled=True))
-    others = [Tally(variant) for variant in slips(file.spec, target_file)]
-    layers = sorted({i for t in (control, *others) for i in t.variant.spec.target_layer_ids})
-    setup = Setup(max(2, min(_CONTEXT, target_file.context_length)), threads=threads)
-    cache = TargetCache(target_file, setup, layers, 1)
-
-    def play(prompts: Sequence[str], tallies: list[Tally], least: int = 0) -> list[Recording]:
-        done, total = itertools.count(1), len(prompts) + len(tallies)
-        report = progress or (lambda *_: None)
-        texts: list[Recording] = []
-        for prompt in prompts:
-            texts += _answer(cache, layers, prompt)
-            report(next(done), total)
-        if sum(len(text.anchors) for text in texts) < least:
+    probe = _Probe(file, target_file, threads, progress or (lambda *_: None))
+    with native_errors(file.path, "running it", _FIX):
+        texts = probe.answers(0)
+        if sum(len(text.anchors(_SPARSE)) for text in texts) < _LEAST_BLOCKS:
             cause = "its answers to the built-in prompts are too short to judge a draft by"
             raise DFlashError(target_file.path, cause, "Try `dflash-gguf bench` on your own.")
-        trials.turn_to(texts)
-        for tally in tallies:
-            trials.score(tally)
-            report(next(done), total)
-        return texts
-
-    with native_errors(file.path, "running it", _FIX):
-        trials = Trials(cache, file, setup)
-        texts = play(_BATCHES[0], [control, *others], _LEAST_BLOCKS)
-        lengths, peaks = trials.rounds()
-        # Those that are decided go on too, so that the best is picked on equal terms.
-        rivals = others
-        for prompts in _BATCHES[1:]:
-            rivals = [tally for tally in rivals if tally.promising]
-            decided = {tally.variant.family for tally in rivals if tally.trial.better}
-            if all(tally.variant.family in decided for tally in rivals):
-                break
-            play(prompts, rivals)
-    features = [np.abs(text.features(file.spec.target_layer_ids)).max() for text in texts]
+        control = Tally(Variant("control", "features scrambled", Overrides(), scrambled=True))
+        probe.trials.turn_to(texts, _SPARSE, Overrides())
+        probe.trials.score(control)
+        lengths, peaks = probe.trials.rounds()
+        tallies = rivals = probe.compare(Overrides(), [])
+        # One slip can make other changes look good, so the rest are tried again without it.
+        fixes, undone = Overrides(), []
+        while best := _best(rivals):
+            undone.append(best)
+            fixes |= best.variant.overrides
+            rivals = probe.compare(fixes, [tally.variant.family for tally in undone])
+    taps = file.spec.taps(target_file.layer_count)
     summary = ProbeSummary(
         prompts=len(texts),
         tokens=sum(lengths),
-        width=trials.width,
+        width=probe.trials.width,
         tokens_per_round=fmean(lengths),
-        acceptance=acceptance_by_position(lengths, trials.width - 1),
-        feature_peak=_peak(features),
+        acceptance=acceptance_by_position(lengths, probe.trials.width - 1),
+        feature_peak=_peak([np.abs(text.features(taps)).max() for text in texts]),
         activation_peak=_peak(peaks),
-        trials=[tally.trial for tally in (control, *others)],
+        trials=[tally.trial for tally in (control, *tallies)],
     )
-    return summary, list(_findings(summary, control, others))
+    repair = rules.repair(file, target_file, fixes)
+    slipped = [replace(_slip_finding(tally), fix=repair) for tally in undone]
+    return summary, [*_findings(summary, control), *slipped]
 
 
-def _answer(cache: TargetCache, layers: list[int], prompt: str) -> Iterator[Recording]:
+class _Probe:
+    """A loaded pair, and the target's answers so far."""
+
+    def __init__(
+        self, file: DraftFile, target: TargetFile, threads: int | None, progress: Progress
+    ) -> None:
+        self._file, self._target, self._progress = file, target, progress
+        changes = [variant.overrides for variant in slips(file.spec, target)]
+        wanted = {layer for overrides in changes for layer in self._taps(overrides)}
+        wanted -= set(try_loading(target, list(wanted)).missing_layers)
+        self._layers = sorted(wanted | self._taps(Overrides()))
+        setup = Setup(max(2, min(_CONTEXT, target.context_length)), threads=threads)
+        self._cache = TargetCache(target, setup, self._layers, 1)
+        with native_errors(file.path, "loading it", _FIX):
+            self.trials = Trials(self._cache, file, setup)
+        self._answers: dict[int, list[Recording]] = {}
+
+    def answers(self, batch: int) -> list[Recording]:
+        """The answers to one of `_BATCHES`, recorded when they are first needed."""
+        if batch not in self._answers:
+            self._answers[batch], limit = [], _LATER_TOKENS if batch else _TOKENS
+            for done, prompt in enumerate(_BATCHES[batch], 1):
+                self._answers[batch] += _answer(self._cache, self._layers, prompt, limit)
+                self._progress(done, len(_BATCHES[batch]))
+        return self._answers[batch]
+
+    def compare(self, fixes: Overrides, settled: list[str]) -> list[Tally]:
+        """Hold each variant, but for the `settled` families, against the file with `fixes`."""
+        tallies = {
+            variant: Tally(variant)
+            for variant in slips(fixes.apply(self._file.spec), self._target)
+            if variant.family not in settled
+            and self._taps(fixes | variant.overrides) <= set(self._layers)
+        }
+        self._play(list(tallies.values()), 0, _SPARSE, fixes)
+        if _best(tallies.values()):
+            return list(tallies.values())
+        # The leader of each family starts afresh, with a block at every token.
+        undecided = sorted((t for t in tallies.values() if t.undecided), key=lambda t: t.trial.gain)
+        rivals = list({t.variant.family: Tally(t.variant) for t in undecided}.values())
+        tallies |= {tally.variant: tally for tally in rivals}
+        for batch in range(len(_BATCHES)):
+            if rivals:
+                self._play(rivals, batch, 1, fixes)
+            rivals = [] if _best(rivals) else [tally for tally in rivals if tally.promising]
+        return list(tallies.values())
+
+    def _play(self, tallies: list[Tally], batch: int, stride: int, fixes: Overrides) -> None:
+        self.trials.turn_to(self.answers(batch), stride, fixes)
+        for done, tally in enumerate(tallies, 1):
+            self.trials.score(tally)
+            self._progress(done, len(tallies))
+
+    def _taps(self, overrides: Overrides) -> set[int]:
+        return set(overrides.apply(self._file.spec).taps(self._target.layer_count))
+
+
+def _best(tallies: Iterable[Tally]) -> Tally | None:
+    """Of the variants that do better, the one that gains most."""
+    better = (tally for tally in tallies if tally.trial.better)
+    return max(better, key=lambda tally: tally.trial.gain, default=None)
+
+
+def _answer(cache: TargetCache, layers: list[int], prompt: str, limit: int) -> Iterator[Recording]:
     """The recorded answer, unless the prompt does not fit."""
     # Most drafts are trained on answers without thinking.
     options = {THINKING: False} if cache.file.template_mentions(THINKING) else None
@@ -104,8 +159,16 @@ def _answer(cache: TargetCache, layers: list[int], prompt: str) -> Iterator[Reco
     tokens = prompt_tokens(cache.model, cache.file, prompt, request)
     if 0 < len(tokens) < cache.size:
         with native_errors(cache.file.path, "running it", _FIX):
-            text = record(cache, layers, tokens, min(_TOKENS, cache.size - len(tokens)))
+            text = record(cache, layers, tokens, min(limit, cache.size - len(tokens)))
         yield text
+
+
+def _slip_finding(best: Tally) -> Finding:
+    return rules.SLIP.finding(
+        f"it does better with {best.trial.setting}: the target's tokens are "
+        f"{math.exp(best.trial.gain):.2f} times as likely, and {fmean(best.accepted):.2f} "
+        f"guesses a block are right instead of {fmean(best.own_accepted):.2f}"
+    )
 
 
 def _peak(values: list[float]) -> float | None:
@@ -113,7 +176,7 @@ def _peak(values: list[float]) -> float | None:
     return peak if math.isfinite(peak) else None
 
 
-def _findings(summary: ProbeSummary, control: Tally, others: list[Tally]) -> Iterator[Finding]:
+def _findings(summary: ProbeSummary, control: Tally) -> Iterator[Finding]:
     if summary.tokens_per_round < 1 + NEXT_TO_NOTHING:
         yield rules.NO_ACCEPTANCE.finding(
             f"a round gives {summary.tokens_per_round:.2f} tokens, where plain decoding gives 1"
@@ -122,13 +185,6 @@ def _findings(summary: ProbeSummary, control: Tally, others: list[Tally]) -> Ite
     if own <= _OVER_SCRAMBLED * scrambled or not control.worse:
         yield rules.IGNORES_FEATURES.finding(
             f"{own:.2f} guesses a block are right, and {scrambled:.2f} with the features scrambled"
-        )
-    ranked = sorted((t for t in others if t.trial.better), key=lambda t: t.trial.gain)
-    for best in {tally.variant.family: tally for tally in ranked}.values():
-        yield rules.SLIP.finding(
-            f"it does better with {best.trial.setting}: the target's tokens are "
-            f"{math.exp(best.trial.gain):.2f} times as likely, and {fmean(best.accepted):.2f} "
-            f"guesses a block are right instead of {fmean(best.own_accepted):.2f}"
         )
     # A target's few huge states are usual, and harmless for as long as they fit.
     peaks = (

@@ -13,10 +13,10 @@ from .draft_state import DraftState
 from .options import Request
 from .target_cache import TargetCache
 
-# Blocks that start closer together say much the same.
-_STRIDE = 4
+# A block is scored only if at least this many tokens follow it.
+_TAIL = 4
 # A token this unlikely is not guessed, and how far below it lies is mostly noise.
-_LEAST_LOG_PROBABILITY = math.log(0.05)
+_LEAST_LOG_PROBABILITY = math.log(0.01)
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,9 @@ class Recording:
     prompt_length: int
     outputs: dict[int, NDArray[np.float32]]
 
-    @property
-    def anchors(self) -> range:
+    def anchors(self, stride: int) -> range:
         """The positions after which a draft is scored."""
-        return range(self.prompt_length, len(self.tokens) - _STRIDE, _STRIDE)
+        return range(self.prompt_length, len(self.tokens) - _TAIL, stride)
 
     def features(self, layers: Sequence[int]) -> NDArray[np.float32]:
         """The rows that a draft which captures `layers` would get."""
@@ -57,9 +56,11 @@ def record(target: TargetCache, layers: Sequence[int], prompt: list[int], limit:
 class Replay:
     """One draft's way through one recording. Anchors must rise."""
 
-    def __init__(self, draft: DraftState, text: Recording, width: int, scrambled: bool) -> None:
+    def __init__(
+        self, draft: DraftState, taps: Sequence[int], text: Recording, width: int, scrambled: bool
+    ) -> None:
         self._draft, self._text, self._width = draft, text, width
-        self._features = text.features(draft.spec.target_layer_ids)
+        self._features = text.features(taps)
         if scrambled:
             order = np.random.default_rng(0).permutation(draft.spec.feature_size)
             self._features = np.ascontiguousarray(self._features[:, order])
@@ -71,18 +72,18 @@ class Replay:
         anchor, last = self._text.prompt_length, len(self._text.tokens) - 1
         while anchor < last:
             block, accepted = self._guess(anchor, watch=True)
-            lengths.append(min(min(accepted, self._width - 1) + 1, last - anchor))
+            lengths.append(min(accepted + 1, last - anchor))
             peaks.append(block.peak())
             anchor += lengths[-1]
         return lengths, peaks
 
-    def scores(self) -> list[tuple[float, int]]:
+    def scores(self, stride: int) -> list[tuple[float, int]]:
         """At each anchor: the mean log-likelihood of the next tokens, and the guesses accepted."""
         scores = []
-        for anchor in self._text.anchors:
+        for anchor in self._text.anchors(stride):
             block, accepted = self._guess(anchor, watch=False)
-            logits = block.logits()[: len(self._text.tokens) - anchor - 1]
-            truth = self._text.tokens[anchor + 1 :][: len(logits)]
+            truth = self._truth(anchor)
+            logits = block.logits()[: len(truth)]
             with np.errstate(all="ignore"):
                 logits -= logits.max(axis=1, keepdims=True)
                 likelihood = logits[range(len(truth)), truth] - np.log(np.exp(logits).sum(axis=1))
@@ -90,10 +91,14 @@ class Replay:
             scores.append((float(np.fmax(likelihood, _LEAST_LOG_PROBABILITY).mean()), accepted))
         return scores
 
+    def _truth(self, anchor: int) -> list[int]:
+        """What a round would verify: the same tokens, whether or not the anchor's slot guesses."""
+        return self._text.tokens[anchor + 1 : anchor + self._width]
+
     def _guess(self, anchor: int, watch: bool) -> tuple[BlockGraph, int]:
         seen = self._draft.end
         self._draft.append(self._features[seen:anchor], range(seen, anchor))
         block = self._draft.block(self._width, watch=watch)
         guesses = block.propose(self._text.tokens[anchor], anchor, 1) or []
-        pairs = zip(guesses, self._text.tokens[anchor + 1 :], strict=False)
+        pairs = zip(guesses, self._truth(anchor), strict=False)
         return block, [*(slot[0][0] == token for slot, token in pairs), False].index(False)

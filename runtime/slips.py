@@ -1,65 +1,57 @@
-"""The ways in which a draft is known to get converted wrongly, each undone."""
+"""The ways in which a draft is known to get converted wrongly, each with the flags that undo it."""
 
 import math
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ..cython_ext import tensors
-from ..cython_ext.compute import Compute
-from ..formats.draft_file import DraftFile
+from ..formats.overrides import CAUSAL_LAYERS, Overrides
 from ..formats.spec import DraftSpec
 from ..formats.target_file import TargetFile
-from ..formats.values import read_bytes
-from .draft_weights import Tensors
+from ..formats.tokenizer_keys import reserved_runs
 
-_ROPE_BASES = (1e4, 1e5, 5e5, 1e6, 1e7)
+_ROPE_BASES = (1e4, 1e5, 5e5, 1e6, 5e6, 1e7)
+_LAYOUTS = {
+    "interleaved": "RoPE on interleaved pairs",
+    "llama-permuted": "RoPE with Llama's Q/K permutation undone",
+    "split-twice": "RoPE with the halves of Q and K interleaved",
+}
+_CAUSALITY = {
+    "all": "every layer causal",
+    "sliding": "only sliding layers causal",
+    "none": "no layer causal",
+}
+_MASK_TEXT = re.compile(r"[<\[].*mask.*[>\]]", re.IGNORECASE)
+# The ids of published drafts, which converters have fallen back on.
+_USUAL_MASKS = (151669, 248070, 200000, 201818, 4, 12, 0)
+_MOST_MASKS = 24
 
 
 @dataclass(frozen=True)
 class Variant:
-    """A draft with one setting changed. Of each `family` only the best is worth naming."""
+    """One setting changed. Those of a `family` exclude each other."""
 
     family: str
     setting: str
-    spec: DraftSpec
-    # The new order of the rotated values in each head of Q and K, and whether their norms follow.
-    head_order: tuple[int, ...] = ()
-    moves_norms: bool = True
+    overrides: Overrides
     scrambled: bool = False
+
+    @property
+    def least_gain(self) -> float:
+        """The nats a token by which it has to win. Some slips cost a weak draft very little."""
+        return 0.003 if self.family in ("causality", "mask") else 0.03
 
 
 def slips(spec: DraftSpec, target: TargetFile) -> Iterator[Variant]:
     """Every variant that may be what the draft was trained as."""
     yield from _layer_slips(spec, target.layer_count)
-    for base in _ROPE_BASES:
-        if not math.isclose(base, spec.rope.theta):
-            rope = replace(spec.rope, theta=base)
-            yield Variant("base", f"RoPE base {base:,.0f}", replace(spec, rope=rope))
-    yield from _layout_slips(spec)
-    for scale in sorted({1.0, math.sqrt(spec.hidden_size)}):
+    yield from _rope_slips(spec)
+    yield from _block_slips(spec)
+    for scale in (1.0, math.sqrt(spec.hidden_size)):
         if not math.isclose(scale, spec.embedding_scale, rel_tol=0.01):
-            changed = replace(spec, embedding_scale=scale)
-            yield Variant("scale", f"embedding scale {scale:.4g}", changed)
-
-
-def reordered_heads(compute: Compute, draft: DraftFile, variant: Variant) -> Tensors:
-    """The tensors that `variant` has in place of the file's."""
-    if not variant.head_order:
-        return {}
-    size = draft.spec.head_size
-    order = [*variant.head_order, *range(len(variant.head_order), size)]
-    roles = ["q", "k", "q_bias", "k_bias", *(["q_norm", "k_norm"] if variant.moves_norms else [])]
-    moved = {}
-    for role, info in draft.tensors.items():
-        if role.rpartition(".")[2] in roles:
-            # Whole rows move, so quantised ones need no decoding.
-            heads: NDArray[np.uint8] = read_bytes(info).reshape(info.shape[0] // size, size, -1)
-            data = np.ascontiguousarray(heads[:, order])
-            moved[role] = tensors.weights(compute, info.type, info.shape, data)
-    return moved
+            yield Variant("scale", f"embedding scale {scale:.4g}", Overrides(embedding_scale=scale))
+    for token in _mask_candidates(spec, target):
+        yield Variant("mask", f"mask token {token}", Overrides(mask_token_id=token))
 
 
 def _layer_slips(spec: DraftSpec, depth: int) -> Iterator[Variant]:
@@ -72,15 +64,54 @@ def _layer_slips(spec: DraftSpec, depth: int) -> Iterator[Variant]:
         ids[::-1]: "reversed",
     }
     for layers, change in lists.items():
-        if layers != ids and all(0 <= layer < depth for layer in layers):
+        if layers != ids and all(-1 <= layer < depth for layer in layers):
             setting = f"captured layers {','.join(map(str, layers))} ({change})"
-            yield Variant("layers", setting, replace(spec, target_layer_ids=layers))
+            yield Variant("layers", setting, Overrides(target_layers=layers))
+    if depth - 1 in ids:
+        normed = not spec.after_final_norm
+        setting = f"the last layer {'after' if normed else 'before'} the final norm"
+        yield Variant("final norm", setting, Overrides(after_final_norm=normed))
 
 
-def _layout_slips(spec: DraftSpec) -> Iterator[Variant]:
-    dims = spec.rope.dims
-    split = (*range(0, dims, 2), *range(1, dims, 2))
-    joined = tuple(map(split.index, range(dims)))
-    yield Variant("layout", "RoPE on interleaved pairs", spec, split)
-    yield Variant("layout", "RoPE with Llama's Q/K permutation undone", spec, split, False)
-    yield Variant("layout", "RoPE with the halves of Q and K interleaved", spec, joined)
+def _rope_slips(spec: DraftSpec) -> Iterator[Variant]:
+    for base in _ROPE_BASES:
+        if not math.isclose(base, spec.rope.theta):
+            yield Variant("base", f"RoPE base {base:,.0f}", Overrides(rope_theta=base))
+    for dims in (spec.head_size, spec.head_size // 2, spec.head_size // 4):
+        if dims and dims % 2 == 0 and dims != spec.rope.dims:
+            setting = f"RoPE on {dims} of {spec.head_size} values"
+            yield Variant("rotary width", setting, Overrides(rope_dims=dims))
+    for layout, setting in _LAYOUTS.items():
+        yield Variant("layout", setting, Overrides(rope_layout=layout))
+
+
+def _block_slips(spec: DraftSpec) -> Iterator[Variant]:
+    if not spec.lattice:
+        guesses = not spec.sample_from_anchor
+        setting = f"{'a' if guesses else 'no'} guess from the anchor's slot"
+        yield Variant("anchor", setting, Overrides(sample_from_anchor=guesses))
+    tried = {spec.layers}
+    for causal in sorted(CAUSAL_LAYERS):
+        overrides = Overrides(causal=causal)
+        if (layers := overrides.apply(spec).layers) not in tried:
+            tried.add(layers)
+            yield Variant("causality", _CAUSALITY[causal], overrides)
+
+
+def _mask_candidates(spec: DraftSpec, target: TargetFile) -> list[int]:
+    """The likeliest first. Trainers take a token that no text holds, often the first one free."""
+    vocabulary = target.vocabulary
+    runs = reserved_runs(target.header)
+    reserved = [token for run in runs for token in run if token < target.vocab_size]
+    likeliest_first = [
+        vocabulary.mask_token_id,
+        *(token for token in reserved if _MASK_TEXT.fullmatch(vocabulary.tokens[token])),
+        *_USUAL_MASKS,
+        *(end for run in runs for end in (run[0], run[-1])),
+        *reserved,
+    ]
+    allowed = {*reserved, vocabulary.mask_token_id} - {spec.mask_token_id}
+    found = [token for token in dict.fromkeys(likeliest_first) if token in allowed]
+    return [token for token in found if token is not None and token < target.vocab_size][
+        :_MOST_MASKS
+    ]

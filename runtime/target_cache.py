@@ -16,6 +16,7 @@ from .devices import open_compute, require_memory
 from .options import CACHE_TYPES, DEFAULT_CONTEXT, MAX_WIDTH, Setup
 from .pass_shapes import LARGEST_SHAPE, PassShapes
 from .tree import Tree
+from .trial_load import require_loadable
 
 PROMPT_CHUNK = 256
 MAX_LEAVES = 8
@@ -37,14 +38,16 @@ class TargetCache:
         self.size = setup.context or min(file.context_length, DEFAULT_CONTEXT)
         self.tokens: list[int] = []
         self.compute = open_compute(setup)
+        require_loadable(file, layers, self.compute.threads)
         gpu_layers = -1 if setup.gpu_layers is None else setup.gpu_layers
         with native_errors(file.path, "loading it", "Download or convert it again."):
-            self.model = Model(self.compute, file.paths, gpu_layers)
+            self.model = Model(self.compute, file.paths, gpu_layers, file.end_tokens)
         # Recurrent states cannot fork, and a sliding window's cells are recycled per sequence.
-        forks = rows > 2 and not (self.model.recurrent or self.model.sliding)
+        forks = rows > 2 and file.can_branch and not (self.model.recurrent or self.model.sliding)
         self.leaves = MAX_LEAVES if forks else 1
         # The last layer is computed only for rows that have logits.
-        self._all_outputs = file.layer_count - 1 in layers
+        reads_last_layer = max(layers, default=-1) >= file.layer_count - 1
+        self._all_outputs = reads_last_layer or not file.selects_outputs
         self.chunk = MAX_WIDTH if self._all_outputs else PROMPT_CHUNK
         kind = CACHE_TYPES[setup.cache_type]
         flash = setup.flash_attention

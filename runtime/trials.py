@@ -5,32 +5,39 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
+from ..cython_ext import tensors
 from ..formats.draft_file import DraftFile
+from ..formats.overrides import Overrides, reorder_heads
+from ..formats.weights import Weight
 from ..validate.probe_summary import Trial
 from .draft_state import DraftState
 from .draft_weights import load_weights
 from .options import Setup
 from .planner import AUTO_ROWS
 from .replay import Recording, Replay
-from .slips import Variant, reordered_heads
+from .slips import Variant
 from .target_cache import TargetCache
 
 # Guesses accepted in a round, below which a draft is of no use.
 NEXT_TO_NOTHING = 0.2
 
-# A setting does better if it gains this many nats a token, by this many standard errors.
-_LEAST_GAIN = 0.03
+# A setting does better if it gains enough, by this many standard errors.
 _SIGNIFICANT = 3.5
 # From here up to that, more answers are worth recording.
 _PROMISING = 1.0
-# Neighbouring blocks score the same tokens, so they count as one observation.
-_BLOCKS_TOGETHER = 2
+# One that is this many standard errors short of enough is tried no further.
+_HOPELESS = 2.5
+# Blocks that start within this many tokens score the same ones, and count as one observation.
+_TOKENS_TOGETHER = 8
 _LEAST_OBSERVATIONS = 8
+# At each anchor: the mean log-likelihood of the next tokens, and the guesses accepted.
+Scores = Sequence[tuple[float, int]]
+_UNCHANGED = Variant("own", "as it is", Overrides())
 
 
 @dataclass
 class Tally:
-    """How one variant has fared against the file as it is."""
+    """How one variant has fared against the draft without it."""
 
     variant: Variant
     gains: list[float] = field(default_factory=list)
@@ -38,20 +45,25 @@ class Tally:
     accepted: list[int] = field(default_factory=list)
     own_accepted: list[int] = field(default_factory=list)
 
-    def add(self, scores: Sequence[tuple[float, int]], own: Sequence[tuple[float, int]]) -> None:
-        """Take both sides' scores for one answer."""
+    def add(self, scores: Scores, own: Scores, stride: int) -> None:
+        """Take both sides' scores for one answer, from blocks that start `stride` tokens apart."""
         gains = [theirs - ours for (theirs, _), (ours, _) in zip(scores, own, strict=True)]
-        starts = range(0, len(gains), _BLOCKS_TOGETHER)
-        self.gains += [fmean(gains[start : start + _BLOCKS_TOGETHER]) for start in starts]
+        together = _TOKENS_TOGETHER // stride
+        self.gains += [fmean(gains[i : i + together]) for i in range(0, len(gains), together)]
         self.accepted += [count for _, count in scores]
         self.own_accepted += [count for _, count in own]
 
-    @property
-    def significance(self) -> float:
-        """The paired t statistic: the mean gain in standard errors."""
+    def _lead(self, over: float) -> float:
+        """The paired t statistic: by how many standard errors the mean gain is above `over`."""
         if len(self.gains) < _LEAST_OBSERVATIONS:
             return 0.0
-        return fmean(self.gains) / max(stdev(self.gains) / math.sqrt(len(self.gains)), 1e-6)
+        error = max(stdev(self.gains) / math.sqrt(len(self.gains)), 1e-6)
+        return (fmean(self.gains) - over) / error
+
+    @property
+    def significance(self) -> float:
+        """The mean gain in standard errors."""
+        return self._lead(0)
 
     @property
     def worse(self) -> bool:
@@ -59,16 +71,27 @@ class Tally:
         return self.significance < -_SIGNIFICANT
 
     @property
+    def hopeless(self) -> bool:
+        """Whether it clearly gains too little to count."""
+        return self._lead(self.variant.least_gain) < -_HOPELESS
+
+    @property
+    def undecided(self) -> bool:
+        """Whether a closer look at the same answers could show it to do better."""
+        useful = fmean(self.accepted) > NEXT_TO_NOTHING
+        return useful and self.significance > 0 and not self.hopeless
+
+    @property
     def promising(self) -> bool:
-        """Whether it does better, or may turn out to."""
-        return self.significance >= _PROMISING and fmean(self.accepted) > NEXT_TO_NOTHING
+        """Whether it is worth recording more answers for."""
+        return self.undecided and self.significance >= _PROMISING
 
     @property
     def trial(self) -> Trial:
         """The outcome so far."""
         gain = fmean(self.gains)
         better = (
-            gain >= _LEAST_GAIN
+            gain >= self.variant.least_gain
             and self.significance >= _SIGNIFICANT
             # Being surer or less sure of the same guesses moves the likelihood too.
             and fmean(self.accepted) > max(fmean(self.own_accepted), NEXT_TO_NOTHING)
@@ -82,32 +105,40 @@ class Trials:
     def __init__(self, target: TargetCache, file: DraftFile, setup: Setup) -> None:
         self._target, self._file, self._setup = target, file, setup
         self._weights = load_weights(target.compute, file, target.file, target.context)
-        self._own = Variant("own", "as it is", file.spec)
+        self._fixes = Overrides()
         self._texts: list[Recording] = []
-        self._scores: list[list[tuple[float, int]]] = []
+        self._stride = 1
+        self._scores: list[Scores] = []
         self.width = max(2, min(file.spec.block_size, AUTO_ROWS))
 
-    def turn_to(self, texts: list[Recording]) -> None:
-        """Use these answers from now on."""
-        self._texts = texts
-        self._scores = [replay.scores() for replay in self._replays(self._own)]
+    def turn_to(self, texts: list[Recording], stride: int, fixes: Overrides) -> None:
+        """From now on start a block every `stride` tokens of these answers, with `fixes` made."""
+        self._texts, self._stride, self._fixes = texts, stride, fixes
+        self._scores = [replay.scores(stride) for replay in self._replays(_UNCHANGED)]
 
     def rounds(self) -> tuple[list[int], list[float]]:
-        """The length and the activation peak of each round of the file as it is."""
-        played = [replay.rounds() for replay in self._replays(self._own)]
+        """The length and the activation peak of each round, without any variant."""
+        played = [replay.rounds() for replay in self._replays(_UNCHANGED)]
         return [n for lengths, _ in played for n in lengths], [p for _, ps in played for p in ps]
 
     def score(self, tally: Tally) -> None:
         """Add the answers to `tally`."""
         for replay, own in zip(self._replays(tally.variant), self._scores, strict=True):
-            tally.add(replay.scores(), own)
-            # Most variants are soon seen to be worse. Stopping there cannot raise a false alarm.
-            if tally.worse and not tally.variant.scrambled:
+            tally.add(replay.scores(self._stride), own, self._stride)
+            # Most variants are soon seen to be no better. Stopping there raises no false alarm.
+            if tally.hopeless and not tally.variant.scrambled:
                 return
 
     def _replays(self, variant: Variant) -> Iterator[Replay]:
-        compute = self._target.compute
-        weights = self._weights | reordered_heads(compute, self._file, variant)
-        state = DraftState(compute, variant.spec, weights, self._setup, self._target.size)
+        compute, overrides = self._target.compute, self._fixes | variant.overrides
+        spec, weights = overrides.apply(self._file.spec), self._weights.copy()
+        if overrides.rope_layout:
+            stored = {role: Weight.stored(info) for role, info in self._file.tensors.items()}
+            # Whole rows move, so quantised ones need no decoding.
+            for role, moved in reorder_heads(stored, spec, overrides.rope_layout).items():
+                data = moved.read(0, moved.shape[0])
+                weights[role] = tensors.weights(compute, moved.type, moved.shape, data)
+        state = DraftState(compute, spec, weights, self._setup, self._target.size)
+        taps = spec.taps(self._target.file.layer_count)
         for text in self._texts:
-            yield Replay(state, text, self.width, variant.scrambled)
+            yield Replay(state, taps, text, self.width, variant.scrambled)

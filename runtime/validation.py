@@ -1,11 +1,11 @@
 """The public `validate_draft`: the static rules and, if asked for, the live probe."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
 from .. import validate
 from ..formats.errors import DFlashError, StrPath, warn
 from ..validate.findings import OURS
+from .trial_load import try_loading
 
 
 def validate_draft(
@@ -25,7 +25,8 @@ def validate_draft(
 ) -> validate.Report:
     """Check a draft GGUF. The options are those of `dflash-gguf validate`.
 
-    Only `probe` loads libllama, or downloads more of an `owner/repo/file.gguf` than its header.
+    Unless `header_only`, libllama tries a local target in a child process. Only `probe` loads it
+    here, or downloads more of an `owner/repo/file.gguf` than its header.
     It runs the pair on `threads` threads, and calls `progress` with the steps done and their total.
     """
     if probe and target is None:
@@ -42,6 +43,7 @@ def validate_draft(
         strict=strict,
         header_only=header_only,
         context=context,
+        try_loading=try_loading,
     )
     if not probe or target is None:
         return report
@@ -51,4 +53,4 @@ def validate_draft(
     from .probe import probe_pair
 
     summary, findings = probe_pair(draft, target, threads, progress)
-    return replace(report.with_findings(findings), probe=summary)
+    return report.with_probe(summary, findings)

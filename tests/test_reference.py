@@ -24,6 +24,9 @@ IN_LIBLLAMA = [
     "dspark",
     "dspark_confidence",
     "dspark_reduced",
+    "llama3_rope",
+    "unrotated_layer",
+    "gemma4",
 ]
 
 
@@ -79,6 +82,16 @@ def test_reference_equals_libllama(name, target, io, tmp_path):
         np.testing.assert_allclose(actual.confidence, confidence[guesses], rtol=0, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["lilicorr", "lilicorr_convolutions"])
+def test_the_scorer_equals_libllamas(name, target, io, tmp_path):
+    spec = FEATURES[name].spec
+    draft = convert_model(write_checkpoint(tmp_path, name), target, tmp_path / "d.gguf", type="f32")
+    tokens, chosen = llama_peer.lattice_path(draft, target, spec, features(spec), POSITIONS, ANCHOR)
+    actual = propose(spec, io)
+    assert actual.tokens == tokens
+    np.testing.assert_allclose(actual.confidence, chosen, rtol=0, atol=1e-4)
+
+
 def test_no_two_cases_compute_the_same(io):
     proposals = {name: propose(case.spec, io) for name, case in FEATURES.items()}
     for a, b in itertools.combinations(proposals, 2):
@@ -95,7 +108,7 @@ def test_every_tensor_matters(name, io):
         assert distance(original, propose(spec, io, weights | {role: others[role]})) > 1e-2, role
 
 
-@pytest.mark.parametrize("name", ["dflash2", "dspark", "dspark_gated", "dspark_rnn"])
+@pytest.mark.parametrize("name", ["dflash2", "dspark", "dspark_gated", "dspark_rnn", "lilicorr"])
 def test_chain_heads_overrule_the_block(name, io):
     proposal = propose(FEATURES[name].spec, io)
     assert proposal.tokens != proposal.block_logits.argmax(-1).tolist()

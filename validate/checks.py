@@ -1,11 +1,13 @@
 """Running the rules: all of them for a report, or those that guard our runtime."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..formats.draft_file import DraftFile, read_draft
 from ..formats.errors import DFlashError, StrPath
 from ..formats.remote import header_reader
+from ..formats.spec import DraftSpec
+from ..formats.swap import noticing_a_swap
 from ..formats.target_file import TargetFile, read_target
 from .engines import ENGINES, file_verdict, require_engine
 from .findings import OURS, Finding, fill_fix
@@ -14,6 +16,8 @@ from .report import Report
 from .rules import RULES, contract, file, find_rules, pair
 from .rules import engine as engine_rules
 from .rules import source as source_rules
+from .rules import target as target_rules
+from .rules.target import TrialLoad
 
 
 def validate_draft(
@@ -27,12 +31,14 @@ def validate_draft(
     strict: bool = False,
     header_only: bool = False,
     context: int | None = None,
+    try_loading: Callable[[TargetFile, Sequence[int]], TrialLoad] | None = None,
 ) -> Report:
     """Check a draft GGUF, with its target and against its checkpoint if those are given.
 
     Either file may be `owner/repo/file.gguf`, of which only the header is fetched. `engine` makes
     that engine's refusal an error. `select` and `ignore` take codes, prefixes or names of rules.
     `header_only` reads no weights. `context` is the length for the memory estimate.
+    `try_loading` asks libllama about a target, and about capturing some of its layers.
     """
     codes = {rule.code for rule in find_rules(select) or RULES.values()}
     codes -= {rule.code for rule in find_rules(ignore)}
@@ -40,15 +46,21 @@ def validate_draft(
         require_engine(engine)
     if context is not None and context < 1:
         raise DFlashError("context", f"it is {context}", "Give a positive number of tokens.")
-    draft_file = read_draft(header_reader(draft)(draft))
-    target_file = None if target is None else read_target(target, header_reader(target))
+    with noticing_a_swap(draft, target):
+        draft_file = read_draft(header_reader(draft)(draft))
+        target_file = None if target is None else read_target(target, header_reader(target))
     weights = draft_file.header.local and not header_only
 
     findings = list(_check_headers(draft_file, target_file, d2t=weights))
     if weights:
         findings += file.check_weights(draft_file)
     if target_file:
-        findings += pair.check_target(draft_file, target_file, not header_only)
+        findings += pair.check_fingerprint(draft_file, target_file, not header_only)
+        trial = None
+        if try_loading and target_file.header.local and not header_only:
+            depth = target_file.layer_count
+            trial = try_loading(target_file, _capturable(draft_file.spec, depth))
+        findings += target_rules.check(target_file, trial)
     if source is not None and draft_file.sized:
         findings += source_rules.check(draft_file, target_file, source, weights)
     verdicts = {name: file_verdict(name, draft_file, target_file, findings) for name in ENGINES}
@@ -61,17 +73,22 @@ def validate_draft(
     io_mode = pair.io_mode(draft_file, target_file)
     names = _names(draft=draft, target=target, source=source)
     report = Report(draft_file.dialect, io_mode, verdicts, memory, strict, frozenset(codes), names)
-    return report.with_findings(findings)
+    return report.with_findings(pair.naming_the_target(f, draft_file) for f in findings)
 
 
 def require_runnable(draft: DraftFile, target: TargetFile | None) -> None:
     """Raise for the first thing that would stop or crash our runtime. Reads only `d2t`."""
     for finding in _check_headers(draft, target, d2t=True):
         if OURS in finding.stops:
-            fix = fill_fix(
-                finding.fix, _names(draft=draft.path, target=target.path if target else None)
-            )
+            names = _names(draft=draft.path, target=target.path if target else None)
+            fix = fill_fix(pair.naming_the_target(finding, draft).fix, names)
             raise DFlashError(draft.path, f"{finding.message} ({finding.code})", f"{fix}.")
+
+
+def _capturable(spec: DraftSpec, depth: int) -> list[int]:
+    """What the draft would capture, less the layers that P005 has found not to exist."""
+    pairs = zip(spec.target_layer_ids, spec.taps(depth), strict=True)
+    return [tap for layer, tap in pairs if -1 <= layer < depth]
 
 
 def _names(**paths: StrPath | None) -> dict[str, str]:

@@ -2,17 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 from ..formats.draft_file import DraftFile
 from ..formats.errors import DFlashError
 from ..formats.spec import DraftSpec
 from ..formats.target_file import TargetFile
 from .features import FEATURES
-from .findings import BUUN, IK, LLAMA_CPP, LUCEBOX, OURS, Finding
-
-Status = Literal["ok", "degraded", "refused"]
-Reason = tuple[Status, str]
+from .findings import BUUN, IK, LLAMA_CPP, LUCEBOX, OURS, Finding, Reason, Status
+from .targets import target_reasons, type_reasons
 
 
 @dataclass(frozen=True)
@@ -50,8 +47,8 @@ class Verdict:
     note: str | None = None
 
 
-# lucebox's back ends, by target architecture, and the mask id built into each.
-_LUCEBOX_MASKS = {"qwen35": 248070, "qwen35moe": 248070, "gemma4": 4, "laguna": 12}
+# ik's pull requests that taught it llama.cpp's dialect, by the variant that each reads.
+_IK_PULL_REQUESTS = {"dflash": 2370, "dflash2": 2345}
 
 
 def require_engine(engine: str) -> None:
@@ -76,11 +73,20 @@ def file_verdict(
     if draft.sized:
         reasons += _spec_reasons(engine, draft.spec, draft.dialect, target)
         reasons += _file_reasons(engine, draft, target)
+    return _conclude(engine, [*reasons, *_finding_reasons(engine, findings)])
+
+
+def with_findings(before: Verdict, findings: Iterable[Finding]) -> Verdict:
+    """`before`, once `findings` are known too."""
+    reasons = [(before.status, text) for text in before.reasons]
+    return _conclude(before.engine, [*reasons, *_finding_reasons(before.engine, findings)])
+
+
+def _finding_reasons(engine: str, findings: Iterable[Finding]) -> Iterator[Reason]:
     for finding in findings:
         if engine in finding.stops | finding.harms:
             status: Status = "refused" if engine in finding.stops else "degraded"
-            reasons.append((status, f"{finding.code} {finding.message}"))
-    return _conclude(engine, reasons)
+            yield status, f"{finding.code} {finding.message}"
 
 
 def _conclude(engine: str, reasons: Iterable[Reason]) -> Verdict:
@@ -98,61 +104,38 @@ def _spec_reasons(
 ) -> Iterator[Reason]:
     dialects = ENGINES[engine].dialects
     if dialects and dialect not in dialects:
-        yield "refused", f"it does not read the {dialect} dialect"
+        lifted = ""
+        if (engine, dialect) == (IK, "llama.cpp") and spec.variant in _IK_PULL_REQUESTS:
+            lifted = f"; revisions since its pull request {_IK_PULL_REQUESTS[spec.variant]} do"
+        yield "refused", f"it does not read the {dialect} dialect{lifted}"
     for feature in FEATURES:
         if engine in feature.refused and feature.used_by(spec):
-            yield "refused", f"it does not implement {feature.name}"
+            lifted = f"; {feature.lifted[engine]}" if engine in feature.lifted else ""
+            yield "refused", f"it does not implement {feature.name}{lifted}"
         elif engine in feature.degraded and feature.used_by(spec):
             yield "degraded", f"{feature.name}: {feature.degraded[engine]}"
-    if engine == LLAMA_CPP and target:
-        if not target.has_layer_taps:
-            yield "refused", f"it cannot capture the layers of a {target.architecture} target"
-        elif target.layer_count - 1 in spec.target_layer_ids and not target.has_last_layer_tap:
-            yield "refused", f"it cannot capture the last layer of a {target.architecture} target"
-    if engine == LUCEBOX:
-        yield from _lucebox_reasons(spec, target)
-
-
-def _lucebox_reasons(spec: DraftSpec, target: TargetFile | None) -> Iterator[Reason]:
-    masks = set(_LUCEBOX_MASKS.values())
-    if target and target.architecture not in _LUCEBOX_MASKS:
-        yield "degraded", f"no back end of its own is known for a {target.architecture} target"
-    elif target:
-        masks = {_LUCEBOX_MASKS[target.architecture]}
-        built_in = _lucebox_layers(target, len(spec.target_layer_ids))
-        if built_in not in (None, spec.target_layer_ids):
-            yield "degraded", f"it captures layers {built_in}, not {spec.target_layer_ids}"
-    if spec.mask_token_id not in masks:
-        yield "degraded", f"it uses a built-in mask id, not {spec.mask_token_id}"
-
-
-def _lucebox_layers(target: TargetFile, count: int) -> tuple[int, ...] | None:
-    """The layers that lucebox captures whatever the file says."""
-    depth = target.layer_count
-    if target.architecture == "laguna":
-        return None
-    if target.architecture != "gemma4":
-        return tuple(1 + k * ((depth - 2) // 4) for k in range(5))
-    if count == 1:
-        return (depth // 2,)
-    return tuple(round(1 + i * (depth - 4) / (count - 1)) for i in range(count))
+    yield from target_reasons(engine, spec, target)
 
 
 def _file_reasons(engine: str, draft: DraftFile, target: TargetFile | None) -> Iterator[Reason]:
     """What follows from how another converter put things."""
     stated, spec = draft.stated, draft.spec
+    yield from type_reasons(engine, draft.header.tensors.values(), "draft")
+    if engine != OURS and stated.unapplied_scale:
+        status: Status = "degraded" if engine == LUCEBOX else "refused"
+        yield status, "it does not apply the scale that one of the matrices has"
     if engine == LLAMA_CPP and all(x.causal for x in spec.layers) and not stated.causal_flag:
         yield "degraded", "causal layers run as bidirectional, since the causal flag is absent"
     if engine == LLAMA_CPP and spec.variant != "dflash" and not stated.block_size:
-        yield "refused", "it wants the block size stated in a DFlash2 or DSpark draft"
+        yield "refused", "it wants the block size stated in a draft with a head"
     if engine in (LLAMA_CPP, BUUN) and stated.extra_head:
         yield "refused", "it does not load a second head"
     if engine != OURS and stated.hidden_attention_factor:
         yield "degraded", "YaRN's attention factor stands in a key that it does not read"
     if engine == IK and spec.laguna and not stated.causal_flag:
         yield "refused", "it wants the causal flag set in a Laguna draft"
-    if engine == LUCEBOX and draft.dialect != "lucebox" and spec.laguna:
-        yield "degraded", "it knows Laguna's norms only by its own dialect's names"
+    if engine == LUCEBOX and draft.dialect != "lucebox" and (spec.laguna or spec.capture_norms):
+        yield "degraded", "it knows norms of captured layers only by its own dialect's names"
     if engine == IK and target and (own := draft.vocabulary):
         theirs = target.vocabulary
         if (own.added_bos, own.added_eos) != (theirs.added_bos, theirs.added_eos):

@@ -18,6 +18,8 @@ class Feature:
     refused: tuple[str, ...] = ()
     # Engine to what it does instead.
     degraded: dict[str, str] = field(default_factory=dict)
+    # Engine to the later revisions that no longer refuse it.
+    lifted: dict[str, str] = field(default_factory=dict)
 
 
 def _masks(spec: DraftSpec) -> set[tuple[bool, bool]]:
@@ -28,6 +30,12 @@ def _masks(spec: DraftSpec) -> set[tuple[bool, bool]]:
 def _unusual_ramp(spec: DraftSpec) -> bool:
     yarn = spec.rope.yarn
     return yarn is not None and yarn != Yarn(yarn.original_context, yarn.attention_factor)
+
+
+def _wide(spec: DraftSpec) -> bool:
+    """llama.cpp hands out each slot's scores in a row of hidden states."""
+    head = spec.selector or spec.lattice
+    return head is not None and head.top_k * (head.top_k + 1) > spec.hidden_size
 
 
 def _ignored(*engines: str) -> dict[str, str]:
@@ -74,6 +82,15 @@ FEATURES = (
         lambda s: any(s.rope_of(layer) != s.rope for layer in s.layers),
         degraded=_ignored(*_OTHERS),
     ),
+    Feature(
+        "a factor for each RoPE frequency", lambda s: s.rope_factors, (IK, BUUN), _ignored(LUCEBOX)
+    ),
+    Feature(
+        "such factors beside M-RoPE sections",
+        lambda s: s.rope_factors and s.rope_sections,
+        degraded=_ignored(LLAMA_CPP),
+    ),
+    Feature("layers without RoPE", lambda s: s.unrotated_layers, (), _ignored(*_FORKS)),
     Feature("a value scale", lambda s: s.value_scale != 1, (), _ignored(BUUN, LUCEBOX)),
     Feature("an attention scale", lambda s: s.attention_scale, (), _ignored(*_FORKS)),
     Feature("Gemma's embedding scale", scales_like_gemma, (), _ignored(IK, BUUN)),
@@ -84,8 +101,8 @@ FEATURES = (
     ),
     # Both maps are monotonic, so only a head that adds to the logits feels their absence.
     Feature(
-        "a logit scale or softcap before a Markov head",
-        lambda s: s.markov and (s.logit_scale != 1 or s.softcap),
+        "a logit scale or softcap before a Markov head or a scorer",
+        lambda s: (s.markov or s.lattice) and (s.logit_scale != 1 or s.softcap),
         degraded=_ignored(*_OTHERS),
     ),
     Feature("GELU", lambda s: s.activation != "silu", (), dict.fromkeys(_FORKS, "run as SiLU")),
@@ -110,11 +127,30 @@ FEATURES = (
         lambda s: s.own_head and not s.own_embedding,
         (IK,),
     ),
-    Feature("DFlash2", lambda s: s.selector, (IK, BUUN), _ignored(LUCEBOX)),
     Feature(
-        "a selector with top_k * (top_k + 1) above the width",
-        lambda s: s.selector and s.selector.top_k * (s.selector.top_k + 1) > s.hidden_size,
+        "DFlash2",
+        lambda s: s.selector,
+        (IK, BUUN),
+        _ignored(LUCEBOX),
+        {IK: "revisions since its pull request 2345 do, in the llama.cpp dialect"},
+    ),
+    Feature("LiLiCorr", lambda s: s.lattice, (IK, BUUN), _ignored(LUCEBOX)),
+    Feature("a selector or scorer with top_k * (top_k + 1) above the width", _wide, (LLAMA_CPP,)),
+    Feature(
+        "a scorer with more layers than the backbone",
+        lambda s: s.lattice and s.lattice.layer_count > len(s.layers),
         (LLAMA_CPP,),
+    ),
+    Feature(
+        "an embedding scale before a scorer",
+        lambda s: s.lattice and s.embedding_scale != 1,
+        degraded={LLAMA_CPP: "its candidates are embedded unscaled"},
+    ),
+    Feature(
+        "convolutions without a selector or a scorer",
+        lambda s: s.convolution and not s.lattice,
+        (LLAMA_CPP, IK, BUUN),
+        _ignored(LUCEBOX),
     ),
     Feature("DFlash2 and DSpark together", lambda s: s.selector and s.markov, (LLAMA_CPP,)),
     Feature("DSpark", lambda s: s.markov, (BUUN,), {LUCEBOX: "used only with Laguna targets"}),
@@ -140,10 +176,30 @@ FEATURES = (
         degraded={IK: "every guess is read one slot early"},
     ),
     Feature("Laguna's norms and gates", lambda s: s.laguna, (LLAMA_CPP, BUUN)),
+    Feature("other norms of captured layers", lambda s: s.capture_norms, (LLAMA_CPP, IK, BUUN)),
+    Feature(
+        "norms after each sublayer, or a factor on each layer",
+        lambda s: s.post_norms or s.layer_scales,
+        (IK, BUUN),
+        _ignored(LUCEBOX),
+    ),
+    Feature("V taken from K", lambda s: s.value_from_key, _FORKS),
+    Feature(
+        "the embedding as a captured layer",
+        lambda s: -1 in s.target_layer_ids,
+        (IK,),
+        dict.fromkeys((BUUN, LUCEBOX), "not captured"),
+    ),
+    Feature(
+        "the last layer after the final norm",
+        lambda s: s.after_final_norm,
+        degraded=dict.fromkeys(_OTHERS, "captured before it"),
+    ),
     Feature("more than 8 captured layers", lambda s: len(s.target_layer_ids) > 8, (IK, BUUN)),
     Feature(
         "a layer captured twice",
         lambda s: len(set(s.target_layer_ids)) < len(s.target_layer_ids),
         (IK,),
+        dict.fromkeys((BUUN, LUCEBOX), "captured once"),
     ),
 )

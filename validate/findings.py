@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 Severity = Literal["error", "warning", "info"]
+Status = Literal["ok", "degraded", "refused"]
+Reason = tuple[Status, str]
 
 LLAMA_CPP, IK, BUUN, LUCEBOX, OURS = "llama.cpp", "ik", "buun", "lucebox", "dflash-gguf"
 ALL = frozenset({LLAMA_CPP, IK, BUUN, LUCEBOX, OURS})

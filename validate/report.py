@@ -1,10 +1,10 @@
 """`Report`: all that one validation found."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
-from .engines import Verdict
+from .engines import Verdict, with_findings
 from .findings import Finding, fill_fix
 from .memory import MemoryEstimate
 from .probe_summary import ProbeSummary
@@ -52,6 +52,11 @@ class Report:
         )
         merged = sorted((*self.findings, *added), key=lambda f: (_ORDER.index(f.severity), f.code))
         return replace(self, findings=tuple(merged))
+
+    def with_probe(self, probe: ProbeSummary, findings: Sequence[Finding]) -> Self:
+        """A report with what a live run showed, which bears on every engine."""
+        verdicts = {name: with_findings(old, findings) for name, old in self.verdicts.items()}
+        return replace(self.with_findings(findings), verdicts=verdicts, probe=probe)
 
     def to_dict(self) -> dict[str, Any]:
         """What `validate --json` prints."""

@@ -12,15 +12,16 @@ from typing import ClassVar, Literal
 from .. import limits
 from ..entries import Entry
 from ..faults import Defect
-from ..header import Header, TensorInfo
-from ..inventory import tensor_shapes
+from ..header import Header, TensorInfo, with_scale
+from ..inventory import stays_f32, tensor_shapes
 from ..keys import ARCHITECTURE, BOOL, F32, I32, OWN, STRING, U32, KeyReader, KeyWriter
-from ..spec import Activation, DraftSpec, Markov, Selector
+from ..spec import Activation, Convolution, DraftSpec, Markov, Selector
 from ..tokenizer_keys import TOKENS, tokenizer_entries
+from .lilicorr import lattice_names, read_lattice, write_lattice
 from .names import EXTRA_HEAD
 from .per_layer import read_layers, uniform_count, write_layers
 from .provenance import Provenance, write_provenance
-from .rope import read_rope, read_sections, write_rope
+from .rope import read_rope, read_sections, read_unrotated, write_rope
 
 CONTEXT = ".context_length"
 HIDDEN = ".embedding_length"
@@ -37,6 +38,7 @@ LAGUNA = ".dflash.laguna"
 _ACTIVATION = ".hidden_activation"
 _FROM_ANCHOR = ".sample_from_anchor"
 _BORROWS_HEAD = OWN + "borrows_head"
+_AFTER_FINAL_NORM = OWN + "after_final_norm"
 # Field of `DraftSpec` to key. Each is written only where it differs from the field's default.
 _FACTORS = {
     "embedding_scale": EMBEDDING_SCALE,
@@ -46,7 +48,8 @@ _FACTORS = {
     "softcap": ".final_logit_softcapping",
     "backbone_theta": ".dflash.backbone_rotary_base",
 }
-_SELECTOR = (".conv_kernel_size", ".conv_group_size", ".selector_rank", ".selector_top_k")
+_CONVOLUTION = (".conv_kernel_size", ".conv_group_size")
+_SELECTOR = (".selector_rank", ".selector_top_k")
 _ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
     "gelu": "gelu",
@@ -94,6 +97,8 @@ class Dialect:
     required_keys: ClassVar[tuple[str, ...]] = (CONTEXT, EPSILON, TOKENS)
     # Patterns of tensor names that the engine computes with and we do not, and their feature.
     unsupported: ClassVar[Mapping[str, str]] = {}
+    # The roles, without their layer, whose `.scale` tensor the engine applies.
+    scaled_roles: ClassVar[frozenset[str]] = frozenset()
     writable: ClassVar[bool] = True
     has_tokenizer: ClassVar[bool] = True
     # Whether an embedding without a head serves as the head too.
@@ -114,7 +119,12 @@ class Dialect:
 
     def tensor_names(self, spec: DraftSpec) -> dict[str, str]:
         """Role to name, for every tensor of `spec`."""
-        return {role: self.tensor_name(role) for role in tensor_shapes(spec)}
+        scorer = lattice_names(spec.lattice, len(spec.layers)) if spec.lattice else {}
+        return {role: scorer.get(role) or self.tensor_name(role) for role in tensor_shapes(spec)}
+
+    def applies_scale(self, role: str) -> bool:
+        """Whether the engine multiplies this tensor by its `.scale`."""
+        return re.sub(r"^(layers|lattice)\.\d+\.", "", role) in self.scaled_roles
 
     @cached_property
     def _roles(self) -> dict[str, str]:
@@ -123,9 +133,18 @@ class Dialect:
     def find_roles(self, keys: KeyReader) -> dict[str, TensorInfo]:
         """The file's tensors that have a role."""
         tensors = keys.header.tensors
-        found = {role: t for name, t in tensors.items() if (role := rename(name, self._roles))}
-        if EXTRA_HEAD in tensors:
-            found["head"] = tensors[EXTRA_HEAD]
+        scorer = {}
+        if lattice := read_lattice(keys):
+            scorer = lattice_names(lattice, keys.count(LAYERS, limits.LAYERS) or 0)
+        roles = {name: role for role, name in scorer.items()} | {EXTRA_HEAD: "head"}
+        found = {}
+        # The extra head comes last, and so takes the other one's place.
+        for name in sorted(tensors, key=EXTRA_HEAD.__eq__):
+            if role := roles.get(name) or rename(name, self._roles):
+                tensor = tensors[name]
+                found[role] = (
+                    tensor if stays_f32(role, tensor.shape) else with_scale(tensor, tensors)
+                )
         if self.ties_head and "embedding" in found and not keys.flag(_BORROWS_HEAD):
             found.setdefault("head", found["embedding"])
         return found
@@ -136,7 +155,9 @@ class Dialect:
         """All keys of a file but its `general.file_type`; the tokenizer is that of `tokenizer`."""
         keys = KeyWriter(self.architecture_for(spec))
         keys.put("general.type", STRING, "model")
-        write_provenance(keys, provenance or Provenance(), self.name)
+        # The least version whose readers know every key that changes this draft's maths.
+        version = 2 if spec.after_final_norm else 1
+        write_provenance(keys, provenance or Provenance(), self.name, version)
         self.write(keys, spec)
         copied = tokenizer_entries(tokenizer) if tokenizer and self.has_tokenizer else {}
         return keys.entries | {key: e for key, e in copied.items() if key not in keys.entries}
@@ -165,10 +186,16 @@ class Dialect:
         if spec.activation != "silu":
             stored = {ours: theirs for theirs, ours in _ACTIVATIONS.items()}
             keys.put(_ACTIVATION, STRING, stored[spec.activation])
-        if conv := spec.selector:
-            sizes = (conv.kernel_size, conv.group_size, conv.rank, conv.top_k)
-            for key, size in zip(_SELECTOR, sizes, strict=True):
+        if conv := spec.conv:
+            for key, size in zip(_CONVOLUTION, (conv.kernel_size, conv.group_size), strict=True):
                 keys.put(key, U32, size)
+        if selector := spec.selector:
+            for key, size in zip(_SELECTOR, (selector.rank, selector.top_k), strict=True):
+                keys.put(key, U32, size)
+        if spec.lattice:
+            write_lattice(keys, spec.lattice)
+        if spec.after_final_norm:
+            keys.put(_AFTER_FINAL_NORM, BOOL, True)
         if spec.markov or spec.sample_from_anchor:
             keys.put(_FROM_ANCHOR, BOOL, spec.sample_from_anchor)
         if spec.markov:
@@ -188,14 +215,22 @@ class Dialect:
         heads, kv_heads, head_size = _read_heads(keys, count, hidden)
         rope, sliding_rope = read_rope(keys, count, head_size, context)
         ffn = uniform_count(keys, FFN, count, limits.WIDTH, "FFN width", Defect.KEY_VALUE)
-        keys.assume(self.block_size_key, 16)
+        keys.assume(self.block_size_key, 16, "block_size")
         if self.mask_key not in keys:
-            keys.fault(Defect.MASK, f"the mask id is missing: no {keys.full(self.mask_key)}")
+            message = f"the mask id is missing: no {keys.full(self.mask_key)}"
+            keys.fault(Defect.MASK, message, "mask_token_id")
         stored_ids = keys.items(self.layer_ids_key, 1, limits.LAYERS, I32, U32) or ()
         factors = {field: keys.real(key, zero_is_unset=True) for field, key in _FACTORS.items()}
         markov = _read_markov(tensors, hidden)
         from_anchor = keys.flag(_FROM_ANCHOR)
         layer_roles = {role.rpartition(".")[2] for role in tensors if role.startswith("layers.")}
+        selects = any(role.startswith("selector.") for role in tensors)
+        conv = (
+            _read_convolution(keys, hidden) if selects or "attn_conv_base" in layer_roles else None
+        )
+        capture_norms = "capture_norm.0" in tensors
+        laguna = bool(keys.flag(LAGUNA)) or (capture_norms and "head_gate" in layer_roles)
+        post_norms = bool({"attn_post_norm", "ffn_post_norm"} & layer_roles)
         return DraftSpec(
             hidden_size=hidden,
             ffn_size=ffn or 0,
@@ -225,9 +260,18 @@ class Dialect:
             own_head="head" in tensors,
             draft_vocab_size=tensors["d2t"].shape[-1] if "d2t" in tensors else None,
             sample_from_anchor=bool(markov) if from_anchor is None else from_anchor,
-            laguna=bool(keys.flag(LAGUNA)) or "capture_norm.0" in tensors,
-            selector=_read_selector(keys, tensors, hidden),
+            laguna=laguna,
+            selector=_read_selector(keys, conv) if conv and selects else None,
             markov=markov,
+            lattice=read_lattice(keys),
+            convolution=None if selects else conv,
+            rope_factors="rope_factors" in tensors,
+            unrotated_layers=read_unrotated(keys, count),
+            capture_norms=capture_norms and not laguna,
+            post_norms=post_norms,
+            layer_scales="output_scale" in layer_roles,
+            value_from_key=post_norms and "v" not in layer_roles,
+            after_final_norm=bool(keys.flag(_AFTER_FINAL_NORM)),
         )
 
 
@@ -277,17 +321,19 @@ def _read_activation(keys: KeyReader) -> Activation:
     return _ACTIVATIONS.get(name, "silu")
 
 
-def _read_selector(
-    keys: KeyReader, tensors: Mapping[str, TensorInfo], hidden: int
-) -> Selector | None:
-    if not any(role.startswith("selector.") for role in tensors):
-        return None
-    keys.require(*_SELECTOR)
-    selector = Selector(*(keys.count(key, limits.WIDTH) or 1 for key in _SELECTOR))
-    if hidden % selector.group_size:
-        message = f"convolution groups of {selector.group_size} do not divide the width {hidden}"
+def _read_convolution(keys: KeyReader, hidden: int) -> Convolution:
+    keys.require(*_CONVOLUTION)
+    conv = Convolution(*(keys.count(key, limits.WIDTH) or 1 for key in _CONVOLUTION))
+    if hidden % conv.group_size:
+        message = f"convolution groups of {conv.group_size} do not divide the width {hidden}"
         keys.fault(Defect.KEY_VALUE, message)
-    return selector
+    return conv
+
+
+def _read_selector(keys: KeyReader, conv: Convolution) -> Selector:
+    keys.require(*_SELECTOR)
+    rank, top_k = (keys.count(key, limits.WIDTH) or 1 for key in _SELECTOR)
+    return Selector(conv.kernel_size, conv.group_size, rank, top_k)
 
 
 def _read_markov(tensors: Mapping[str, TensorInfo], hidden: int) -> Markov | None:

@@ -17,6 +17,7 @@ class Ik(Fork):
         "fc": "dflash_fc.weight",
         "feature_norm": "dflash_hidden_norm.weight",
         "layers.{}.ffn_norm": "blk.{}.post_attention_norm.weight",
+        "layers.{}.attn_post_norm": "blk.{}.attn_post_norm.weight",
     }
     required_keys = (*Dialect.required_keys, FEATURE_WIDTH)
     ties_head = True

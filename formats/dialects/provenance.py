@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..errors import DFlashError
 from ..keys import NAME, OWN, STRING, U32, KeyReader, KeyWriter
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DIALECT = OWN + "dialect"
 _VERSION = OWN + "format_version"
 _KEYS = {
@@ -27,10 +27,15 @@ class Provenance:
     target_name: str | None = None
     target_fingerprint: str | None = None
 
+    @property
+    def saw_target(self) -> bool:
+        """Whether we converted it with its target at hand, and so settled what depends on that."""
+        return bool(self.source and self.target_fingerprint)
 
-def write_provenance(keys: KeyWriter, provenance: Provenance, dialect: str) -> None:
+
+def write_provenance(keys: KeyWriter, provenance: Provenance, dialect: str, version: int) -> None:
     """Record `provenance`, and which dialect and version of our keys the file is in."""
-    keys.put(_VERSION, U32, FORMAT_VERSION)
+    keys.put(_VERSION, U32, version)
     keys.put(DIALECT, STRING, dialect)
     for field, key in _KEYS.items():
         keys.put(key, STRING, getattr(provenance, field))

@@ -13,6 +13,7 @@ BASE = ".rope.freq_base"
 SECTIONS = ".rope.dimension_sections"
 DIMS = ".rope.dimension_count"
 SCALING = ".rope.scaling."
+_PATTERN = ".attention.rope_pattern"
 _SLIDING_SCALING = OWN + "sliding_rope_scaling."
 _DEFAULT_BASE = 10000.0
 
@@ -34,6 +35,8 @@ def write_rope(keys: KeyWriter, spec: DraftSpec) -> None:
         if (sliding.factor, sliding.yarn) != (spec.rope.factor, spec.rope.yarn):
             _write_scaling(keys, _SLIDING_SCALING, sliding)
     keys.put(SECTIONS, I32, spec.rope_sections or None)
+    if spec.unrotated_layers:
+        keys.put(_PATTERN, BOOL, [i not in spec.unrotated_layers for i in range(len(spec.layers))])
 
 
 def _write_scaling(keys: KeyWriter, prefix: str, rope: Rope) -> None:
@@ -55,7 +58,7 @@ def read_rope(
     keys: KeyReader, layer_count: int, head_size: int, context_length: int
 ) -> tuple[Rope, Rope | None]:
     """The rotation of full layers, and that of sliding layers where it differs."""
-    keys.assume(BASE, f"{_DEFAULT_BASE:g}")
+    keys.assume(BASE, f"{_DEFAULT_BASE:g}", "rope_theta")
     for key, what in ((DIMS, "dimension"), (BASE, "base"), (SCALING + "factor", "scale")):
         # No loader takes these per layer, so reading them below adds a fault of type as well.
         if keys.is_array(key):
@@ -111,3 +114,9 @@ def read_sections(keys: KeyReader) -> tuple[int, ...]:
     """The M-RoPE sections; empty where all are zero."""
     sections = keys.items(SECTIONS, 3, 4, I32, U32) or ()
     return sections if any(sections) else ()
+
+
+def read_unrotated(keys: KeyReader, layer_count: int) -> tuple[int, ...]:
+    """The layers without RoPE."""
+    pattern = keys.items(_PATTERN, layer_count, layer_count, BOOL, U32, I32) or ()
+    return tuple(index for index, rotates in enumerate(pattern) if not rotates)

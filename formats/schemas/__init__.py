@@ -1,75 +1,122 @@
-"""Checkpoint schemas. Each module has `read(config, given) -> DraftSpec`."""
+"""Checkpoint schemas: each trainer's config, read by that trainer's rules."""
 
-from collections.abc import Callable
+import re
 
 from ..config import Config
 from ..errors import warn
+from ..overrides import Overrides
 from ..spec import DraftSpec
-from . import laguna, muse, speculators, zlab
-from .backbone import Given
+from .backbone import BLOCK_KEYS, CAUSAL_KEYS, FULL, LAYER_KEYS, MASK_KEYS, SLIDING, read_backbone
+from .base import Given, Schema, TargetFacts, class_name
+from .deepspec import DeepSpec, Gemma4
+from .harmless import HARMLESS
+from .heads import with_heads
+from .laguna import Laguna
+from .muse import Muse
+from .rope import rope_section
+from .specforge import SpecForge
+from .speculators import Speculators
+from .torchspec import TorchSpec
+from .unsupported import refuse_class, refuse_keys
+from .zlab import ZLab
 
-__all__ = ["Given", "draft_view", "read_spec", "refuse_quantised", "schema_of"]
+__all__ = [
+    "Given",
+    "TargetFacts",
+    "draft_view",
+    "has_gemma_layers",
+    "is_draft_config",
+    "read_spec",
+    "refuse_unsupported",
+    "unstated",
+    "warn_of_unread_keys",
+]
 
-Schema = Callable[[Config, Given], DraftSpec]
-
-_SCHEMAS: dict[str, Schema] = {
-    name: module.read for module in (zlab, laguna, muse) for name in module.ARCHITECTURES
-}
-# Keys of training, generation and bookkeeping, which do not change what a draft computes.
-_INERT = frozenset(
-    """_name_or_path _attn_implementation attention_dropout auto_map bos_token_id dtype
-    eos_token_id flex_attention_backend initial_context_length initializer_range loss_decay_gamma
-    max_anchors model_type num_anchors pad_token_id speculators_config speculators_version
-    tie_word_embeddings torch_dtype transformers_version use_cache""".split()  # noqa: SIM905
+# In the order of detection. The last takes whatever the others leave.
+_SCHEMAS = (Speculators(), Laguna(), Muse(), SpecForge(), TorchSpec(), Gemma4(), DeepSpec(), ZLab())
+# The classes whose code was read. Any other may compute something that its keys do not show.
+_KNOWN_CLASSES = re.compile(
+    r"(Qwen3|Qwen3Omni|Gemma4|Lfm2|Ling|MiniMax)?"
+    r"(DFlash|DFlash2|DFlash2Beam|DFlash2Ricursive|DSpark|LiLiCorr)(DraftModel|Model|Speculator)"
+    r"|(DFlash)?MuseGlimmerAssistantModel|DFlashLagunaForCausalLM"
 )
+_DRAFT_KEYS = ("dflash_config", "spec_config", "speculators_model_type", *LAYER_KEYS)
 
 
 def draft_view(config: Config) -> Config:
     """`config` with its nested objects in the order that every schema consults them."""
-    return (
-        config.section("dflash_config")
-        .over(config)
-        .over(config.section("transformer_layer_config"))
-    )
+    nested = config.section("dspark_config", "dflash_config", "spec_config")
+    return nested.over(config).over(config.section("transformer_layer_config"))
 
 
-def refuse_quantised(config: Config) -> None:
-    """Packed weights and their scales would be misread as plain ones."""
-    section = config.section("quantization_config")
-    if "quantization_config" in config:
-        method = section.text("quant_algo", section.text("quant_method", "unnamed method"))
-        cause = f"pre-quantised checkpoints ({method[:80]}) are not supported"
-        raise config.error(cause, "Convert the original weights, and quantise with --type.")
+def is_draft_config(config: Config) -> bool:
+    """Whether its class or its keys are a draft's."""
+    named = re.search("dflash|dspark|lilicorr|draftmodel|eagle", class_name(config), re.IGNORECASE)
+    return bool(named) or any(key in config for key in _DRAFT_KEYS)
 
 
-def schema_of(config: Config) -> Schema:
-    """The reader for `config`. What is not implemented is refused by name."""
-    refuse_quantised(config)
-    if config.raw("projector_type") == "domino" or "gru_hidden_dim" in config:
-        raise config.unsupported("Domino (a DFlash backbone with a GRU head)")
-    if "kv_lora_rank" in config or config.text("attention_mode", "gqa") == "mla":
-        raise config.unsupported("an MLA (multi-head latent attention) backbone")
-    if any(config.integer(key, 0, low=0) for key in ("num_experts", "n_routed_experts")):
-        raise config.unsupported("a mixture-of-experts backbone")
-    names = config.texts("architectures")
-    if speculators.KIND_KEY in config:
-        return speculators.read
-    if names and names[0] in _SCHEMAS:
-        return _SCHEMAS[names[0]]
-    if not names and "dflash_config" in config:
-        return zlab.read
-    if not names:
-        raise config.error("it names no architecture", "Check that this is a model's config.")
-    raise config.error(
-        f"the architecture {names[0][:80]!r} is not a supported draft",
-        "Check that draft and target are not swapped. Of targets, only Llama and Qwen3 convert "
-        "here; use llama.cpp's convert_hf_to_gguf.py for others.",
-    )
+def has_gemma_layers(config: Config) -> bool:
+    """Whether its tensors go by Gemma's names."""
+    return isinstance(_schema_of(config), Gemma4)
 
 
-def read_spec(config: Config, given: Given) -> DraftSpec:
-    """The draft that `config` describes, with a warning for keys that nothing here knows."""
-    spec = schema_of(config)(config, given)
-    if unknown := [key[:80] for key in config.unread() if key not in _INERT]:
+def refuse_unsupported(config: Config) -> None:
+    """Refuse by name what the config alone shows to be unimplemented."""
+    refuse_class(config)
+    refuse_keys(config.without(*_schema_of(config).ignored_keys))
+
+
+def read_spec(config: Config, given: Given, overrides: Overrides) -> tuple[DraftSpec, Config]:
+    """The draft that `config` describes, and the config under z-lab's rules."""
+    schema = _schema_of(config)
+    if (name := class_name(config)) and not _KNOWN_CLASSES.fullmatch(name):
+        warn(f"{config.path}: the class {name[:80]} is unknown, so its keys and tensors decide")
+    config = schema.standard(_with_flags(config.without(*schema.ignored_keys), overrides))
+    spec = with_heads(read_backbone(config, given), config, given)
+    spec = overrides.apply(schema.amend(spec, config, given))
+    if spec.mask_token_id >= spec.vocab_size:
+        cause = f"mask_token_id is {spec.mask_token_id}, and there are {spec.vocab_size} tokens"
+        raise config.error(cause, "Give the right id with --mask-token-id.")
+    return spec, config
+
+
+def unstated(config: Config) -> list[str]:
+    """The fields of `Overrides` for which `config` has no value at all."""
+    stated = {
+        "mask_token_id": config.spelling(*MASK_KEYS) in config,
+        "target_layers": config.spelling(*LAYER_KEYS) in config,
+        "block_size": config.spelling(*BLOCK_KEYS) in config,
+        "rope_theta": any(
+            "rope_theta" in rope_section(config, kind).over(config) for kind in (FULL, SLIDING)
+        ),
+    }
+    return [name for name, found in stated.items() if not found]
+
+
+def warn_of_unread_keys(config: Config) -> None:
+    """Name the keys that nothing here knows."""
+    if unknown := [key[:80] for key in config.unread() if key not in HARMLESS]:
         warn(f"{config.path}: unknown keys were ignored: {', '.join(unknown[:20])}")
-    return spec
+
+
+def _schema_of(config: Config) -> Schema:
+    return next(schema for schema in _SCHEMAS if schema.matches(config))
+
+
+def _with_flags(config: Config, flags: Overrides) -> Config:
+    """A flag's value stands in the config too, so that nothing asks for it or warns of it."""
+    for keys, value in (
+        (MASK_KEYS, flags.mask_token_id),
+        (LAYER_KEYS, flags.target_layers and list(flags.target_layers)),
+        (BLOCK_KEYS, flags.block_size),
+        (CAUSAL_KEYS, flags.causal and flags.causal == "all"),
+    ):
+        if value is not None:
+            config = config.without(*keys).with_values(**{keys[0]: value})
+    return config.with_defaults(
+        rope_theta=flags.rope_theta,
+        rope_dims=flags.rope_dims,
+        input_embedding_scale=flags.embedding_scale,
+        sample_from_anchor=flags.sample_from_anchor,
+        after_final_norm=flags.after_final_norm,
+    )

@@ -1,16 +1,24 @@
-"""What every schema shares: a Qwen3-style stack, the captured layers and the mask token."""
-
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+"""What every draft shares: a Qwen3-style stack, the captured layers and the mask token."""
 
 from .. import limits
 from ..config import Config
-from ..errors import DFlashError
-from ..spec import Activation, DraftSpec, Layer, Shape
-from .rope import read_rope, rope_section
+from ..errors import warn
+from ..spec import Activation, DraftSpec, Layer
+from .base import Given
+from .rope import PARTIAL, has_frequency_factors, read_rope, rope_section
 
 MAX_VOCABULARY = 1 << 21
 SLIDING, FULL = "sliding_attention", "full_attention"
+
+# The names of one setting, the usual one first.
+MASK_KEYS = ("mask_token_id", "dspark_noise_token_id")
+BLOCK_KEYS = ("block_size", "dspark_block_size")
+CAUSAL_KEYS = ("is_causal", "causal")
+_OUTPUT_ID_KEYS = ("target_layer_ids", "dspark_target_layer_ids")
+# These lists count layer inputs, so each id is one above the output that it means.
+_INPUT_ID_KEYS = ("aux_hidden_state_layer_ids", "eagle_aux_hidden_state_layer_ids", "layer_ids")
+LAYER_KEYS = _OUTPUT_ID_KEYS + _INPUT_ID_KEYS
+_SINK_KEYS = ("attention_sink_bias", "add_swa_attention_sink_bias", "swa_attention_sink_enabled")
 
 _ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
@@ -19,19 +27,6 @@ _ACTIVATIONS: dict[str, Activation] = {
     "gelu_new": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
 }
-# These lists count layer inputs, so each id is one above the output that it means.
-_INPUT_ID_KEYS = ("aux_hidden_state_layer_ids", "eagle_aux_hidden_state_layer_ids")
-
-
-@dataclass(frozen=True)
-class Given:
-    """What is known from outside the config: the stored tensors, the flags and the target."""
-
-    shapes: Mapping[str, Shape] = field(default_factory=dict)
-    mask_token_id: int | None = None
-    target_layers: Sequence[int] | None = None
-    vocab_size: int | None = None
-    embedding_scale: float = 1.0
 
 
 def layer_count(config: Config) -> int:
@@ -39,7 +34,32 @@ def layer_count(config: Config) -> int:
     return config.integer("num_hidden_layers", high=limits.LAYERS)
 
 
-def sliding_layers(config: Config, first_sliding: int) -> list[bool]:
+def quotient_head_size(config: Config) -> int:
+    """The default head size of Llama's config class."""
+    return config.integer("hidden_size") // config.integer("num_attention_heads")
+
+
+def read_layers(config: Config) -> list[Layer]:
+    """Each layer's window and causality. Unless the config says, only sliding layers are causal."""
+    first_sliding = config.integer("max_window_layers", 28, low=0)
+    window_on = config.flag("use_sliding_window", False) and not config.is_null("sliding_window")
+    window = config.integer("sliding_window", 4096) if window_on else None
+    sliding = _sliding_layers(config, first_sliding if window else limits.LAYERS)
+    if config.flag("use_swa", False):
+        window = config.integer(config.spelling("swa_window_size", "sliding_window"))
+        # Model-Optimizer leaves every layer listed as full.
+        if SLIDING not in config.texts("layer_types"):
+            sliding = [True] * len(sliding)
+    if any(sliding) and not window:
+        warn(
+            f"{config.path}: sliding layers get no window, as in the authors' code, unless "
+            "use_sliding_window is true and sliding_window is set"
+        )
+    causal = config.spelling(*CAUSAL_KEYS)
+    return [Layer(window if slides else None, config.flag(causal, slides)) for slides in sliding]
+
+
+def _sliding_layers(config: Config, first_sliding: int) -> list[bool]:
     """Which layers slide: `layer_types` if given, else those from `first_sliding` up."""
     count = layer_count(config)
     kinds = config.texts("layer_types")
@@ -52,28 +72,29 @@ def sliding_layers(config: Config, first_sliding: int) -> list[bool]:
     return [kind == SLIDING for kind in kinds]
 
 
-def read_backbone(
-    config: Config, given: Given, layers: Sequence[Layer], *, block_size: int = 16
-) -> DraftSpec:
-    """A plain draft of `layers`. The defaults are those of transformers' Qwen3 config."""
+def layer_kinds(layers: tuple[Layer, ...]) -> list[str]:
+    """The types among `layers`, the full one first."""
+    return sorted({FULL if layer.window is None else SLIDING for layer in layers})
+
+
+def read_backbone(config: Config, given: Given) -> DraftSpec:
+    """A plain draft. The defaults are those of transformers' Qwen3 config."""
     hidden = config.integer("hidden_size", high=limits.WIDTH)
     head_size = config.integer("head_dim", 128, high=limits.HEADS)
     heads = config.integer("num_attention_heads", high=limits.HEADS)
     kv_heads = config.integer("num_key_value_heads", high=heads)
     if heads % kv_heads:
         raise config.error(f"{heads} query heads cannot share {kv_heads} KV heads evenly")
-    if config.integer("v_head_dim", head_size) != head_size:
-        raise config.unsupported("a v_head_dim that differs from head_dim")
     if config.integer("target_hidden_size", hidden) != hidden:
         raise config.unsupported("a target_hidden_size that differs from hidden_size")
-    vocab = config.integer("vocab_size", given.vocab_size, high=MAX_VOCABULARY)
-    kinds = [
-        kind
-        for kind in (FULL, SLIDING)
-        if any((layer.window is not None) == (kind == SLIDING) for layer in layers)
-    ]
-    ropes = [read_rope(config, rope_section(config, kind), head_size) for kind in kinds]
-    backbone_theta = config.number("backbone_rotary_base", 0, zero=True)
+    target_vocab = given.target.vocab_size if given.target else None
+    vocab = config.integer("vocab_size", target_vocab, high=MAX_VOCABULARY)
+    layers = tuple(read_layers(config))
+    unrotated = _unrotated_layers(config)
+    if len(unrotated) == len(layers):
+        config = config.without(PARTIAL)
+    sections = [rope_section(config, kind) for kind in layer_kinds(layers)]
+    ropes = [read_rope(config, section, head_size) for section in sections]
     return DraftSpec(
         hidden_size=hidden,
         ffn_size=config.integer("intermediate_size", high=limits.WIDTH),
@@ -83,57 +104,77 @@ def read_backbone(
         vocab_size=vocab,
         context_length=config.integer("max_position_embeddings", 32768),
         rms_eps=config.number("rms_norm_eps", 1e-6),
-        block_size=config.integer("block_size", block_size, low=2, high=limits.BLOCK_SIZE),
-        mask_token_id=_mask_token(config, given, vocab),
+        block_size=config.integer(config.spelling(*BLOCK_KEYS), 16, low=2, high=limits.BLOCK_SIZE),
+        mask_token_id=_mask_token(config),
         target_layer_ids=_target_layers(config, given),
-        layers=tuple(layers),
+        layers=layers,
         rope=ropes[0],
         sliding_rope=ropes[-1] if ropes[-1] != ropes[0] else None,
-        backbone_theta=backbone_theta or None,
+        rope_factors=any(map(has_frequency_factors, sections)),
+        unrotated_layers=unrotated,
+        backbone_theta=config.number("backbone_rotary_base", 0, zero=True) or None,
         activation=config.choice("hidden_act", _ACTIVATIONS, "silu"),
         attention_bias=config.flag("attention_bias", False),
-        sinks=config.flag("attention_sink_bias", "layers.0.sinks" in given.shapes),
+        sinks=config.flag(config.spelling(*_SINK_KEYS), "layers.0.sinks" in given.shapes),
+        capture_norms=config.flag("fc_norm", "capture_norm.0" in given.shapes),
         value_scale=config.number("attention_value_scale", 1.0),
-        embedding_scale=config.number("input_embedding_scale", given.embedding_scale),
-        logit_scale=config.number("output_multiplier", 1.0),
+        embedding_scale=_embedding_scale(config, given),
+        logit_scale=config.number(config.spelling("output_multiplier", "logit_scale"), 1.0),
         softcap=config.number("final_logit_softcapping", 0, zero=True) or None,
         own_embedding="embedding" in given.shapes,
         own_head="head" in given.shapes,
         draft_vocab_size=_draft_vocabulary(config, given, vocab),
-        sample_from_anchor=config.flag("sample_from_anchor", False),
     )
 
 
-def _mask_token(config: Config, given: Given, vocab: int) -> int:
-    stated = "mask_token_id" in config
-    if given.mask_token_id is not None:
-        if not 0 <= given.mask_token_id < vocab:
-            cause = f"{given.mask_token_id} is outside the vocabulary of {vocab} tokens"
-            raise DFlashError("--mask-token-id", cause, "Give the id used in training.")
-        return given.mask_token_id
-    if not stated:
+def _mask_token(config: Config) -> int:
+    if (key := config.spelling(*MASK_KEYS)) not in config:
         raise config.error("it names no mask token", "Give its id with --mask-token-id.")
-    return config.integer("mask_token_id", low=0, high=vocab - 1)
+    return config.integer(key, low=0)
 
 
 def _target_layers(config: Config, given: Given) -> tuple[int, ...]:
-    keys = [key for key in ("target_layer_ids", *_INPUT_ID_KEYS) if key in config]
-    depth_stated = "num_target_layers" in config
+    shifts = {key: int(key in _INPUT_ID_KEYS) for key in LAYER_KEYS if key in config}
     fix = "Give the 0-based layer outputs with --target-layers."
-    if given.target_layers is not None:
-        return tuple(given.target_layers)
-    shifts = {key: int(key in _INPUT_ID_KEYS) for key in keys}
-    lists = {tuple(i - by for i in config.integers(key, low=by)) for key, by in shifts.items()}
+    lists = {tuple(i - by for i in config.integers(key, low=by - 1)) for key, by in shifts.items()}
     if len(lists) > 1:
-        raise config.error(f"{' and '.join(keys)} name different layers", fix)
+        raise config.error(f"{' and '.join(shifts)} name different layers", fix)
     if lists:
         return lists.pop()
-    if not depth_stated:
+    if "num_target_layers" not in config:
         raise config.error("it names no target layers", fix)
-    depth, count = config.integer("num_target_layers", low=4), layer_count(config)
-    if count == 1:
-        return (depth // 2,)
-    return tuple(round(1 + i * (depth - 4) / (count - 1)) for i in range(count))
+    depth = config.integer("num_target_layers", low=4)
+    features = given.shapes.get("fc") or (0,)
+    count = min(features[-1] // config.integer("hidden_size"), limits.LAYERS) or layer_count(config)
+    spread = [depth // 2]
+    if count > 1:
+        spread = [round(1 + i * (depth - 4) / (count - 1)) for i in range(count)]
+    listed = ",".join(map(str, spread))
+    config.fall_back(f"it lists no layers, so the even spread {listed} is used", "--target-layers")
+    return tuple(spread)
+
+
+def _unrotated_layers(config: Config) -> tuple[int, ...]:
+    count = layer_count(config)
+    switches = (
+        not config.flag("use_rope", True),
+        config.raw("position_embedding_type") == "none",
+        config.raw(PARTIAL) == 0,
+    )
+    if any(switches):
+        return tuple(range(count))
+    listed = config.integers("no_rope_layers") if config.raw("no_rope_layers") else ()
+    if len(set(listed)) < len(listed) or max(listed, default=0) >= count:
+        raise config.error(f"no_rope_layers must list distinct layers below {count}")
+    return tuple(sorted(listed))
+
+
+def _embedding_scale(config: Config, given: Given) -> float:
+    inherited = given.target.embedding_scale if given.target else 1.0
+    if inherited != 1 and "input_embedding_scale" not in config:
+        doubt = f"it gives no embedding scale, so the target's, {inherited:.4g}, is used"
+        config.fall_back(doubt, "--embedding-scale")
+    return config.number("input_embedding_scale", inherited)
 
 
 def _draft_vocabulary(config: Config, given: Given, vocab: int) -> int | None:

@@ -1,16 +1,18 @@
 """The Muse Glimmer assistant of transformers: flat keys, and every layer bidirectional."""
 
 from ..config import Config
-from ..spec import DraftSpec, Layer
-from .backbone import Given, read_backbone, sliding_layers
-
-ARCHITECTURES = ("MuseGlimmerAssistantModel",)
-_DEFAULTS = {"rms_norm_eps": 1e-5, "sliding_window": 2048, "max_position_embeddings": 131072}
+from .base import Schema, class_name
 
 
-def read(config: Config, given: Given) -> DraftSpec:
-    """The draft that `config` describes. Its vocabulary size comes from the target."""
-    config = config.over(Config(config.path, _DEFAULTS))
-    window = config.integer("sliding_window")
-    layers = [Layer(window if slides else None) for slides in sliding_layers(config, 0)]
-    return read_backbone(config, given, layers)
+class Muse(Schema):
+    """Its vocabulary size comes from the target."""
+
+    def matches(self, config: Config) -> bool:
+        named = class_name(config).endswith("MuseGlimmerAssistantModel")
+        return named or config.raw("model_type") == "muse_glimmer_assistant"
+
+    def standard(self, config: Config) -> Config:
+        config = config.with_values(use_sliding_window=True, max_window_layers=0, is_causal=False)
+        return config.with_defaults(
+            rms_norm_eps=1e-5, sliding_window=2048, max_position_embeddings=131072
+        )

@@ -30,10 +30,11 @@ def convert(*arguments):
     ("case", "flags", "command"),
     [
         ("plain", [], [*SERVER, "draft-dflash", "--spec-draft-n-max", "7"]),
+        ("lilicorr", [], [*SERVER, "draft-lilicorr", "--spec-draft-n-max", "7"]),
         ("dspark", [], [*SERVER, "draft-dspark", "--spec-draft-n-max", "8"]),
         ("dspark", ["--dialect", "ik"], [*SERVER, "dspark:n_max=8"]),
         ("plain", ["--dialect", "buun"], [*SERVER, "dflash"]),
-        ("plain", ["--dialect", "lucebox"], ["dflash_server", TARGET, "--draft", "./-d.gguf"]),
+        ("plain", ["--dialect", "lucebox"], ["dflash-gguf", "run", "--target", TARGET]),
         ("biases", ["--allow-unsupported"], ["dflash-gguf", "run", "--target", TARGET, "--draft"]),
     ],
 )
@@ -42,6 +43,13 @@ def test_it_ends_with_the_command_that_runs_the_file(case, flags, command):
     result = convert("--output=-d.gguf", *flags)
     assert result.exit_code == 0
     assert shlex.split(result.stdout.splitlines()[-1])[: len(command)] == command
+
+
+def test_lucebox_gets_its_command_for_a_target_that_it_starts_on():
+    write_target(Path(TARGET), "gemma4")
+    write_checkpoint("draft")
+    last_line = convert("-o", "d.gguf", "--dialect", "lucebox").stdout.splitlines()[-1]
+    assert shlex.split(last_line) == ["dflash_server", TARGET, "--draft", "d.gguf"]
 
 
 def test_flags_reach_the_file():

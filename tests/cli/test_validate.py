@@ -52,7 +52,7 @@ def test_unusable_input_is_one_error(pair, tmp_path):
     draft, target = pair
     for arguments, cause in (
         ([target, "--target", draft], "swapped"),
-        ([draft, "--target", draft], "swapped"),
+        ([draft, "--target", draft], "Give the model that it was trained for"),
         ([tmp_path / "absent.gguf"], "no such file"),
         ([draft, "--source", tmp_path], "config.json"),
     ):

@@ -11,7 +11,7 @@ import torch
 from dflash_gguf.convert import convert_model
 from dflash_gguf.formats.draft_file import open_draft
 from dflash_gguf.formats.errors import DFlashWarning
-from dflash_gguf.formats.target_file import open_target
+from dflash_gguf.formats.target_file import read_target
 from dflash_gguf.formats.weights import Weight
 from support.checkpoints import DROP, edit_config, edit_tensors, raw, refused, stored
 from support.drafts import FEATURES, draft_weights, write_checkpoint
@@ -53,7 +53,7 @@ def test_the_same_input_gives_the_same_bytes(source, target, tmp_path, monkeypat
 def test_provenance_names_the_source_and_target(source, target, out):
     provenance = open_draft(convert_model(source, target, out)).provenance
     assert (provenance.source, provenance.target_name) == ("draft", "tiny llama")
-    assert provenance.target_fingerprint == open_target(target).fingerprint()
+    assert provenance.target_fingerprint == read_target(target).fingerprint()
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_only_lucebox_needs_no_target(source, out):
 
 @pytest.mark.parametrize("tied", [False, True])
 def test_self_contained_copies_the_targets_tables_as_they_are(source, tmp_path, out, tied):
-    target = open_target(write_target(tmp_path / "t.gguf", tied=tied, type=Q8_0))
+    target = read_target(write_target(tmp_path / "t.gguf", tied=tied, type=Q8_0))
     copied = raw(stored(convert_model(source, target.path, out, io="self-contained", type="q4_0")))
     theirs = raw({"embedding": Weight.stored(target.embedding), "head": Weight.stored(target.head)})
     assert {role: copied[role] for role in theirs} == theirs
@@ -157,7 +157,13 @@ def test_other_maths_in_the_engine_warns(tmp_path, target, out):
         {"mask_token_id": -1},
         {"mask_token_id": 512},
         {"target_layers": []},
-        {"target_layers": [-1, 2]},
+        {"target_layers": [-2, 2]},
+        {"rope_theta": float("nan")},
+        {"rope_dims": 33},
+        {"rope_layout": "odd"},
+        {"block_size": 1},
+        {"embedding_scale": 0},
+        {"causal": "yes"},
     ],
     ids=str,
 )

@@ -16,7 +16,17 @@ pytestmark = pytest.mark.filterwarnings("ignore::dflash_gguf.formats.errors.DFla
 
 @pytest.mark.parametrize(
     "name",
-    ["plain", "sliding_and_full", "yarn_betas", "dflash2", "dspark_reduced", "laguna", "biases"],
+    [
+        "plain",
+        "sliding_and_full",
+        "yarn_betas",
+        "dflash2",
+        "dspark_reduced",
+        "laguna",
+        "biases",
+        "lilicorr",
+        "gemma4",
+    ],
 )
 def test_a_tour_of_the_dialects_changes_no_byte(tmp_path, target, name):
     options = {"target": target, "allow_unsupported": True}

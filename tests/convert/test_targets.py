@@ -1,6 +1,7 @@
 """Converted targets, run in libllama beside transformers and tokenizers."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -8,12 +9,13 @@ import torch
 from llama_cpp import Llama
 from tokenizers import Tokenizer
 
+import dflash_gguf as dg
 from dflash_gguf.convert import convert_model
 from dflash_gguf.formats.draft_file import open_draft
-from dflash_gguf.formats.target_file import open_target
+from dflash_gguf.formats.target_file import read_target
 from dflash_gguf.formats.tokenizer_keys import tokenizer_entries
 from support.causal_lms import BYTE_LEVEL, TEMPLATE, TEXT, write_causal_lm
-from support.checkpoints import changed, edit_config, raw, refused, stored
+from support.checkpoints import DROP, changed, edit_config, raw, refused, stored
 
 SCALED = {"rope_theta": 500.0, "factor": 8.0, "original_max_position_embeddings": 64}
 LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0, **SCALED}
@@ -56,12 +58,12 @@ def test_libllama_tokenizes_as_tokenizers_does(tmp_path, out, kind):
     assert llama.tokenize(text.encode(), special=True) == reference.encode(text).ids
     assert (llama.token_bos(), llama.token_eos()) == (0, 1)
     assert llama.detokenize([reference.token_to_id("<think>"), 1]) == b"<think>"
-    assert open_target(out).chat_template == TEMPLATE
+    assert read_target(out).chat_template == TEMPLATE
 
 
 def test_a_template_file_wins(folder, out):
     (folder / "chat_template.jinja").write_bytes(b"\xef\xbb\xbfa\r\nb")
-    assert open_target(convert_model(folder, output=out)).chat_template == "a\nb"
+    assert read_target(convert_model(folder, output=out)).chat_template == "a\nb"
 
 
 def test_a_checkpoint_serves_as_target_like_its_gguf(folder, source, tmp_path):
@@ -74,7 +76,7 @@ def test_a_checkpoint_serves_as_target_like_its_gguf(folder, source, tmp_path):
     assert raw(stored(by_folder.path)) == raw(stored(by_gguf.path))
     assert tokenizer_entries(by_folder.header) == tokenizer_entries(by_gguf.header)
     fingerprint = by_folder.provenance.target_fingerprint
-    assert open_target(gguf).differs_from(fingerprint, weights=True) is None
+    assert read_target(gguf).differs_from(fingerprint, weights=True) is None
 
 
 @pytest.mark.parametrize(
@@ -112,3 +114,33 @@ def test_a_tokenizer_that_libllama_would_get_wrong_is_refused(folder, out, chang
 def test_swapped_checkpoints_are_noticed(folder, source, out):
     with refused("swapped"):
         convert_model(folder, source, out)
+
+
+def test_a_draft_under_its_targets_class_is_known_by_keys_or_tensors(source, target, out):
+    edit_config(source, architectures=["Qwen3ForCausalLM"])
+    with pytest.warns(dg.DFlashWarning, match="class Qwen3ForCausalLM is unknown"):
+        by_keys = stored(convert_model(source, target, out))
+        edit_config(source, dflash_config=DROP)
+        flags = {"mask_token_id": 259, "target_layers": [0, 2]}
+        assert raw(stored(convert_model(source, target, out.parent, **flags))) == raw(by_keys)
+
+
+def test_a_target_is_not_blamed_on_a_swap_that_would_not_help(folder, target, out):
+    with refused("not a DFlash draft. To convert it as a target"):
+        convert_model(folder, target, out)
+
+
+def test_every_end_token_of_the_generation_config_ends_an_answer(folder, out):
+    def answer():
+        convert_model(folder, output=out, force=True)
+        return dg.Engine(out, threads=1).generate([5, 6], max_tokens=6)
+
+    first = answer().tokens[0]
+    others = [token for token in range(20, 25) if token != first]
+    for place in range(4):
+        listed = [1, *others[:place], first]
+        (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": listed}))
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            result = answer()
+        assert (result.finish_reason, result.text) == ("stop", "")
+        assert ["only dflash-gguf" in str(w.message) for w in caught] == [True] * (place > 1)

@@ -42,7 +42,7 @@ specs = st.builds(
     rms_eps=reals,
     block_size=st.integers(2, 64),
     mask_token_id=st.integers(0, 99),
-    target_layer_ids=st.lists(st.integers(0, 99), min_size=1, max_size=12).map(tuple),
+    target_layer_ids=st.lists(st.integers(-1, 99), min_size=1, max_size=12).map(tuple),
     layers=st.lists(st.builds(Layer, st.none() | sizes, st.booleans()), min_size=1, max_size=4).map(
         tuple
     ),
@@ -65,6 +65,11 @@ specs = st.builds(
     laguna=st.booleans(),
     selector=st.none() | st.builds(Selector, sizes, st.sampled_from([1, 16]), sizes, sizes),
     markov=st.none() | markovs,
+    rope_factors=st.booleans(),
+    unrotated_layers=st.sampled_from([(), (0,)]),
+    post_norms=st.booleans(),
+    layer_scales=st.booleans(),
+    after_final_norm=st.booleans(),
 ).filter(lambda spec: spec.sliding_rope != spec.rope)
 
 
@@ -184,12 +189,12 @@ def test_an_edited_standard_key_wins_over_ours(target, reread):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda g: g.key("dflash_gguf.format_version", 2), "Upgrade dflash-gguf"),
-        (lambda g: g.key("general.architecture", "qwen3"), "qwen3 model.*swapped"),
-        (lambda g: g.key("general.architecture", "my-dflash"), "none of the known dialects"),
+        (lambda g: g.key("dflash_gguf.format_version", 3), "Upgrade dflash-gguf"),
+        (lambda g: g.key("general.architecture", "qwen3"), "qwen3 draft is in an unsupported"),
+        (lambda g: g.key("general.architecture", "dspark"), "unsupported dialect"),
         (lambda g: g.drop(".target_layers", "enc.output_norm.weight"), "none of the known"),
         (lambda g: g.key(".attention.kv_lora_rank", 512), "MLA backbone"),
-        (lambda g: g.key(".attention.rope_pattern", [True, False]), "layers without RoPE"),
+        (lambda g: g.tensor("log_snr_fc1.weight", (64, 128)), "log-SNR.*does not implement"),
         (lambda g: g.drop("fc.weight"), "fc.weight is missing.*dflash-gguf validate"),
     ],
 )

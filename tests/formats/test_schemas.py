@@ -1,14 +1,18 @@
 """Configs with the traits of the published ones, and the values that they must give."""
 
 import math
+import re
 from dataclasses import replace
+from functools import reduce
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from dflash_gguf.formats.checkpoint import open_checkpoint
 from dflash_gguf.formats.errors import DFlashWarning
-from dflash_gguf.formats.spec import Layer, Markov, Rope, Yarn
+from dflash_gguf.formats.overrides import Overrides
+from dflash_gguf.formats.spec import Layer, Markov, Rope, Selector, Yarn
 from support.checkpoints import DROP, changed, edit_config, edit_tensors, refused
 from support.drafts import FEATURES, Case, draft_weights, write_checkpoint
 
@@ -17,6 +21,24 @@ pytestmark = pytest.mark.filterwarnings("error::dflash_gguf.formats.errors.DFlas
 SLIDING, FULL = "sliding_attention", "full_attention"
 NO_LIST = {"target_layer_ids": DROP}
 BY_LAYER_TYPE = {FULL: {"rope_theta": 5e5}, SLIDING: {"rope_theta": 100}}
+
+WINDOWED = {"layer_types": [SLIDING] * 2, "sliding_window": 5, "use_sliding_window": True}
+FLAT = FEATURES["plain"].config["dflash_config"]
+DEEPSPEC = {
+    **FLAT,
+    "architectures": ["Qwen3DSparkModel"],
+    "dflash_config": DROP,
+    "num_anchors": 512,
+    "markov_rank": 0,
+}
+
+
+def proposing(guesses):
+    return {
+        "proposal_methods": [{"speculative_tokens": guesses}],
+        "verifier": {"name_or_path": "a/b"},
+    }
+
 
 # Name: the case to start from, changes to its config, changes to its spec.
 TRAITS = {
@@ -49,11 +71,6 @@ TRAITS = {
         "sliding_and_full",
         {"rope_parameters": BY_LAYER_TYPE},
         {"rope": Rope(32, 5e5), "sliding_rope": Rope(32, 100.0)},
-    ),
-    "layers derived from the target's depth": (
-        "plain",
-        {"dflash_config": NO_LIST, "num_target_layers": 36},
-        {"target_layer_ids": (1, 33)},
     ),
     "only a list of layer inputs": (
         "plain",
@@ -113,10 +130,134 @@ TRAITS = {
         },
         {"layers": (Layer(5), Layer()), "rope": Rope(32, 100.0)},
     ),
-    "speculators' dspark defaults": (
+    "speculators' dspark before it had the anchor's key": (
         "dspark_reduced",
-        {"sample_from_anchor": DROP, "block_size": DROP},
+        {"sample_from_anchor": DROP, "block_size": DROP, "speculators_config": proposing(7)},
+        {},
+    ),
+    "the same, with a guess for every slot": (
+        "dspark_reduced",
+        {"sample_from_anchor": DROP, "speculators_config": proposing(8)},
         {"sample_from_anchor": True},
+    ),
+    "speculators rotates whole heads": (
+        "reduced_vocabulary",
+        {"transformer_layer_config": {"rope_parameters": {"partial_rotary_factor": 0.25}}},
+        {},
+    ),
+    "speculators on Llama's config class": (
+        "reduced_vocabulary",
+        {
+            "transformer_layer_config": {
+                "model_type": "llama",
+                "head_dim": DROP,
+                "mlp_bias": False,
+                "pretraining_tp": 1,
+                "layer_types": [SLIDING, FULL],
+                "sliding_window": 5,
+            }
+        },
+        {"layers": (Layer(5, True), Layer()), "head_size": 16, "rope": Rope(16, 1000.0)},
+    ),
+    "speculators' sliding layers that never had a window": (
+        "reduced_vocabulary",
+        {"transformer_layer_config": {"layer_types": [SLIDING] * 2, "sliding_window": None}},
+        {},
+    ),
+    "speculators' dflash2 is bidirectional by default": (
+        "reduced_vocabulary",
+        {
+            "architectures": ["DFlash2DraftModel"],
+            "speculators_model_type": "dflash2",
+            "selector_rank": 32,
+            "transformer_layer_config": WINDOWED,
+        },
+        {"selector": Selector(2, 16, 32, 16), "layers": (Layer(5),) * 2},
+    ),
+    "Model-Optimizer's window on layers listed as full": (
+        "plain",
+        {
+            "layer_types": [FULL] * 2,
+            "dflash_config": {"use_swa": True, "swa_window_size": 12, "causal": False},
+        },
+        {"layers": (Layer(12),) * 2},
+    ),
+    "Model-Optimizer's dflash2": ("dflash2", {"dflash_config": {"projector_type": "dflash2"}}, {}),
+    "Model-Optimizer's dspark": (
+        "dspark_confidence",
+        {
+            "architectures": ["DFlashDraftModel"],
+            "dflash_config": {
+                "enable_confidence_head": DROP,
+                "use_confidence_head": True,
+                "shift_label": False,
+                "markov_head_type": "Vanilla",
+            },
+        },
+        {},
+    ),
+    "NeMo's JetSpec": (
+        "plain",
+        {
+            "architectures": ["Qwen3DFlashDraftModel"],
+            "is_causal": False,
+            "dflash_config": {"causal": True},
+        },
+        {"layers": (Layer(causal=True),) * 2},
+    ),
+    "DeepSpec's dflash, with what it copies from a target": (
+        "plain",
+        {
+            **DEEPSPEC,
+            **WINDOWED,
+            "target_layer_ids": [-1, 2],
+            "num_experts": 128,
+            "partial_rotary_factor": 0.25,
+            "quantization_config": {"quant_method": "fp8"},
+        },
+        {"sample_from_anchor": True, "target_layer_ids": (-1, 2)},
+    ),
+    "SpecForge's spec_config": (
+        "dspark",
+        {
+            "dflash_config": DROP,
+            "attention_config": {"type": "gqa", "is_causal": True},
+            "ffn_config": {"type": "dense"},
+            "spec_config": {**FLAT, "schema_version": 1, "algorithm": "dspark", "markov_rank": 32},
+        },
+        {"layers": (Layer(causal=True),) * 2},
+    ),
+    "TorchSpec's defaults, and keys that it ignores": (
+        "capture_norms",
+        {**WINDOWED, "head_dim": DROP, "rope_parameters": DROP, "num_target_layers": 2},
+        {"head_size": 16, "rope": Rope(16, 1e4)},
+    ),
+    "TorchSpec's dflash2": (
+        "dflash2",
+        {
+            **WINDOWED,
+            "model_type": "qwen3_dflash2",
+            "use_sliding_window": False,
+            "kv_lora_rank": 512,
+            "v_head_dim": 128,
+        },
+        {"layers": (Layer(5, True),) * 2},
+    ),
+    "a Markov head that only the tensors show": (
+        "plain",
+        {},
+        {"markov": Markov(32, "gated", "hidden"), "sample_from_anchor": True},
+    ),
+    "SGLang's spellings": (
+        "plain",
+        {
+            "dflash_config": DROP,
+            "dspark_config": {"dspark_block_size": 8, "dspark_noise_token_id": 259},
+            "dspark_target_layer_ids": [0, 2],
+            "rope_parameters": {"rope_dim": 8},
+            "logit_scale": 0.5,
+        },
+        {"rope": Rope(8, 1000.0), "logit_scale": 0.5},
     ),
     "laguna's two lists": (
         "laguna",
@@ -140,12 +281,22 @@ REFUSALS = {
     "Domino": {"dflash_config": {"projector_type": "domino"}},
     "MLA": {"architectures": ["DeepseekDFlashDraftModel"], "kv_lora_rank": 16},
     "pre-quantised.*NVFP4": {"quantization_config": {"quant_algo": "NVFP4"}},
-    "mixture-of-experts": {"num_experts": 4},
-    "Gemma4DSparkModel": {"architectures": ["Gemma4DSparkModel"]},
+    "without attention_k_eq_v": {"architectures": ["Gemma4DSparkModel"]},
+    "MiniMax-M3 backbone is not supported": {"architectures": ["DSparkMiniMaxDraftModel"]},
+    "XPress": {"architectures": ["XPressDraftModel"]},
+    "EAGLE": {"architectures": ["LlamaForCausalLMEagle3"]},
+    "hyper-connections": {"dflash_config": {"use_hc": True}},
+    "attention_mode 'dsa'": {"dflash_config": {"attention_mode": "dsa"}},
+    "counted from the anchor": {"dflash_config": {"context_window": 128}},
+    "schema_version 1": {"spec_config": {"block": {}}},
+    "ffn_config of type 'moe'": {
+        "spec_config": {"schema_version": 1},
+        "ffn_config": {"type": "moe"},
+    },
     "longrope": {"rope_scaling": {"rope_type": "longrope"}},
     "hidden_act 'relu'": {"hidden_act": "relu"},
     "linear_attention": {"layer_types": [FULL, "linear_attention"]},
-    "rope_theta is missing": {"rope_theta": DROP},
+    "rope_theta is missing.*--rope-theta": {"rope_theta": DROP},
     "--mask-token-id": {"dflash_config": {"mask_token_id": DROP}},
     "--target-layers": {"dflash_config": NO_LIST, "num_target_layers": DROP},
     "name different layers": {"aux_hidden_state_layer_ids": [1, 2]},
@@ -187,15 +338,103 @@ def test_refusals_name_their_cause(tmp_path, message):
 
 
 def test_flags_stand_in_for_a_missing_dflash_config(tmp_path):
-    edit_config(write_checkpoint(tmp_path), dflash_config=DROP, num_target_layers=DROP)
-    spec = open_checkpoint(tmp_path, mask_token_id=0, target_layers=[3, 1]).spec
-    assert (spec.mask_token_id, spec.target_layer_ids) == (0, (3, 1))
+    edit_config(write_checkpoint(tmp_path), dflash_config=DROP, rope_theta=DROP)
+    flags = Overrides(mask_token_id=0, target_layers=[3, 1], rope_theta=50)
+    spec = open_checkpoint(tmp_path, flags).spec
+    assert (spec.mask_token_id, spec.target_layer_ids, spec.rope.theta) == (0, (3, 1), 50)
+
+
+@pytest.mark.parametrize(
+    ("start", "config", "spec", "flags"),
+    [
+        (
+            "plain",
+            {"dflash_config": NO_LIST, "num_target_layers": 36},
+            {"target_layer_ids": (1, 17, 33)},
+            {"target_layers": [5, 19, 33]},
+        ),
+        (
+            "capture_norms",
+            {"target_layer_ids": DROP, "num_target_layers": 2, "target_num_hidden_layers": 36},
+            {"target_layer_ids": (1, 33)},
+            {"target_layers": [5, 19]},
+        ),
+        ("capture_norms", {"block_size": DROP}, {"block_size": 16}, {"block_size": 7}),
+        ("plain", {"rope_parameters": {"partial_rotary_factor": 0.25}}, {}, {"rope_dims": 8}),
+        ("dspark_reduced", {"sample_from_anchor": DROP}, {}, {"sample_from_anchor": True}),
+        (
+            "plain",
+            DEEPSPEC | {"target_layer_ids": [0, 3]},
+            {"target_layer_ids": (0, 3), "sample_from_anchor": True, "after_final_norm": True},
+            {"after_final_norm": False},
+        ),
+    ],
+)
+def test_a_fallback_warns_until_its_flag_is_given(tmp_path, start, config, spec, flags):
+    base, overrides = FEATURES[start], Overrides(**flags)
+    case = Case(changed(base.config, **config), replace(base.spec, **spec), False)
+    with pytest.warns(DFlashWarning, match=f"give {overrides.arguments()[0]}$"):
+        assert open_checkpoint(write_checkpoint(tmp_path, case)).spec == case.spec
+    assert open_checkpoint(tmp_path, overrides).spec == overrides.apply(case.spec) != case.spec
+
+
+def test_only_some_trainers_take_the_targets_embedding_scale(tmp_path):
+    gemma = SimpleNamespace(vocab_size=512, layer_count=4, embedding_scale=8.0)
+
+    def scale(name):
+        checkpoint = open_checkpoint(write_checkpoint(tmp_path / name, name), target=gemma)
+        return checkpoint.spec.embedding_scale
+
+    with pytest.warns(DFlashWarning, match="--embedding-scale"):
+        assert scale("plain") == 8
+    assert scale("reduced_vocabulary") == scale("capture_norms") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "spellings"),
+    [
+        ("plain", {"^fc": "context_proj", "^hidden_norm": "context_norm", "^norm": "final_norm"}),
+        ("dspark_rnn_confidence", {"^markov_head.": "", "_head.proj": "_proj"}),
+        ("dspark_gated", {"^": "_orig_mod.draft_model."}),
+        (
+            "lilicorr",
+            {
+                "feature_mlp.0": "feature_norm",
+                r"(feature_mlp).1|(\.mlp).0": r"\1\2.up_proj",
+                r"(feature_mlp).3|(\.mlp).2": r"\1\2.down_proj",
+            },
+        ),
+    ],
+)
+def test_other_trainers_tensor_names(tmp_path, name, spellings):
+    def respell(key):
+        return reduce(lambda text, rule: re.sub(*rule, text), spellings.items(), key)
+
+    write_checkpoint(tmp_path, name)
+    extra = {"verifier_norm.weight": np.ones(64, np.float32)}
+    edit_tensors(tmp_path, lambda tensors: extra | {respell(k): v for k, v in tensors.items()})
+    read = {role: weight.array() for role, weight in open_checkpoint(tmp_path).weights.items()}
+    np.testing.assert_equal(read, draft_weights(FEATURES[name].spec))
+
+
+def test_experts_are_known_by_their_tensors(tmp_path):
+    write_checkpoint(tmp_path)
+    expert = {"layers.0.mlp.experts.0.up_proj.weight": np.ones((2, 2), np.float32)}
+    with refused("mixture-of-experts backbone is not supported"):
+        open_checkpoint(edit_tensors(tmp_path, lambda tensors: tensors | expert))
+
+
+def test_gemmas_norms_get_their_one(tmp_path):
+    weights = open_checkpoint(edit_config(write_checkpoint(tmp_path), use_gemma_norm=True)).weights
+    for role, values in draft_weights(FEATURES["plain"].spec).items():
+        np.testing.assert_equal(weights[role].array(), values + np.float32("norm" in role))
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"dflash_config": {"residual_gain": 2}}, "unknown keys were ignored: residual_gain$"),
+        ({"architectures": ["NewDraftModel"]}, "class NewDraftModel is unknown"),
         ({"layer_types": [SLIDING, FULL], "sliding_window": 4}, "sliding layers get no window"),
     ],
 )

@@ -35,11 +35,13 @@ def test_a_file_that_is_no_model(role, fault, pair, tmp_path):
         dg.Engine(*files, threads=1)
 
 
-def test_swapped_files(pair):
+def test_a_swap_is_suggested_only_where_it_would_help(pair):
     target, draft = pair()
-    for files in [(draft, target), (draft,), (target, target), (draft, draft)]:
-        with refused("swapped"):
+    for files in [(draft,), (target, target), (draft, draft), (draft, "absent.gguf")]:
+        with refused("^(?!.*swap).*draft"):
             dg.Engine(*files)
+    with refused("swapped"):
+        dg.Engine(draft, target)
     with refused("swapped"):
         dg.Drafter(target, draft)
 
@@ -48,7 +50,7 @@ def test_swapped_files(pair):
 def test_a_mismatched_pair(options, pair):
     target, draft = pair(**options)[0], pair("llama", "own_head")[1]
     for open_it in (lambda: dg.Engine(target, draft), lambda: dg.Drafter(draft, target)):
-        with refused(r"draft\.gguf"):
+        with refused(r"draft\.gguf.*Use tiny llama, the target that"):
             open_it()
 
 
@@ -165,7 +167,7 @@ def test_caches_that_would_not_fit_in_memory(pair, monkeypatch):
 
 
 def test_bad_arguments_to_a_target(pair):
-    for capture in ([LAYERS], [-1], [0, 0], ["0"], 3):
+    for capture in ([LAYERS + 1], [-2], [0, 0], ["0"], 3):
         with refused("^capture"):
             dg.Target(pair()[0], capture=capture)
     with dg.Target(pair()[0], context=8, threads=1) as target:

@@ -92,7 +92,7 @@ def test_every_dialect_computes_the_same(name, pair, tmp_path, subtests):
 
 
 @pytest.mark.parametrize("kernels", ["auto", "ggml"])
-@pytest.mark.parametrize("name", ["dflash2", "dspark_rnn_confidence", "laguna"])
+@pytest.mark.parametrize("name", ["dflash2", "dspark_rnn_confidence", "laguna", "lilicorr"])
 def test_every_weight_type(name, kernels, pair, tmp_path, subtests):
     spec, (target, _) = FEATURES[name].spec, pair()
     checkpoint = write_checkpoint(tmp_path / "source", name)
@@ -108,7 +108,7 @@ def test_every_weight_type(name, kernels, pair, tmp_path, subtests):
 
 
 @pytest.mark.parametrize(
-    "name", ["plain", "bidirectional_sliding", "dflash2", "dspark_rnn_confidence"]
+    "name", ["plain", "bidirectional_sliding", "dflash2", "dspark_rnn_confidence", "lilicorr"]
 )
 def test_any_width(name, pair):
     spec, (target, draft) = FEATURES[name].spec, pair("llama", name)
@@ -117,7 +117,9 @@ def test_any_width(name, pair):
         check(drafter, expect(target, spec, width), TOLERANCES["f32"], width)
 
 
-@pytest.mark.parametrize("name", [name for name in FEATURES if "confidence" in name])
+@pytest.mark.parametrize(
+    "name", [name for name in FEATURES if "confidence" in name or "lilicorr" in name]
+)
 def test_a_confidence_head_rates_the_guesses(name, pair):
     spec, (target, draft) = FEATURES[name].spec, pair("llama", name)
     guesses = load(target, draft, spec)._state.propose(ANCHOR, POSITIONS[-1] + 1, 8)
@@ -130,6 +132,7 @@ def test_a_confidence_head_rates_the_guesses(name, pair):
     [
         *("biases", "sinks", "own_embedding_and_head", "dflash2", "laguna"),
         *("dspark_reduced", "dspark_gated_confidence", "dspark_rnn_confidence"),
+        *("gemma4", "capture_norms", "lilicorr"),
     ],
 )
 def test_every_tensor_changes_the_output(name, pair, tmp_path):
@@ -141,7 +144,7 @@ def test_every_tensor_changes_the_output(name, pair, tmp_path):
 
     original = output(draft)
     for role, values in draft_weights(spec, seed=1).items():
-        file = Gguf.read(draft).tensor(DIALECTS["llama.cpp"].tensor_name(role), values)
+        file = Gguf.read(draft).tensor(DIALECTS["llama.cpp"].tensor_names(spec)[role], values)
         assert abs(output(file.write(tmp_path / "changed.gguf")) - original).max() > 1e-3, role
 
 
@@ -163,3 +166,38 @@ def test_the_early_llama_cpp_dialect_runs(pair, tmp_path):
     spec, (target, _) = FEATURES["plain"].spec, pair()
     draft = draft_gguf(target, dialect="llama.cpp-early").write(tmp_path / "draft.gguf")
     check(load(target, draft, spec), expect(target, spec), TOLERANCES["f32"])
+
+
+def test_poolsides_own_laguna_file_runs(pair, tmp_path):
+    spec, (target, _) = FEATURES["laguna"].spec, pair()
+    norms = [f"dflash_aux_hidden_norm.{i}.weight" for i in (0, 1)]
+    stacked = np.stack([draft_weights(spec)[f"capture_norm.{i}"] for i in (0, 1)])
+    file = draft_gguf(target, spec).drop(*norms, ".dflash.laguna", ".attention.causal")
+    file.key(".decoder_arch", "laguna").tensor("enc.aux_norm.weight", stacked)
+    draft = file.write(tmp_path / "poolside.gguf")
+    assert dg.validate_draft(draft, target, strict=True).ok
+    for path in (draft, convert(draft, target, tmp_path, dialect="ik")):
+        check(load(target, path, spec), expect(target, spec), TOLERANCES["f32"])
+
+
+@pytest.mark.parametrize("dialect", [None, "llama.cpp", "ik"])
+def test_the_scales_of_a_drafts_matrices_are_applied(dialect, pair, tmp_path):
+    spec, (target, _) = FEATURES["gemma4"].spec, pair()
+    file, names = draft_gguf(target, spec), DIALECTS["llama.cpp"].tensor_names(spec)
+    for role, values in draft_weights(spec).items():
+        if values.ndim == 2:
+            file.tensor(names[role], values * 4)
+            file.tensor(names[role].replace(".weight", ".scale"), np.float32([0.25]))
+    draft = file.write(tmp_path / "scaled.gguf")
+    if dialect:
+        draft = convert(draft, target, tmp_path, dialect=dialect, type="f32")
+    check(load(target, draft, spec), expect(target, spec), TOLERANCES["f32"])
+
+
+def test_the_scorer_sees_the_newest_row_after_a_rewind(pair):
+    spec, (target, draft) = FEATURES["lilicorr"].spec, pair("llama", "lilicorr")
+    drafter = load(target, draft, spec)
+    drafter.append(features(spec, 3) * 2, [130, 131, 132])
+    drafter.propose(ANCHOR)
+    drafter.rewind(130)
+    check(drafter, expect(target, spec), TOLERANCES["f32"])

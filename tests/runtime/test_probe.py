@@ -1,23 +1,27 @@
 import functools
 import json
+import shlex
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.formats.dialects import DIALECTS, Provenance
 from dflash_gguf.formats.draft_file import open_draft
-from dflash_gguf.formats.target_file import open_target
+from dflash_gguf.formats.overrides import Overrides
+from dflash_gguf.formats.target_file import read_target
 from dflash_gguf.formats.weights import Weight
 from dflash_gguf.runtime import probe
+from dflash_gguf.runtime import slips as slips_module
 from dflash_gguf.runtime.options import Setup
 from dflash_gguf.runtime.replay import record
 from dflash_gguf.runtime.slips import Variant, slips
 from dflash_gguf.runtime.target_cache import TargetCache
 from dflash_gguf.runtime.trials import Tally
 from support.commands import assert_one_error, invoke
+from support.drafts import FEATURES
 from support.gguf_edit import Gguf
+from support.tokenizer import BOS, FIRST_MERGE, MASK
 
 
 def live_findings(report):
@@ -41,7 +45,7 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("probe")
     target = dg.convert_model(DEMO_TARGET, output=folder / "target.gguf")
     layers = [middle + shift for middle in (3, 16, 28) for shift in (-2, -1, 0, 1)]
-    cache = TargetCache(open_target(target), Setup(512, threads=1), layers, 1)
+    cache = TargetCache(read_target(target), Setup(512, threads=1), layers, 1)
     answers = functools.cache(lambda prompt, limit: record(cache, layers, list(prompt), limit))
     yield target, dg.convert_model(DEMO_DRAFT, target, folder / "draft.gguf"), answers
     target.unlink()
@@ -49,13 +53,13 @@ def trained(tmp_path_factory):
 
 @pytest.fixture
 def probe_trained(trained, monkeypatch):
-    """Probes a draft for the demo's target. `family` saves the time of the other slips."""
+    """Probes a draft for the demo's target. `families` saves the time of the other slips."""
     target, _, answers = trained
     monkeypatch.setattr(probe, "record", lambda _, __, prompt, n: answers(tuple(prompt), n))
 
-    def run(draft, family=None):
+    def run(draft, *families):
         def some(*arguments):
-            return (v for v in slips(*arguments) if family in (None, v.family))
+            return (v for v in slips(*arguments) if v.family in families or not families)
 
         monkeypatch.setattr(probe, "slips", some)
         return dg.validate_draft(draft, target, probe=True, threads=1)
@@ -77,38 +81,80 @@ def test_rotated_fc_slices_fail(trained, probe_trained, tmp_path):
     assert "captured layers 28,3,16" in live_findings(report)["L003"]
 
 
-def test_llamas_permutation_is_named(trained, probe_trained, tmp_path):
-    def permute(rows):
-        return rows.reshape(-1, 2, 32, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
+def reorder(roles, order):
+    def edit(draft, path):
+        def move(values):
+            return values.reshape(-1, 64, *values.shape[1:])[:, order].reshape(values.shape)
 
-    report = probe_trained(edited(trained[1], tmp_path / "d.gguf", "qk", permute), "layout")
-    assert "Q/K permutation undone" in live_findings(report)["L003"]
+        return edited(draft, path, roles, move)
+
+    return edit
 
 
-@pytest.mark.parametrize(
-    ("family", "slip", "named"),
-    [
-        ("layers", lambda s: replace(s, target_layer_ids=(2, 15, 27)), "layers 3,16,28"),
-        ("base", lambda s: replace(s, rope=replace(s.rope, theta=1e4)), "RoPE base 100,000:"),
-        ("scale", lambda s: replace(s, embedding_scale=24.0), "embedding scale 1:"),
-    ],
-)
-def test_a_wrong_setting_is_named(family, slip, named, trained, probe_trained, tmp_path):
-    file, header = Gguf.read(trained[1]), open_target(trained[0]).header
-    spec = slip(open_draft(trained[1]).spec)
-    file.entries |= DIALECTS["llama.cpp"].metadata(spec, Provenance(), header)
-    report = probe_trained(file.write(tmp_path / "d.gguf"), family)
-    assert not report.ok
+def set_key(*entry):
+    return lambda draft, path: Gguf.read(draft).key(*entry).write(path)
+
+
+def paste_fix(report, folder, monkeypatch):
+    """The file that L003's command writes."""
+    (fix,) = {finding.fix for finding in report.findings if finding.code == "L003"}
+    program, *arguments = shlex.split(fix.split("`")[1])
+    monkeypatch.chdir(folder)
+    assert (program, invoke(*arguments).exit_code) == ("dflash-gguf", 0)
+    return folder / "NEW.gguf"
+
+
+SPLIT = np.r_[0:64:2, 1:64:2]
+WITH_NORMS = ["q", "k", "q_norm", "k_norm"]
+SLIPS = {
+    "layers 3,16,28": ("layers", set_key(".target_layers", [3, 16, 28], "INT32")),
+    "RoPE base 100,000:": ("base", set_key(".rope.freq_base", 1e4)),
+    "RoPE on 64 of 64": ("rotary width", set_key(".rope.dimension_count", 32)),
+    "permutation undone": ("layout", reorder(["q", "k"], np.argsort(SPLIT))),
+    "on interleaved pairs": ("layout", reorder(WITH_NORMS, np.argsort(SPLIT))),
+    "halves of Q and K": ("layout", reorder(WITH_NORMS, SPLIT)),
+    "embedding scale 1:": ("scale", set_key(".embedding_scale", 24.0)),
+    "no guess from the anchor": ("anchor", set_key(".sample_from_anchor", True)),
+    "no layer causal": ("causality", set_key(".attention.causal", True)),
+}
+
+
+@pytest.mark.parametrize("named", SLIPS)
+def test_a_slip_is_named_and_its_fix_restores_the_file(
+    named, trained, probe_trained, tmp_path, monkeypatch
+):
+    family, plant = SLIPS[named]
+    if family not in ("layers", "base", "causality"):  # The others are glaring.
+        monkeypatch.setattr(probe, "_BATCHES", [probe._BATCHES[0][:2]])
+    report = probe_trained(plant(trained[1], tmp_path / "my draft.gguf"), family)
     assert named in live_findings(report)["L003"]
+    assert (report.ok, report.engines["llama.cpp"]) == (False, "degraded")
+    assert paste_fix(report, tmp_path, monkeypatch).read_bytes() == trained[1].read_bytes()
+
+
+def test_two_slips_get_one_command_in_the_files_dialect(
+    trained, probe_trained, tmp_path, monkeypatch
+):
+    sound = dg.convert_model(trained[1], trained[0], tmp_path / "sound.gguf", dialect="ik")
+    file = Gguf.read(sound).key(".rope.freq_base", 1e4).key(".dflash.mask_token_id", 0)
+    monkeypatch.setattr(slips_module, "_mask_candidates", lambda *_: [6, 16])
+    report = probe_trained(file.write(tmp_path / "d.gguf"), "base", "mask")
+    assert paste_fix(report, tmp_path, monkeypatch).read_bytes() == sound.read_bytes()
+
+
+def test_the_likeliest_mask_tokens_come_first(pair):
+    target, spec = read_target(pair()[0]), replace(FEATURES["plain"].spec, mask_token_id=0)
+    masks = [v.overrides.mask_token_id for v in slips(spec, target) if v.family == "mask"]
+    assert (masks[0], sorted(masks)) == (MASK, list(range(BOS, FIRST_MERGE)))
 
 
 def test_an_undecided_slip_gets_more_prompts(trained, probe_trained, tmp_path, monkeypatch):
     first = probe._BATCHES[0]
-    draft = Gguf.read(trained[1]).key(".target_layers", [3, 16, 28], "INT32")
-    draft.write(tmp_path / "d.gguf")
+    draft = SLIPS["layers 3,16,28"][1](trained[1], tmp_path / "d.gguf")
+    monkeypatch.setattr(probe, "_LATER_TOKENS", probe._TOKENS)
     for batches, named in (([first[:2]], False), ([first[:2], first[2:]], True)):
         monkeypatch.setattr(probe, "_BATCHES", batches)
-        assert ("L003" in live_findings(probe_trained(tmp_path / "d.gguf", "layers"))) == named
+        assert ("L003" in live_findings(probe_trained(draft, "layers"))) == named
 
 
 def test_its_rounds_are_the_engines(trained, probe_trained, monkeypatch):
@@ -125,6 +171,7 @@ def test_its_rounds_are_the_engines(trained, probe_trained, monkeypatch):
 @pytest.fixture
 def briefly(monkeypatch):
     monkeypatch.setattr(probe, "_TOKENS", 20)
+    monkeypatch.setattr(probe, "_LATER_TOKENS", 20)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +224,7 @@ def test_a_context_too_short_for_the_prompts(pair):
 def test_only_a_real_gain_counts(gain, accepted, alarms):
     better = 0
     for noise in np.random.default_rng(0).normal(gain, 0.4, (100, 160)):
-        tally = Tally(Variant("", "", None))
-        tally.add([(value, accepted) for value in noise], [(0.0, 1)] * len(noise))
+        tally = Tally(Variant("", "", Overrides()))
+        tally.add([(value, accepted) for value in noise], [(0.0, 1)] * len(noise), 4)
         better += tally.trial.better
     assert better == alarms

@@ -12,7 +12,7 @@ from dflash_gguf.convert import convert_model
 from dflash_gguf.convert.model import WRITABLE_DIALECTS
 from dflash_gguf.formats.draft_file import open_draft
 from dflash_gguf.formats.errors import DFlashError
-from dflash_gguf.formats.target_file import open_target
+from dflash_gguf.formats.target_file import read_target
 from dflash_gguf.formats.text import decode_text, parse_json
 from dflash_gguf.formats.weight_files import read_weight_file
 
@@ -32,12 +32,16 @@ _VALUES = [
 _SHAPES = [(), (0,), (1,), (64,), (0, 64), (1, 64), (512, 64), (64, 64, 1), (160,), (512,)]
 _RARE_KEYS = """use_swa swa_window_size causal rope_is_neox_style has_embed_tokens mscale factor
     mscale_all_dim sliding_windows dspark_markov_rank v_head_dim quantization_config byte_fallback
-    backbone_rotary_base max_window_layers sliding_window_non_causal add_bos_token single"""
+    backbone_rotary_base max_window_layers sliding_window_non_causal add_bos_token single
+    spec_config attention_config dspark_config swa_rope_parameters rope_dim use_gemma_norm use_rope
+    num_anchors target_num_hidden_layers speculators_config confidence_head_bias eos_token_id"""
 
 
 def run_json(data):
     with suppress(DFlashError):
-        assert isinstance(parse_json(decode_text(data, "input"), "input"), dict)
+        assert "\0" not in decode_text(data, "input")
+    with suppress(DFlashError):
+        assert isinstance(parse_json(data, "input"), dict)
 
 
 def run_weights(data, folder):
@@ -135,7 +139,7 @@ class TargetFuzzer:
         for name, document in documents.items():
             (folder / name).write_text(json.dumps(document))
         if out := _convert(folder, None, folder / "out.gguf"):
-            assert open_target(out).architecture in ("llama", "qwen3")
+            assert read_target(out).architecture in ("llama", "qwen3")
 
 
 def target_fuzzer(folder):

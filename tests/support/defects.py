@@ -99,6 +99,9 @@ FILE_DEFECTS = [
     Defect("F006", "cannot share 3", lambda g: g.key(".attention.head_count_kv", 3)),
     Defect("F006", "top_k is 600", lambda g: g.key(".selector_top_k", 600), spec="dflash2"),
     Defect("F006", "'relu'", lambda g: g.key(".hidden_activation", "relu")),
+    Defect(
+        "F006", "top_k is 600", lambda g: g.key("lilicorr.candidate_topk", 600), spec="lilicorr"
+    ),
     Defect("F007", "10000 is assumed", lambda g: g.drop(".rope.freq_base")),
     Defect("F007", "16 is assumed", lambda g: g.drop(".block_size")),
     *(
@@ -132,8 +135,8 @@ FILE_DEFECTS = [
     Defect("F017", "is 512, and there are 512", lambda g: g.key(MASK, 512)),
     Defect("F018", "give 128", lambda g: g.key(".dflash.n_target_features", 64), dialect="ik"),
     Defect("F018", "give 2", lambda g: g.key(".dflash.n_target_layers", 5), dialect="lucebox"),
-    Defect("F019", "per-tensor scales", lambda g: g.tensor("fc.scale", (1,))),
-    Defect("F019", "norms after", lambda g: g.tensor("blk.0.post_ffw_norm.weight", (64,))),
+    Defect("F019", "per-tensor scales", lambda g: g.tensor("fc.scale", (2,)), dialect="ik"),
+    Defect("F019", "'gemma9' backbone", lambda g: g.key(".decoder_arch", "gemma9")),
     Defect("F019", "type 144", lambda g: g.change(_UP, type=144), dialect="ik"),
     Defect("F020", "not stated", lambda g: g.drop(".dflash.n_target_layers"), dialect="buun"),
 ]
@@ -230,7 +233,7 @@ PAIR_DEFECTS = [
         "layer 4 is captured, and the target has 4",
         lambda g: g.key(".target_layers", [1, 5], "INT32"),
     ),
-    Defect("P005", "-1 is below 0", lambda g: g.key(".target_layers", [0, 2], "INT32")),
+    Defect("P005", "-2 is below -1", lambda g: g.key(".target_layers", [-1, 2], "INT32")),
     Defect("P006", "layer 2", spec=replace(PLAIN, target_layer_ids=(2, 2))),
     Defect("P007", "layer 3", spec="last_layer"),
     Defect("P008", "qwen2", architecture="qwen2"),
@@ -251,8 +254,7 @@ PAIR_DEFECTS = [
     Defect("P014", "by 8, the draft by 1", architecture="gemma4"),
     Defect("P015", "embedding weights", target=_rotate_embedding),
     Defect("P015", "sizes or tokens", target=lambda g: g.key(".block_count", 5)),
-    Defect("P016", "Hadamard", target=lambda g: g.key("prism.hadamard.version", 1)),
-    Defect("P017", "expert_count", target=lambda g: g.key(".expert_count", 4)),
     Defect("P018", "'qwen2'", lambda g: g.key("tokenizer.ggml.pre", "qwen2")),
+    Defect("P023", "layer -1", lambda g: g.key(".target_layers", [0, 2], "INT32")),
 ]
 DEFECTS = [*FILE_DEFECTS, *CONTRACT_DEFECTS, *PAIR_DEFECTS]

@@ -3,7 +3,16 @@
 import math
 from dataclasses import dataclass, replace
 
-from dflash_gguf.formats.spec import DraftSpec, Layer, Markov, Rope, Selector, Yarn
+from dflash_gguf.formats.spec import (
+    Convolution,
+    DraftSpec,
+    Lattice,
+    Layer,
+    Markov,
+    Rope,
+    Selector,
+    Yarn,
+)
 
 from .targets import CONTEXT, HIDDEN, LAYERS, VOCAB
 from .tokenizer import MASK
@@ -106,6 +115,24 @@ def _dspark(kind, confidence):
     return _case(_zlab("DSparkDraftModel", head), False, markov=markov, sample_from_anchor=True)
 
 
+def _lilicorr(width, nested=(), **changes):
+    sizes = {"hidden_size": width, "num_layers": 2, "num_heads": 2, "candidate_topk": 4}
+    sizes |= {"mlp_ratio": 2.0, "factor_dim": 32, "vector_eps": 1e-3, "logit_scale": 24.0}
+    head = {f"lilicorr_{key}": value for key, value in sizes.items()} | dict(nested)
+    config = _zlab("LiLiCorrDraftModel", head | {"projector_type": "lilicorr"})
+    return _case(
+        config, False, lattice=Lattice(width, 2 * width, 2, 2, 4, 32, 1e-3, 24.0), **changes
+    )
+
+
+def _flat(architecture, **fields):
+    """As DeepSpec and TorchSpec write a config."""
+    draft = {"block_size": 8, "mask_token_id": MASK, "target_layer_ids": [0, 2]}
+    return _BACKBONE | _rope("default") | draft | {"architectures": [architecture]} | fields
+
+
+_LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+_PROPORTIONAL = {"rope_type": "proportional", "rope_theta": _THETA, "partial_rotary_factor": 0.25}
 _DFLASH2 = {"conv_kernel_size": 3, "conv_group_size": 16, "selector_rank": 32, "selector_top_k": 4}
 
 FEATURES = {
@@ -126,6 +153,10 @@ FEATURES = {
     "yarn_betas": _yarn(beta_fast=8.0, beta_slow=2.0),
     "yarn_untruncated": _yarn(truncate=False),
     "yarn_attention_factor": _yarn(attention_factor=1.5),
+    "llama3_rope": _case(
+        _zlab(**_rope("llama3", original_max_position_embeddings=64, **_LLAMA3)), rope_factors=True
+    ),
+    "unrotated_layer": _case(_zlab(no_rope_layers=[1]), False, unrotated_layers=(1,)),
     "value_scale": _case(_zlab(nested={"attention_value_scale": 0.5}), False, value_scale=0.5),
     "embedding_scale": _case(_zlab(nested={"input_embedding_scale": 3.0}), embedding_scale=3.0),
     "softcap": _case(
@@ -161,6 +192,50 @@ FEATURES = {
         own_head=True,
         draft_vocab_size=160,
         markov=Markov(_RANK, "vanilla", "hidden+markov"),
+    ),
+    "dspark_rnn_unshifted": _case(
+        _speculators(
+            "dspark",
+            markov_rank=_RANK,
+            markov_head_type="rnn",
+            enable_confidence_head=False,
+            sample_from_anchor=False,
+        ),
+        False,
+        markov=Markov(_RANK, "rnn"),
+    ),
+    "lilicorr": _lilicorr(32),
+    "lilicorr_convolutions": _lilicorr(
+        HIDDEN, {"conv_kernel_size": 2, "conv_group_size": 16}, convolution=Convolution(2, 16)
+    ),
+    "capture_norms": _case(
+        _flat("DFlashDraftModel", model_type="dflash", fc_norm=True), False, capture_norms=True
+    ),
+    "gemma4": _case(
+        _flat(
+            "Gemma4DSparkModel",
+            model_type="gemma4_text",
+            num_anchors=512,
+            markov_rank=_RANK,
+            attention_k_eq_v=True,
+            head_dim=16,
+            global_head_dim=32,
+            num_key_value_heads=4,
+            num_global_key_value_heads=2,
+            hidden_activation="silu",
+            rope_parameters={_FULL: _PROPORTIONAL, _SLIDING: {"rope_theta": 10.0}},
+        ),
+        False,
+        markov=Markov(_RANK),
+        sample_from_anchor=True,
+        own_embedding=True,
+        own_head=True,
+        embedding_scale=math.sqrt(HIDDEN),
+        attention_scale=1.0,
+        rope_factors=True,
+        post_norms=True,
+        layer_scales=True,
+        value_from_key=True,
     ),
     "laguna": _case(
         _zlab(

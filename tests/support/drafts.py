@@ -5,6 +5,7 @@ readers' tables, so that a wrong name in a reader fails a test.
 """
 
 import json
+import math
 import re
 import zlib
 from pathlib import Path
@@ -51,6 +52,32 @@ _LAYER_NAMES = {
     "ffn_conv_base": "mlp_conv.base_kernel",
     "ffn_conv_proj": "mlp_conv.kernel_projection.weight",
 }
+_GEMMA_NAMES = {
+    "attn_post_norm": "post_attention_layernorm.weight",
+    "ffn_norm": "pre_feedforward_layernorm.weight",
+    "ffn_post_norm": "post_feedforward_layernorm.weight",
+    "output_scale": "layer_scalar",
+}
+_SCORER_MODULES = {
+    "token": "token_proj",
+    "hidden": "pass_hidden_proj",
+    "context": "context_proj",
+    "stats_norm": "feature_mlp.0",
+    "stats_up": "feature_mlp.1",
+    "stats_down": "feature_mlp.3",
+    "final_norm": "output_norm",
+    "anchor_norm": "anchor_norm",
+    "factor": "factor_input_proj",
+    "incoming": "in_head",
+    "outgoing": "out_head",
+    "anchor": "anchor_out_head",
+    "attn_norm": "attn_norm",
+    "ffn_norm": "mlp_norm",
+    "qkv": "attn.in_proj",
+    "o": "attn.out_proj",
+    "up": "mlp.0",
+    "down": "mlp.2",
+}
 # Loud enough that each head changes which token wins.
 _GAINS = {
     "embedding": 4.0,
@@ -59,27 +86,31 @@ _GAINS = {
     "markov.w2": 4.0,
     "selector.predecessor": 4.0,
     "selector.successor": 4.0,
+    "lattice.slots": 4.0,
+    "lattice.ranks": 4.0,
+    "lattice.factor": 2.0,
 }
 
 
 def draft_weights(spec, seed=0):
     """Weights by role. A role's values depend only on its shape and the seed."""
-    return {
-        role: _weight(role, shape, spec, np.random.default_rng([seed, zlib.crc32(role.encode())]))
-        for role, shape in tensor_shapes(spec).items()
-    }
+    return {role: _weight(role, shape, spec, seed) for role, shape in tensor_shapes(spec).items()}
 
 
 def checkpoint_tensors(spec, weights):
     """`weights` under the names, and in the form, that a checkpoint stores."""
-    tensors = {_name(role): values for role, values in weights.items()}
+    tensors = _scorer_tensors(spec, weights) | {
+        _name(role, spec): values
+        for role, values in weights.items()
+        if role != "rope_factors" and not role.startswith("lattice.")
+    }
     if spec.draft_vocab_size:
         ids = weights["d2t"]
         tensors["d2t"] = ids - np.arange(len(ids))
         tensors["t2d"] = np.isin(np.arange(spec.vocab_size), ids)
     if spec.laguna:
         for i in range(len(spec.layers)):
-            parts = [tensors.pop(_name(f"layers.{i}.{role}")) for role in "qkv"]
+            parts = [tensors.pop(_name(f"layers.{i}.{role}", spec)) for role in "qkv"]
             tensors[f"layers.{i}.self_attn.qkv_proj.weight"] = np.concatenate(parts)
     return tensors
 
@@ -95,18 +126,59 @@ def write_checkpoint(folder, case="plain", seed=0, *, weights=None):
     return folder
 
 
-def _name(role):
+def _name(role, spec):
     if match := re.fullmatch(r"(layers\.\d+\.)(.+)", role):
-        return match[1] + _LAYER_NAMES[match[2]]
+        return match[1] + (_LAYER_NAMES | (_GEMMA_NAMES if spec.post_norms else {}))[match[2]]
     if match := re.fullmatch(r"capture_norm\.(\d+)", role):
-        return f"aux_hidden_norms.{match[1]}.weight"
+        return f"{'aux_hidden_norms' if spec.laguna else 'fc_norm'}.{match[1]}.weight"
     return _NAMES[role]
 
 
-def _weight(role, shape, spec, rng):
+def _scorer_tensors(spec, weights):
+    if not spec.lattice:
+        return {}
+    by_slot = weights["lattice.attention"][:, :: spec.lattice.top_k, :: spec.lattice.top_k]
+    relative = np.pad(np.hstack([by_slot[:, 0, :0:-1], by_slot[:, :, 0]]), ((0, 0), (1, 1)))
+    # Half of a slot's bias for itself goes in each of the two tensors.
+    relative[:, spec.block_size - 1] /= 2
+    tensors = {
+        "relative_slot_bias": relative,
+        "same_slot_bias": relative[:, spec.block_size - 1].copy(),
+        "slot_embedding": weights["lattice.slots"][None, None, :, None],
+        "rank_embedding": weights["lattice.ranks"][None, None, None],
+    }
+    for role, values in weights.items():
+        match = re.fullmatch(r"lattice\.(\d+\.)?(\w+?)(_bias)?", role)
+        if match and match[2] in _SCORER_MODULES:
+            module = ("layers." + match[1] if match[1] else "") + _SCORER_MODULES[match[2]]
+            joint = "_" if match[2] == "qkv" else "."
+            tensors[module + joint + ("bias" if match[3] else "weight")] = values
+    return {f"lilicorr.{name}": np.ascontiguousarray(values) for name, values in tensors.items()}
+
+
+def _rope_factors(spec):
+    """Those of the cases' configs: Gemma 4's proportional RoPE, or else Llama 3's."""
+    pairs = np.arange(spec.head_size // 2)
+    if spec.post_norms:
+        return np.where(pairs < len(pairs) // 4, 1, 1e30)
+    waves = math.tau * spec.rope.theta ** (2 * pairs / spec.head_size)
+    kept = np.clip((64 / waves - 1) / (4 - 1), 0, 1)
+    return 1 / (kept + (1 - kept) / 8)
+
+
+def _weight(role, shape, spec, seed):
+    rng = np.random.default_rng([seed, zlib.crc32(role.encode())])
     if role == "d2t":
         return np.sort(rng.choice(spec.vocab_size, shape, replace=False)).astype(np.int64)
-    if "_norm" in role:
+    if role == "rope_factors":
+        values = _rope_factors(spec) * (1 + seed)
+    elif role == "lattice.attention":
+        slots = np.arange(spec.block_size - 1).repeat(spec.lattice.top_k)
+        values = rng.normal(size=(shape[0], 2 * spec.block_size))[:, slots[:, None] - slots]
+    elif role.endswith("output_scale"):
+        # The final norm leaves only its sign of the last layer's.
+        values = rng.uniform(0.6, 1.6, shape) * (-1) ** seed
+    elif "_norm" in role:
         values = rng.uniform(0.6, 1.6, shape)
     elif role.endswith("sinks"):
         values = rng.normal(2.0, 1.0, shape)

@@ -10,7 +10,8 @@ from gguf import GGMLQuantizationType as Type
 from dflash_gguf.formats.dialects import DIALECTS, Provenance
 from dflash_gguf.formats.entries import Entry, ValueType, encode_scalar
 from dflash_gguf.formats.header import read_header
-from dflash_gguf.formats.target_file import open_target
+from dflash_gguf.formats.inventory import stays_f32
+from dflash_gguf.formats.target_file import read_target
 
 from .drafts import FEATURES, draft_weights
 
@@ -89,10 +90,10 @@ class Gguf:
 def draft_gguf(target, spec="plain", dialect="llama.cpp", kind=Type.F32):
     """A sound draft for the file `target`, from a spec or a name in `FEATURES`."""
     spec = FEATURES[spec].spec if isinstance(spec, str) else spec
-    target = open_target(target)
+    target = read_target(target)
     provenance = Provenance(target_name=target.name, target_fingerprint=target.fingerprint())
     file = Gguf(DIALECTS[dialect].metadata(spec, provenance, target.header))
+    names = DIALECTS[dialect].tensor_names(spec)
     for role, values in draft_weights(spec).items():
-        stored = kind if values.ndim == 2 else Type.F32
-        file.tensor(DIALECTS[dialect].tensor_name(role), values, stored)
+        file.tensor(names[role], values, Type.F32 if stays_f32(role, values.shape) else kind)
     return file

@@ -11,7 +11,7 @@ from dflash_gguf.formats.entries import STRUCT_CODES, Array, Entry, ValueType
 from dflash_gguf.formats.errors import DFlashError
 from dflash_gguf.formats.header import parse_header
 from dflash_gguf.formats.inventory import tensor_shapes
-from dflash_gguf.formats.target_file import open_target
+from dflash_gguf.formats.target_file import read_target
 from dflash_gguf.validate import require_runnable, validate_draft
 from dflash_gguf.validate.summary import summarise
 
@@ -104,7 +104,7 @@ class PairFuzzer:
             report = validate_draft(self.draft, self.target, engine="lucebox")
             json.dumps(report.to_dict(), allow_nan=False)
         with contextlib.suppress(DFlashError):
-            opened, base = open_draft(self.draft), open_target(self.target)
+            opened, base = open_draft(self.draft), read_target(self.target)
             require_runnable(opened, base)
             assert opened.tensors.keys() == tensor_shapes(opened.spec).keys()
             assert all(0 <= layer < base.layer_count for layer in opened.spec.target_layer_ids)

@@ -17,8 +17,7 @@ def block_outputs(draft, target, spec, features, positions, anchor, width):
         lib.llama_set_embeddings_nextn(context, True, True)
         with _batch(context, positions) as batch:
             for row in rows:
-                values = row.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
-                lib.llama_batch_ext_add_embd(batch, 0, lib.llama_embd(values, 1, row.size))
+                lib.llama_batch_ext_add_embd(batch, 0, _embd(row))
         with _batch(context, positions[-1] + 1 + np.arange(width)) as batch:
             for token in [anchor] + [spec.mask_token_id] * (width - 1):
                 slot = lib.llama_batch_ext_add_token(batch, 0, token)
@@ -28,6 +27,40 @@ def block_outputs(draft, target, spec, features, positions, anchor, width):
             return logits.copy(), None
         extra = lib.llama_get_embeddings_nextn(context)
         return logits.copy(), np.ctypeslib.as_array(extra, (width, spec.hidden_size))[:, 0].copy()
+
+
+def lattice_path(draft, target, spec, features, positions, anchor):
+    """LiLiCorr's greedy path, and the probability that the scorer gives each step."""
+    rows, top_k = np.ascontiguousarray(features, np.float32), spec.lattice.top_k
+
+    def extra_rows(count):
+        values = lib.llama_get_embeddings_nextn(context)
+        return np.ctypeslib.as_array(values, (count, spec.hidden_size)).copy()
+
+    with contextlib.ExitStack() as stack:
+        context = _context(stack, draft, _context(stack, target, None))
+        lib.llama_set_causal_attn(context, False)
+        lib.llama_set_embeddings_nextn(context, True, False)
+        with _batch(context, positions) as batch:
+            for row in rows:
+                lib.llama_batch_ext_add_embd(batch, 0, _embd(row))
+        newest = extra_rows(len(rows))[-1]
+        with _batch(context, positions[-1] + 1 + np.arange(spec.block_size)) as batch:
+            for token in [anchor] + [spec.mask_token_id] * (spec.block_size - 1):
+                slot = lib.llama_batch_ext_add_token(batch, 0, token)
+                assert lib.llama_batch_ext_set_embd_state(batch, slot, _embd(newest))
+        lattice = extra_rows(spec.block_size)[1:]
+    previous, tokens, chosen = 0, [], []
+    for row in lattice:
+        scores = np.exp(row[top_k * (1 + previous) :][:top_k])
+        previous = scores.argmax()
+        tokens.append(int(row[previous]))
+        chosen.append(scores.max() / scores.sum())
+    return tokens, chosen
+
+
+def _embd(row):
+    return lib.llama_embd(row.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), 1, row.size)
 
 
 def _context(stack, path, other):

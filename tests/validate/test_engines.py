@@ -4,12 +4,12 @@ import pytest
 
 from dflash_gguf.formats.dialects import DIALECTS
 from dflash_gguf.formats.errors import DFlashError
-from dflash_gguf.formats.spec import Selector
-from dflash_gguf.formats.target_file import open_target
+from dflash_gguf.formats.spec import Layer, Selector
+from dflash_gguf.formats.target_file import read_target
 from dflash_gguf.validate import ENGINES, validate_draft, verdict
 from support.defects import CONTRACT_DEFECTS, FILE_DEFECTS, PLAIN
 from support.drafts import FEATURES
-from support.gguf_edit import draft_gguf
+from support.gguf_edit import Gguf, draft_gguf
 from support.load_gguf import load_outcomes
 from support.targets import write_target
 
@@ -39,6 +39,11 @@ MATRIX = {
     "dspark_gated": "rrrd",
     "dspark_rnn": "rrrd",
     "laguna": "rord",
+    "llama3_rope": "orrd",
+    "unrotated_layer": "oddd",
+    "lilicorr": "orrd",
+    "capture_norms": "rrro",
+    "gemma4": "orrr",
 }
 
 
@@ -65,23 +70,68 @@ def test_each_engine_reads_its_own_dialects():
 
 
 def test_llama_cpp_needs_a_target_that_exposes_the_layers(target, tmp_path):
-    untapped = open_target(write_target(tmp_path / "qwen2.gguf", "qwen2"))
+    untapped = read_target(write_target(tmp_path / "qwen2.gguf", "qwen2"))
     for spec, file, reason in (
         (PLAIN, untapped, "layers of a qwen2"),
-        (FEATURES["last_layer"].spec, open_target(target), "last layer"),
+        (FEATURES["last_layer"].spec, read_target(target), "last layer"),
     ):
         assert reason in verdict("llama.cpp", spec, "llama.cpp", file).reasons[0]
         assert verdict("dflash-gguf", spec, "llama.cpp", file).status == "ok"
 
 
-def test_lucebox_ignores_the_files_layers_and_mask(tmp_path):
-    gemma = open_target(write_target(tmp_path / "gemma.gguf", "gemma4", layers=8))
-    fitting = replace(PLAIN, mask_token_id=4, target_layer_ids=(1, 5), embedding_scale=8.0)
-    assert verdict("lucebox", fitting, "lucebox", gemma).status == "ok"
-    assert verdict("lucebox", PLAIN, "lucebox", gemma).reasons == (
-        "it captures layers (1, 5), not (0, 2)",
-        "it uses a built-in mask id, not 259",
-    )
+FOR_GEMMA = replace(
+    PLAIN,
+    mask_token_id=4,
+    target_layer_ids=(1, 8, 14, 21, 27),
+    embedding_scale=8.0,
+    layers=(Layer(2048, True), Layer()),
+)
+FOR_QWEN = replace(PLAIN, mask_token_id=248070, target_layer_ids=(1, 8, 15, 22, 29))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "spec", "status", "reason"),
+    [
+        ("gemma4", FOR_GEMMA, "degraded", "the window is per block"),
+        ("gemma4", replace(FOR_GEMMA, layers=PLAIN.layers), "degraded", "a window of 2048"),
+        ("gemma4", replace(FOR_GEMMA, mask_token_id=9), "degraded", "mask id, not 9"),
+        ("gemma4", replace(FOR_GEMMA, embedding_scale=1.0), "degraded", "scales the embedding"),
+        (
+            "gemma4",
+            replace(FOR_GEMMA, target_layer_ids=(1, 8, 14, 20, 27)),
+            "degraded",
+            "captures layers (1, 8, 14, 21, 27), not",
+        ),
+        ("qwen35", replace(FOR_QWEN, target_layer_ids=(1, 8)), "refused", "5 layers, not 2"),
+        ("llama", FOR_QWEN, "refused", "does not start on a llama target"),
+        ("gpt-oss", FOR_QWEN, "refused", "does not start on a gpt-oss target"),
+        ("qwen3", FOR_QWEN, "refused", "ignores the draft"),
+    ],
+)
+def test_lucebox_goes_by_the_target(architecture, spec, status, reason, tmp_path):
+    target = read_target(write_target(tmp_path / "t.gguf", architecture, layers=30))
+    found = verdict("lucebox", spec, "lucebox", target)
+    assert found.status == status
+    assert reason in found.reasons[-1]
+
+
+def test_lucebox_refuses_an_mtp_layer_and_a_tied_head(tmp_path):
+    def reasons(edit):
+        file = Gguf.read(write_target(tmp_path / "t.gguf", "qwen35", layers=30))
+        target = read_target(edit(file).write(tmp_path / "t.gguf"))
+        return "".join(verdict("lucebox", FOR_QWEN, "lucebox", target).reasons)
+
+    assert reasons(lambda g: g) == ""
+    assert "MTP" in reasons(lambda g: g.key(".block_count", 31).key(".nextn_predict_layers", 1))
+    assert "tied head" in reasons(lambda g: g.drop("output.weight"))
+
+
+@pytest.mark.parametrize(
+    ("feature", "dialect", "pull_request"),
+    [("plain", "llama.cpp", "2370"), ("dflash2", "llama.cpp", "2345"), ("dflash2", "ik", "2345")],
+)
+def test_a_refusal_names_the_revision_that_lifts_it(feature, dialect, pull_request):
+    assert pull_request in verdict("ik", FEATURES[feature].spec, dialect).reasons[0]
 
 
 @pytest.mark.parametrize(

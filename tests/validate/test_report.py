@@ -1,7 +1,6 @@
 import pytest
 
-from dflash_gguf.formats.errors import DFlashError
-from dflash_gguf.validate import validate_draft
+from dflash_gguf import DFlashError, validate_draft
 from dflash_gguf.validate.rules import RULES, probe
 from support.gguf_edit import draft_gguf
 from support.targets import write_target
@@ -37,7 +36,7 @@ def test_unknown_rule_is_refused(flawed):
 
 def test_added_findings_are_filtered_and_get_the_file_names(target, tmp_path):
     draft = draft_gguf(target).write(tmp_path / "{target} $x.gguf")
-    found = [probe.SLIP.finding("seen"), probe.F16_RANGE.finding("seen")]
+    found = [probe.NO_ACCEPTANCE.finding("seen"), probe.F16_RANGE.finding("seen")]
     report = validate_draft(draft, select="L", ignore="L004").with_findings(found)
     (finding,) = report.findings
     assert not report.ok

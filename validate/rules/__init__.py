@@ -4,21 +4,22 @@ from collections.abc import Iterable
 
 from ...formats.errors import DFlashError
 from ..findings import Rule
-from . import contract, engine, file, pair, probe, source
+from . import contract, engine, file, pair, probe, source, target
 
 GROUPS = {
-    "File": file,
-    "Contract": contract,
-    "Pair": pair,
-    "Engine": engine,
-    "Source": source,
-    "Live probe": probe,
+    "File": (file,),
+    "Contract": (contract,),
+    "Pair": (pair, target),
+    "Engine": (engine,),
+    "Source": (source,),
+    "Live probe": (probe,),
 }
 
 
 def rules_of(group: str) -> list[Rule]:
-    """The rules of one of `GROUPS`."""
-    return [value for value in vars(GROUPS[group]).values() if isinstance(value, Rule)]
+    """The rules of one of `GROUPS`, in the order of their codes."""
+    values = (value for module in GROUPS[group] for value in vars(module).values())
+    return sorted((value for value in values if isinstance(value, Rule)), key=lambda r: r.code)
 
 
 RULES = {rule.code: rule for group in GROUPS for rule in rules_of(group)}

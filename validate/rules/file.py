@@ -65,7 +65,8 @@ ASSUMED_KEY = Rule(
     "warning",
     "The RoPE base or the block size is absent, so engines fall back on a default. "
     "Converters that miss a nested config field leave such files, which load and accept little.",
-    "Compare it with its checkpoint: `dflash-gguf validate {draft} --source {source}`",
+    "Measure it: `dflash-gguf validate {draft} --target {target} --probe`, or give `convert` the "
+    "value with `--rope-theta` or `--block-size`",
 )
 MISSING_TENSOR = Rule(
     "F008",
@@ -166,7 +167,7 @@ UNSUPPORTED = Rule(
     "unimplemented-feature",
     "warning",
     "The draft uses something that its own engine implements and dflash-gguf does not, "
-    "such as per-tensor scales or a fork's quantisation type. That part goes unchecked.",
+    "such as a Domino head or a fork's quantisation type. That part goes unchecked.",
     "Run it in the engine that it was made for",
     frozenset({OURS}),
 )
@@ -178,6 +179,7 @@ NO_CAPTURE_COUNT = Rule(
     "Rewrite it: `dflash-gguf convert {draft} --target {target} --dialect lucebox`",
 )
 
+_MAY_BE_ZERO = ("_bias", "sinks", "_conv_proj", "d2t", ".slots", ".ranks", ".attention")
 _RULE_OF = {
     Defect.TRUNCATED: TRUNCATED,
     Defect.OVERLAP: OVERLAP,
@@ -227,7 +229,7 @@ def readable_weights(draft: DraftFile) -> dict[str, Weight]:
         for role, tensor in draft.tensors.items()
         if draft.sized
         and role not in faulty
-        and tensor.offset + tensor.nbytes <= draft.header.file_size
+        and all(t.offset + t.nbytes <= draft.header.file_size for t in (tensor, tensor.scale) if t)
         and can_decode(tensor.type)
     }
 
@@ -246,9 +248,9 @@ def check_d2t(draft: DraftFile, vocab_size: int) -> Iterator[Finding]:
 
 def check_weights(draft: DraftFile) -> Iterator[Finding]:
     """Scan every tensor, a piece at a time."""
-    by_name = {weight.name: (role, weight) for role, weight in readable_weights(draft).items()}
-    for name, (role, weight) in by_name.items():
-        bad, nonzero = 0, False
+    distinct = {draft.tensors[role]: (role, w) for role, w in readable_weights(draft).items()}
+    for role, weight in distinct.values():
+        name, bad, nonzero = weight.name, 0, False
         for piece in weight.pieces():
             with np.errstate(all="ignore"):
                 values = weight.array(*piece)
@@ -256,5 +258,5 @@ def check_weights(draft: DraftFile) -> Iterator[Finding]:
                 nonzero = nonzero or bool(values.any())
         if bad:
             yield NOT_FINITE.finding(f"{name} ({weight.type.name}) holds {bad:,} NaN or Inf values")
-        elif not nonzero and not role.endswith(("_bias", "sinks", "_conv_proj", "d2t")):
+        elif not nonzero and not role.endswith(_MAY_BE_ZERO):
             yield ALL_ZERO.finding(f"{name} ({weight.type.name}) is zero throughout")

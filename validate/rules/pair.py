@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from itertools import islice
+from dataclasses import replace
 from typing import Literal
 
 from ...formats.draft_file import DraftFile
@@ -128,7 +128,7 @@ EMBEDDING_SCALE = Rule(
     "missing-embedding-scale",
     "warning",
     "Gemma multiplies its embedding by the root of its width. A draft that borrows that "
-    "embedding must do the same, and checkpoints do not say so.",
+    "embedding usually does the same, and most checkpoints do not say so.",
     RECONVERT,
     harms=frozenset({LLAMA_CPP, IK, BUUN, OURS}),
 )
@@ -143,17 +143,11 @@ OTHER_TARGET = Rule(
 ROTATED = Rule(
     "P016",
     "rotated-target",
-    "error",
-    "The target stores weights in a rotated basis. All shapes match, but the draft reads an "
-    "embedding, a head or features that it was not trained on, and next to nothing is accepted.",
-    "Use a quantisation of the target that does not rotate its weights",
-)
-DAMAGED_TARGET = Rule(
-    "P017",
-    "damaged-target",
     "warning",
-    "The target has a fault on which libllama aborts, whatever the draft.",
-    "Download or convert the target again",
+    "The draft borrows an embedding or a head that the target stores in a rotated basis. "
+    "Our runtime undoes the rotation. Other engines do not, and accept next to nothing.",
+    "Convert the draft with `--io self-contained` against a GGUF of the target that is not rotated",
+    harms=ALL - {OURS},
 )
 PRE_TOKENIZER = Rule(
     "P018",
@@ -162,6 +156,14 @@ PRE_TOKENIZER = Rule(
     "The draft names another pre-tokenizer than the target. A draft never tokenises text, "
     "but an engine refuses a name that it does not know.",
     "Copy the target's tokenizer: " + _REWRITE,
+)
+EMBEDDING_CAPTURED = Rule(
+    "P023",
+    "embedding-captured",
+    "warning",
+    "Another converter's file reads the target's embedding as a layer. DeepSpec and NeMo can train "
+    "that, but it is also what ids that are one too low look like.",
+    "Measure it: `dflash-gguf validate {draft} --target {target} --probe`",
 )
 
 _PADDING = re.compile(rb"\[PAD\d+\]")
@@ -184,14 +186,14 @@ def check_layer_list(draft: DraftFile, target: TargetFile | None) -> Iterator[Fi
     """The captured layers, as far as they can be judged with or without a target."""
     layers = draft.spec.target_layer_ids
     for layer in dict.fromkeys(layers):
-        if layer < 0:
-            # llama.cpp can capture the first layer's input.
-            stops = ALL - {LLAMA_CPP} if layer == -1 else ALL
-            yield LAYER_RANGE.finding(f"captured layer {layer} is below 0", stops=stops)
+        if layer < -1:
+            yield LAYER_RANGE.finding(f"captured layer {layer} is below -1, the embedding")
+        elif layer == -1 and not draft.provenance.source:
+            yield EMBEDDING_CAPTURED.finding("captured layer -1 is the target's embedding")
         elif target and layer >= target.layer_count:
             message = f"layer {layer} is captured, and the target has {target.layer_count} layers"
             yield LAYER_RANGE.finding(f"{message} (0 to {target.layer_count - 1})")
-        elif target and layer == target.layer_count - 1:
+        elif target and layer == target.layer_count - 1 and not draft.spec.after_final_norm:
             yield LAST_LAYER.finding(f"captured layer {layer} is the target's last")
         if layers.count(layer) > 1:
             yield LAYER_TWICE.finding(f"layer {layer} is captured twice in {list(layers)}")
@@ -219,19 +221,26 @@ def check(draft: DraftFile, target: TargetFile) -> Iterator[Finding]:
         if target.rope_sections and not spec.rope_sections:
             sections = list(target.rope_sections)
             yield SECTIONS.finding(f"the target has M-RoPE sections {sections}, the draft none")
-    if target.embedding_scale != 1 and math.isclose(spec.embedding_scale, 1):
+    unscaled = math.isclose(spec.embedding_scale, 1) and not draft.provenance.saw_target
+    if target.embedding_scale != 1 and unscaled:
         scale = f"{target.embedding_scale:.4g}"
         yield EMBEDDING_SCALE.finding(f"the target scales its embedding by {scale}, the draft by 1")
-    if target.rotated:
-        yield ROTATED.finding("the target's keys describe a Hadamard rotation of its weights")
+    if rotated := [role for role in target.rotations if role not in draft.tensors]:
+        yield ROTATED.finding(f"the target stores its {' and '.join(rotated)} Hadamard-rotated")
     if (mode := io_mode(draft, target)) != "invalid":
         yield IO_MODE.finding(f"IO is {mode}: {_describe_sharing(draft, target)}")
 
 
-def check_target(draft: DraftFile, target: TargetFile, weights: bool) -> Iterator[Finding]:
-    """The target's health, and whether it is the one recorded; `weights` reads 16 of its rows."""
-    for cause in islice(target.abort_causes(), 1):
-        yield DAMAGED_TARGET.finding(f"libllama cannot load the target: {cause}")
+def naming_the_target(finding: Finding, draft: DraftFile) -> Finding:
+    """`finding`, with the right target's name in its fix if the draft records that."""
+    if name := draft.provenance.target_name:
+        named = f"Use {name[:80]}, the target that the draft was made for"
+        return replace(finding, fix=finding.fix.replace(_RIGHT_TARGET, named))
+    return finding
+
+
+def check_fingerprint(draft: DraftFile, target: TargetFile, weights: bool) -> Iterator[Finding]:
+    """Whether the target is the one recorded; `weights` reads 16 of its rows."""
     recorded = draft.provenance.target_fingerprint
     if recorded and (difference := target.differs_from(recorded, weights=weights)):
         name = (draft.provenance.target_name or "another target")[:80]

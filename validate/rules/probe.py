@@ -1,6 +1,13 @@
 """L: what a live run of the pair shows. The runtime makes these findings."""
 
-from ..findings import Rule
+import shlex
+
+from ...formats.dialects import DIALECTS
+from ...formats.draft_file import DraftFile
+from ...formats.overrides import Overrides
+from ...formats.target_file import TargetFile
+from ..engines import verdict
+from ..findings import LLAMA_CPP, Rule
 
 _AUDIT = "`dflash-gguf validate {draft} --target {target} --source {source}`"
 
@@ -25,9 +32,9 @@ SLIP = Rule(
     "another-setting-does-better",
     "error",
     "The draft gives the target's tokens a clearly higher likelihood with a known slip undone: "
-    "captured layers shifted by one or reordered, another RoPE base or layout, "
-    "or another embedding scale.",
-    "Audit the file: " + _AUDIT,
+    "in the captured layers, RoPE's base, width or layout, the anchor's slot, causality, "
+    "the embedding scale or the mask token.",
+    "Rewrite it with the `dflash-gguf convert` command that the finding gives",
 )
 F16_RANGE = Rule(
     "L004",
@@ -37,3 +44,15 @@ F16_RANGE = Rule(
     "gets NaN and accepts nothing, and no scan of the weights shows it.",
     "Keep activations in f32 or bf16: `dflash-gguf convert {source} --target {target} --type q8_0`",
 )
+
+
+def repair(draft: DraftFile, target: TargetFile, fixes: Overrides) -> str:
+    """The fix for L003: the command that writes `draft` again with `fixes`, in its own dialect."""
+    flags = fixes.arguments()
+    dialect = draft.dialect if DIALECTS[draft.dialect].writable else LLAMA_CPP
+    if dialect != LLAMA_CPP:
+        flags += ["--dialect", dialect]
+    if verdict(dialect, fixes.apply(draft.spec), dialect, target).status == "refused":
+        flags.append("--allow-unsupported")
+    command = f"dflash-gguf convert {{draft}} --target {{target}} {shlex.join(flags)} -o NEW.gguf"
+    return f"Rewrite it: `{command}`"

@@ -3,20 +3,21 @@
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from itertools import product
 from typing import Any
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as Type
 
-from ...formats.checkpoint import Checkpoint, open_checkpoint
+from ...formats.checkpoint import Checkpoint, open_checkpoint, read_config
 from ...formats.dialects.lucebox import scales_like_gemma
 from ...formats.draft_file import DraftFile
-from ...formats.errors import DFlashError, StrPath
+from ...formats.errors import StrPath, warn
 from ...formats.hub import resolve_checkpoint
+from ...formats.overrides import Overrides, flag_of
+from ...formats.schemas import draft_view, unstated
 from ...formats.spec import DraftSpec
 from ...formats.target_file import TargetFile
+from ...formats.tensor_types import BLOCKS, TensorType
 from ...formats.weights import Weight
 from ..findings import RECONVERT, Finding, Rule
 from .file import readable_weights
@@ -55,30 +56,32 @@ WORST = Rule(
 
 # These change no result, or come from the target, or show as tensors.
 _NOT_COMPARED = ("context_length", "rope_sections", "vocab_size", "own_embedding", "own_head")
-_FLOAT_ERRORS = {Type.F32: 1e-6, Type.F16: 1e-3, Type.BF16: 4e-3}
+_FLOAT_ERRORS: dict[TensorType, float] = {Type.F32: 1e-6, Type.F16: 1e-3, Type.BF16: 4e-3}
 
 
-def allowed_error(kind: Type) -> float:
+def allowed_error(kind: TensorType) -> float:
     """The relative RMS error that `kind` explains: about three times that on normal weights."""
     if kind in _FLOAT_ERRORS:
         return _FLOAT_ERRORS[kind]
-    block, size = GGML_QUANT_SIZES[kind]
+    block, size = BLOCKS[kind]
     # Each bit halves the error. Unrelated weights of equal size give 1.41.
     return float(min(0.9, 6.5 * 2 ** (-8 * size / block)))
 
 
 def _open(source: StrPath, spec: DraftSpec, target: TargetFile | None) -> Checkpoint:
-    """Where the config leaves the mask id or the layers to a flag, the file's values stand in."""
+    """Where the config leaves a value to a flag, the file's stands in, and so goes unchecked."""
     location = resolve_checkpoint(source)
-    errors = []
-    for layers, mask in product((None, spec.target_layer_ids), (None, spec.mask_token_id)):
-        try:
-            return open_checkpoint(
-                location, mask_token_id=mask, target_layers=layers, target=target
-            )
-        except DFlashError as error:
-            errors.append(error)
-    raise errors[0]
+    silent = unstated(draft_view(read_config(location)))
+    if silent:
+        flags = ", ".join(map(flag_of, silent))
+        warn(f"{location.config}: it leaves {flags} open, so the file's own is not checked")
+    values: dict[str, Any] = {
+        "mask_token_id": spec.mask_token_id,
+        "target_layers": spec.target_layer_ids,
+        "rope_theta": spec.rope.theta,
+        "block_size": spec.block_size,
+    }
+    return open_checkpoint(location, Overrides(**{name: values[name] for name in silent}), target)
 
 
 def check(
