@@ -83,10 +83,13 @@ class Config:
         found = (key for scope in self._scopes for key in keys if scope.get(key) is not None)
         return next(found, keys[0])
 
+    def names(self) -> list[str]:
+        """The keys that hold a value."""
+        return sorted({k for scope in self._scopes for k, v in scope.items() if v is not None})
+
     def unread(self) -> list[str]:
-        """The keys that hold a value and were never asked for."""
-        held = {key for scope in self._scopes for key, value in scope.items() if value is not None}
-        return sorted(held - self._read)
+        """Those of them that were never asked for."""
+        return [key for key in self.names() if key not in self._read]
 
     def integer(
         self, key: str, default: int | None = None, *, low: int = 1, high: int = limits.POSITIONS

@@ -44,9 +44,13 @@ class Gemma4(DeepSpec):
     def standard(self, config: Config) -> Config:
         if not config.flag("attention_k_eq_v", False):
             raise config.unsupported("a Gemma 4 backbone without attention_k_eq_v")
+        # Newer transformers saves the global layers' sizes for each layer, and drops their keys.
+        layers = config.section("per_layer_config")
+        layer = layers.section(*layers.names()[:1])
+        kv_heads = layer.raw("num_key_value_heads") or config.raw("num_global_key_value_heads")
         config = config.with_values(
-            head_dim=config.integer("global_head_dim", 512),
-            num_key_value_heads=config.raw("num_global_key_value_heads"),
+            head_dim=layer.integer("head_dim", config.integer("global_head_dim", 512)),
+            num_key_value_heads=kv_heads,
             hidden_act=config.text("hidden_activation", "gelu_pytorch_tanh"),
         )
         return config.with_defaults(

@@ -19,7 +19,7 @@ _OF_OTHER_FAMILIES = """
 _COPIED_FROM_THE_TARGET = """
     decoder_sparse_step hidden_size_per_layer_input mlp_bias mlp_only_layers moe_intermediate_size
     n_routed_experts norm_topk_prob num_experts num_experts_per_tok num_kv_shared_layers
-    num_local_experts output_router_logits per_layer_config pretraining_tp router_aux_loss_coef
+    num_local_experts output_router_logits pretraining_tp router_aux_loss_coef
     top_k_experts use_bidirectional_attention use_double_wide_mlp vocab_size_per_layer_input
 """
 # A window's size is read only where something turns the window on.

@@ -217,6 +217,17 @@ TRAITS = {
         },
         {"sample_from_anchor": True, "target_layer_ids": (-1, 2)},
     ),
+    "Gemma 4 as newer transformers saves it": (
+        "gemma4",
+        {
+            "global_head_dim": DROP,
+            "num_global_key_value_heads": DROP,
+            "per_layer_config": {i: {"head_dim": 32, "num_key_value_heads": 2} for i in "01"},
+            "rope_parameters": {"rope_type": "default"},
+            "use_double_wide_mlp": False,
+        },
+        {},
+    ),
     "SpecForge's spec_config": (
         "dspark",
         {
