@@ -77,8 +77,7 @@ def convert_model(
         rope_dims=rope_dims,
         rope_layout=rope_layout,
         embedding_scale=embedding_scale,
-    )
-    overrides.check()
+    ).checked()
     has_draft_options = bool(target or io or overrides.given()) or dialect != DEFAULT_DIALECT
     with noticing_a_swap(source, target):
         # The config alone first, so that a refusal costs no download.

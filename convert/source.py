@@ -59,8 +59,15 @@ def from_gguf(
             raise DFlashError(file.path, fault.message, f"{fix}.")
         warn(f"{file.path}: {fault.message}. {fix}")
     spec, provenance = file.spec, file.provenance
-    if target and spec.embedding_scale == 1 and not provenance.saw_target:
+    unsettled = spec.embedding_scale == 1 and not provenance.saw_target
+    if target and target.embedding_scale != 1 and unsettled and not overrides.embedding_scale:
         spec = replace(spec, embedding_scale=target.embedding_scale)
+        warn(
+            f"{file.path}: it has no embedding scale, so it gets the target's, "
+            f"{spec.embedding_scale:.4g}; if it was trained without, give --embedding-scale 1"
+        )
+    if spec.rope_factors and overrides.rope_theta:
+        warn(f"{file.path}: its RoPE factors were made for the old base, and stay as they are")
     spec = overrides.apply(spec)
     if provenance.source is None:
         source, revision = origin_of(file.path)

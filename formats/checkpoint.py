@@ -45,6 +45,8 @@ class Checkpoint:
     mask_embedding: Weight | None
     # The target that it was trained for, where the config says.
     target_name: str | None
+    # The fields of `Overrides` for which the config left only a fallback.
+    doubtful: tuple[str, ...]
 
 
 def read_config(location: Location) -> Config:
@@ -86,7 +88,7 @@ def open_checkpoint(
     verifier = config.section("speculators_config").section("verifier")
     target_name = verifier.text("name_or_path", "") or None
     warn_of_unread_keys(stated)
-    return Checkpoint(location, spec, weights, mask, target_name)
+    return Checkpoint(location, spec, weights, mask, target_name, tuple(config.doubts))
 
 
 def holds_draft_tensors(location: Location) -> bool:

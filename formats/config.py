@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from . import limits
-from .errors import DFlashError, warn
+from .errors import DFlashError
 
 # What a GGUF's f32 holds without becoming zero or infinite.
 SMALLEST, LARGEST = 1e-30, 1e30
@@ -20,10 +20,18 @@ class Config:
     A getter without a default stops the conversion when its key is absent.
     """
 
-    def __init__(self, path: Path, *scopes: Mapping[str, object], read: set[str] | None = None):
+    def __init__(self, path: Path, *scopes: Mapping[str, object]):
         self.path = path
         self._scopes = scopes
-        self._read = set() if read is None else read
+        # These two are shared with every view that is derived from this one.
+        self._read: set[str] = set()
+        # By field of `Overrides`: why the value that was used for it may be wrong.
+        self.doubts: dict[str, str] = {}
+
+    def _view(self, *scopes: Mapping[str, object]) -> "Config":
+        view = Config(self.path, *scopes)
+        view._read, view.doubts = self._read, self.doubts
+        return view
 
     def __contains__(self, key: str) -> bool:
         return self.raw(key) is not None
@@ -46,7 +54,7 @@ class Config:
                 scopes.append(value)
             elif value is not None:
                 raise self._wrong(key, "an object")
-        return Config(self.path, *scopes, read=self._read)
+        return self._view(*scopes)
 
     def objects(self, key: str) -> list["Config"]:
         """The objects in the list under `key`, none if it is absent."""
@@ -57,15 +65,15 @@ class Config:
 
     def over(self, other: "Config") -> "Config":
         """These keys first, then those of `other`."""
-        return Config(self.path, *self._scopes, *other._scopes, read=self._read)
+        return self._view(*self._scopes, *other._scopes)
 
     def with_values(self, **values: object) -> "Config":
         """`values` before these keys."""
-        return Config(self.path, values, *self._scopes, read=self._read)
+        return self._view(values, *self._scopes)
 
     def with_defaults(self, **values: object) -> "Config":
         """`values` after these keys."""
-        return Config(self.path, *self._scopes, values, read=self._read)
+        return self._view(*self._scopes, values)
 
     def without(self, *keys: str) -> "Config":
         """As if none of `keys` stood anywhere, however deep. They count as read."""
@@ -75,7 +83,7 @@ class Config:
             return {key: strip(value) if isinstance(value, dict) else value for key, value in kept}
 
         self._read.update(keys)
-        return Config(self.path, *map(strip, self._scopes), read=self._read)
+        return self._view(*map(strip, self._scopes))
 
     def spelling(self, *keys: str) -> str:
         """Of several names for one setting, the one that stands in the earliest object."""
@@ -153,10 +161,6 @@ class Config:
     def error(self, cause: str, fix: str = "Correct the config.") -> DFlashError:
         """An error that names this file."""
         return DFlashError(self.path, cause, fix)
-
-    def fall_back(self, doubt: str, flag: str) -> None:
-        """Warn of a value that the config leaves open, and that may be wrong."""
-        warn(f"{self.path}: {doubt}; if the draft was trained otherwise, give {flag}")
 
     def unsupported(self, what: str, known: Collection[str] = ()) -> DFlashError:
         """A refusal by name."""

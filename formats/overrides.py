@@ -59,21 +59,24 @@ class Overrides:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if value is not None}
 
-    def check(self) -> None:
-        """Refuse values that fit no draft."""
-        for name, (kind, low, high) in _RANGES.items():
-            value = getattr(self, name)
-            if value is not None and not (low <= value <= high and value == kind(value)):
-                wanted = f"a {'whole ' * (kind is int)}number from {low:.10g} to {high:.10g}"
-                raise DFlashError(flag_of(name), f"it is {value!r}", f"Give {wanted}.")
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in (None, *choices):
-                fix = f"Choose from {', '.join(map(str, choices))}."
-                raise DFlashError(flag_of(name), f"{value!r} is unknown", fix)
-        layers = self.target_layers
-        if layers is not None and not (layers and all(-1 <= i < limits.LAYERS for i in layers)):
-            fix = "List 0-based layer outputs, as in 1,9,17."
-            raise DFlashError("--target-layers", f"{list(layers)} is not a list of layers", fix)
+    def checked(self) -> "Overrides":
+        """These settings as plain Python values. One that fits no draft is refused."""
+        plain = {name: np.asarray(value).tolist() for name, value in self.given().items()}
+        for name, value in plain.items():
+            if name in _RANGES:
+                kind, low, high = _RANGES[name]
+                sound = type(value) in (int, kind) and low <= value <= high
+                fix = f"Give a {'whole ' * (kind is int)}number from {low:.10g} to {high:.10g}."
+            elif name in _CHOICES:
+                sound = value in _CHOICES[name]
+                fix = f"Choose from {', '.join(map(str, _CHOICES[name]))}."
+            else:
+                layers = range(-1, limits.LAYERS)
+                sound = isinstance(value, list) and bool(value) and all(i in layers for i in value)
+                fix = "List 0-based layer outputs, as in 1,9,17."
+            if not sound:
+                raise DFlashError(flag_of(name), f"it is {value!r:.80}", fix)
+        return Overrides(**plain)
 
     def arguments(self) -> list[str]:
         """These settings on a command line."""
@@ -91,13 +94,13 @@ class Overrides:
         """`spec` with these settings. The layout is the weights' affair: see `reorder_heads`."""
         self._check_fit(spec)
         if self.mask_token_id is not None:
-            spec = replace(spec, mask_token_id=int(self.mask_token_id))
+            spec = replace(spec, mask_token_id=self.mask_token_id)
         if self.target_layers is not None:
-            spec = replace(spec, target_layer_ids=tuple(self.target_layers))
+            spec = replace(spec, target_layer_ids=tuple(map(int, self.target_layers)))
         if self.after_final_norm is not None:
             spec = replace(spec, after_final_norm=bool(self.after_final_norm))
         if self.block_size is not None:
-            spec = replace(spec, block_size=int(self.block_size))
+            spec = replace(spec, block_size=self.block_size)
         if self.sample_from_anchor is not None:
             spec = replace(spec, sample_from_anchor=bool(self.sample_from_anchor))
         if self.causal is not None:
@@ -105,7 +108,7 @@ class Overrides:
         if self.rope_theta is not None:
             spec = replace(spec, rope=replace(spec.rope, theta=float(self.rope_theta)))
         if self.rope_dims is not None:
-            spec = _with_rope_dims(spec, int(self.rope_dims))
+            spec = _with_rope_dims(spec, self.rope_dims)
         if self.embedding_scale is not None:
             spec = replace(spec, embedding_scale=float(self.embedding_scale))
         return spec

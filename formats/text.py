@@ -23,7 +23,7 @@ def decode_text(data: bytes, subject: StrPath, *, keep_line_ends: bool = False) 
     text = _decode(data, encoding, subject)
     # What `find -print0` writes starts like UTF-16 without a mark, and would read as CJK noise.
     if "\0" in text or (encoding.endswith(("-le", "-be")) and max(text) > "\xff"):
-        fix = "Save it as UTF-8, or turn those into line ends: tr '\\0' '\\n'."
+        fix = "Save it as UTF-8, or as UTF-16 with a byte-order mark, without such bytes."
         raise DFlashError(subject, "it holds zero bytes", fix)
     return text if keep_line_ends else io.StringIO(text, newline=None).read()
 

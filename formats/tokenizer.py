@@ -190,7 +190,12 @@ def _special_tokens(file: Config, settings: Config, model: Config, ids: dict[str
 def _end_tokens(folder: Path, model: Config, tokens: list[str], eos: Entry | None) -> Metadata:
     """transformers stops at every id in the generation config. A GGUF has keys for three."""
     path = folder / "generation_config.json"
-    config = Config(path, read_json(path)).over(model) if os.path.lexists(path) else model
+    config = model
+    try:
+        if os.path.lexists(path):
+            config = Config(path, read_json(path)).over(model)
+    except DFlashError as error:
+        warn(f"{path}: {error.cause}, so its end tokens are left out")
     listed = config.raw("eos_token_id")
     ids = [
         index

@@ -4,7 +4,7 @@ import re
 
 from ..config import Config
 from ..errors import warn
-from ..overrides import Overrides
+from ..overrides import Overrides, flag_of
 from ..spec import DraftSpec
 from .backbone import BLOCK_KEYS, CAUSAL_KEYS, FULL, LAYER_KEYS, MASK_KEYS, SLIDING, read_backbone
 from .base import Given, Schema, TargetFacts, class_name
@@ -77,6 +77,10 @@ def read_spec(config: Config, given: Given, overrides: Overrides) -> tuple[Draft
     if spec.mask_token_id >= spec.vocab_size:
         cause = f"mask_token_id is {spec.mask_token_id}, and there are {spec.vocab_size} tokens"
         raise config.error(cause, "Give the right id with --mask-token-id.")
+    for setting, doubt in config.doubts.items():
+        if setting not in overrides.given():
+            flag = flag_of(f"no_{setting}" if getattr(spec, setting, None) is True else setting)
+            warn(f"{config.path}: {doubt}; if the draft was trained otherwise, give {flag}")
     return spec, config
 
 
@@ -104,19 +108,12 @@ def _schema_of(config: Config) -> Schema:
 
 
 def _with_flags(config: Config, flags: Overrides) -> Config:
-    """A flag's value stands in the config too, so that nothing asks for it or warns of it."""
+    """What a flag gives, the config need not: it may lack the value, or have an unusable one."""
     for keys, value in (
         (MASK_KEYS, flags.mask_token_id),
         (LAYER_KEYS, flags.target_layers and list(flags.target_layers)),
-        (BLOCK_KEYS, flags.block_size),
         (CAUSAL_KEYS, flags.causal and flags.causal == "all"),
     ):
         if value is not None:
             config = config.without(*keys).with_values(**{keys[0]: value})
-    return config.with_defaults(
-        rope_theta=flags.rope_theta,
-        rope_dims=flags.rope_dims,
-        input_embedding_scale=flags.embedding_scale,
-        sample_from_anchor=flags.sample_from_anchor,
-        after_final_norm=flags.after_final_norm,
-    )
+    return config.with_defaults(rope_theta=flags.rope_theta, block_size=flags.block_size)

@@ -45,9 +45,10 @@ def read_layers(config: Config) -> list[Layer]:
     window_on = config.flag("use_sliding_window", False) and not config.is_null("sliding_window")
     window = config.integer("sliding_window", 4096) if window_on else None
     sliding = _sliding_layers(config, first_sliding if window else limits.LAYERS)
+    causal = [config.flag(config.spelling(*CAUSAL_KEYS), slides) for slides in sliding]
     if config.flag("use_swa", False):
         window = config.integer(config.spelling("swa_window_size", "sliding_window"))
-        # Model-Optimizer leaves every layer listed as full.
+        # Layers that are not listed as sliding then get the window, and stay bidirectional.
         if SLIDING not in config.texts("layer_types"):
             sliding = [True] * len(sliding)
     if any(sliding) and not window:
@@ -55,8 +56,8 @@ def read_layers(config: Config) -> list[Layer]:
             f"{config.path}: sliding layers get no window, as in the authors' code, unless "
             "use_sliding_window is true and sliding_window is set"
         )
-    causal = config.spelling(*CAUSAL_KEYS)
-    return [Layer(window if slides else None, config.flag(causal, slides)) for slides in sliding]
+    windows = [window if slides else None for slides in sliding]
+    return list(map(Layer, windows, causal))
 
 
 def _sliding_layers(config: Config, first_sliding: int) -> list[bool]:
@@ -95,6 +96,11 @@ def read_backbone(config: Config, given: Given) -> DraftSpec:
         config = config.without(PARTIAL)
     sections = [rope_section(config, kind) for kind in layer_kinds(layers)]
     ropes = [read_rope(config, section, head_size) for section in sections]
+    backbone_theta = config.number("backbone_rotary_base", 0, zero=True) or None
+    if backbone_theta not in (None, ropes[0].theta):
+        config.doubts["rope_theta"] = (
+            f"engines differ on backbone_rotary_base, and rope_theta, {ropes[0].theta:g}, is used"
+        )
     return DraftSpec(
         hidden_size=hidden,
         ffn_size=config.integer("intermediate_size", high=limits.WIDTH),
@@ -112,7 +118,7 @@ def read_backbone(config: Config, given: Given) -> DraftSpec:
         sliding_rope=ropes[-1] if ropes[-1] != ropes[0] else None,
         rope_factors=any(map(has_frequency_factors, sections)),
         unrotated_layers=unrotated,
-        backbone_theta=config.number("backbone_rotary_base", 0, zero=True) or None,
+        backbone_theta=backbone_theta,
         activation=config.choice("hidden_act", _ACTIVATIONS, "silu"),
         attention_bias=config.flag("attention_bias", False),
         sinks=config.flag(config.spelling(*_SINK_KEYS), "layers.0.sinks" in given.shapes),
@@ -150,7 +156,7 @@ def _target_layers(config: Config, given: Given) -> tuple[int, ...]:
     if count > 1:
         spread = [round(1 + i * (depth - 4) / (count - 1)) for i in range(count)]
     listed = ",".join(map(str, spread))
-    config.fall_back(f"it lists no layers, so the even spread {listed} is used", "--target-layers")
+    config.doubts["target_layers"] = f"it lists no layers, so the even spread {listed} is used"
     return tuple(spread)
 
 
@@ -173,7 +179,7 @@ def _embedding_scale(config: Config, given: Given) -> float:
     inherited = given.target.embedding_scale if given.target else 1.0
     if inherited != 1 and "input_embedding_scale" not in config:
         doubt = f"it gives no embedding scale, so the target's, {inherited:.4g}, is used"
-        config.fall_back(doubt, "--embedding-scale")
+        config.doubts["embedding_scale"] = doubt
     return config.number("input_embedding_scale", inherited)
 
 

@@ -27,6 +27,14 @@ class Given:
     target: TargetFacts | None = None
 
 
+# Keys that change the maths where a server reads them. A trainer that builds on a target's config
+# may copy them along, and its own Qwen3 layers read none.
+SERVING_KEYS = (
+    *("is_causal", "causal", "no_rope_layers", "use_gemma_norm"),
+    *("input_embedding_scale", "output_multiplier", "logit_scale"),
+)
+
+
 class Schema:
     """One trainer's way of writing a config. A subclass is a table of where it departs."""
 

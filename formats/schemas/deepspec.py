@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..config import Config
 from ..spec import DraftSpec
 from .backbone import FULL
-from .base import Given, Schema, class_name, target_depth
+from .base import SERVING_KEYS, Given, Schema, class_name, target_depth
 from .rope import PARTIAL, whole_heads
 
 _GEMMA_ROPE = {FULL: {"rope_type": "proportional", "rope_theta": 1e6, PARTIAL: 0.25}}
@@ -15,7 +15,11 @@ _GEMMA_ROPE = {FULL: {"rope_type": "proportional", "rope_theta": 1e6, PARTIAL: 0
 class DeepSpec(Schema):
     """Every draft guesses from the anchor's slot, with or without a Markov head."""
 
-    ignored_keys = ("layer_types", "sliding_window", "use_sliding_window", "quantization_config")
+    ignored_keys = (
+        *SERVING_KEYS,
+        *("layer_types", "sliding_window", "use_sliding_window"),
+        *("quantization_config", "kv_lora_rank"),
+    )
 
     def matches(self, config: Config) -> bool:
         return "num_anchors" in config and "markov_rank" in config and "dflash_config" not in config
@@ -28,9 +32,8 @@ class DeepSpec(Schema):
         """NeMo captures the last layer by default, after the final norm. DeepSpec never does."""
         if max(spec.target_layer_ids) + 1 != target_depth(config, given):
             return spec
-        if "after_final_norm" not in config:
-            doubt = "the last layer is taken after the final norm, as NeMo Automodel trains it"
-            config.fall_back(doubt, "--no-after-final-norm")
+        doubt = "the last layer is taken after the final norm, as NeMo Automodel trains it"
+        config.doubts["after_final_norm"] = doubt
         return replace(spec, after_final_norm=True)
 
 

@@ -3,7 +3,7 @@
 from .. import limits
 from ..config import Config
 from .backbone import SLIDING, quotient_head_size
-from .base import Schema, class_name
+from .base import SERVING_KEYS, Schema, class_name
 from .rope import whole_heads
 
 _KIND_KEY = "speculators_model_type"
@@ -22,6 +22,8 @@ _DEFAULTS: dict[str, dict[str, object]] = {
 
 class Speculators(Schema):
     """The layers are always Qwen3's. The backbone's `model_type` only picks its defaults."""
+
+    ignored_keys = (*SERVING_KEYS, "final_logit_softcapping", "use_swa")
 
     def matches(self, config: Config) -> bool:
         return _KIND_KEY in config or "transformer_layer_config" in config
@@ -57,5 +59,5 @@ def _anchor_guesses(config: Config, kind: str) -> bool:
     for method in config.section("speculators_config").objects("proposal_methods"):
         return method.raw("speculative_tokens") == config.integer("block_size")
     doubt = "sample_from_anchor is absent, so the anchor's slot is taken to make no guess"
-    config.fall_back(doubt, "--sample-from-anchor")
+    config.doubts["sample_from_anchor"] = doubt
     return False

@@ -3,7 +3,7 @@
 from ..config import Config
 from .backbone import quotient_head_size
 from .base import Schema, class_name
-from .rope import whole_heads
+from .rope import PARTIAL, whole_heads
 
 _MODEL_TYPES = ("dflash", "qwen3_dflash2", "qwen3_dspark")
 _SIGNS = ("target_num_hidden_layers", "_torchspec_version")
@@ -35,13 +35,15 @@ class TorchSpec(Schema):
             depth = config.raw("target_num_hidden_layers")
             config = config.without("num_target_layers").with_values(num_target_layers=depth)
         config = config.with_defaults(head_dim=quotient_head_size(config), **_DEFAULTS)
+        if config.raw(PARTIAL) == 0:
+            config = config.with_values(use_rope=False)
         if "dflash2" in names:
             if "layer_types" in config:
                 config = config.with_values(use_sliding_window=True)
             return whole_heads(config.with_defaults(**_DFLASH2))
         if "block_size" not in config:
             doubt = "TorchSpec keeps the block size in the run's config.yaml, so 16 is assumed"
-            config.fall_back(doubt, "--block-size")
+            config.doubts["block_size"] = doubt
         if "dspark" in names:
             config = config.with_defaults(markov_rank=256)
         return whole_heads(config.without(*_ONLY_DFLASH2))

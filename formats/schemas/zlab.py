@@ -2,7 +2,7 @@
 
 from ..config import Config
 from .backbone import FULL
-from .base import Schema
+from .base import Schema, class_name
 from .rope import PARTIAL, rope_section, whole_heads
 
 _MIMO_KEYS = ("attention_value_scale", "backbone_rotary_base")
@@ -16,11 +16,13 @@ class ZLab(Schema):
 
         Under transformers 4 that code fails on the key, so at top level it is someone's choice.
         """
+        if class_name(config).startswith("Qwen3DFlash"):  # NeMo's, which needs transformers 5
+            return whole_heads(config)
         copied = rope_section(config, FULL).number(PARTIAL, 1.0) != 1
         if not copied or any(key in config for key in _MIMO_KEYS):
             return config
         standard = whole_heads(config)
-        if standard is not config and config.spelling("rope_dim", "rope_dims") not in config:
+        if standard is not config and "rope_dim" not in config:
             doubt = f"{PARTIAL} is ignored, as in the authors' code, and whole heads rotate"
-            config.fall_back(doubt, "--rope-dims")
+            config.doubts["rope_dims"] = doubt
         return standard

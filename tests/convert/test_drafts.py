@@ -163,6 +163,8 @@ def test_other_maths_in_the_engine_warns(tmp_path, target, out):
         {"rope_layout": "odd"},
         {"block_size": 1},
         {"embedding_scale": 0},
+        {"block_size": "8"},
+        {"target_layers": "0,2"},
         {"causal": "yes"},
     ],
     ids=str,

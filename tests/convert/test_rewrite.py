@@ -49,7 +49,10 @@ def test_an_early_file_is_brought_up_to_date(target, out, tmp_path):
 def test_a_gemma_target_supplies_the_scale_that_iks_converter_omits(out, tmp_path):
     gemma = write_target(tmp_path / "gemma.gguf", "gemma4")
     theirs = draft_gguf(gemma, "plain", "ik").write(tmp_path / "theirs.gguf")
-    assert open_draft(convert_model(theirs, gemma, out)).spec.embedding_scale == 8
+    with pytest.warns(DFlashWarning, match="--embedding-scale 1"):
+        assert open_draft(convert_model(theirs, gemma, out)).spec.embedding_scale == 8
+    unscaled = convert_model(theirs, gemma, out, embedding_scale=1, force=True)
+    assert open_draft(convert_model(unscaled, gemma, tmp_path)).spec.embedding_scale == 1
 
 
 def test_the_tokenizer_comes_from_the_source_if_it_has_one(source, target, out, tmp_path):

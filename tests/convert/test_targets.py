@@ -144,3 +144,9 @@ def test_every_end_token_of_the_generation_config_ends_an_answer(folder, out):
             result = answer()
         assert (result.finish_reason, result.text) == ("stop", "")
         assert ["only dflash-gguf" in str(w.message) for w in caught] == [True] * (place > 1)
+
+
+def test_an_unreadable_generation_config_is_only_a_warning(folder, out):
+    (folder / "generation_config.json").write_text("")
+    with pytest.warns(dg.DFlashWarning, match="end tokens are left out"):
+        assert convert_model(folder, output=out).exists()

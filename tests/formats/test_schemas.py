@@ -23,6 +23,12 @@ NO_LIST = {"target_layer_ids": DROP}
 BY_LAYER_TYPE = {FULL: {"rope_theta": 5e5}, SLIDING: {"rope_theta": 100}}
 
 WINDOWED = {"layer_types": [SLIDING] * 2, "sliding_window": 5, "use_sliding_window": True}
+COPIED = {
+    "final_logit_softcapping": 30,
+    "logit_scale": 0.1,
+    "no_rope_layers": [1, 1],
+    "is_causal": True,
+}
 FLAT = FEATURES["plain"].config["dflash_config"]
 DEEPSPEC = {
     **FLAT,
@@ -88,6 +94,7 @@ TRAITS = {
         {
             "partial_rotary_factor": 0.5,
             "v_head_dim": 32,
+            "rope_theta": 5_000_000,
             "dflash_config": {
                 "use_swa": True,
                 "swa_window_size": 12,
@@ -96,8 +103,8 @@ TRAITS = {
             },
         },
         {
-            "rope": Rope(16, 1000.0),
-            "layers": (Layer(12, True),) * 2,
+            "rope": Rope(16, 5e6),
+            "layers": (Layer(12),) * 2,
             "backbone_theta": 5e6,
             "value_scale": 0.612,
         },
@@ -145,6 +152,16 @@ TRAITS = {
         {"transformer_layer_config": {"rope_parameters": {"partial_rotary_factor": 0.25}}},
         {},
     ),
+    "speculators ignores what it copies": (
+        "reduced_vocabulary",
+        {"transformer_layer_config": COPIED},
+        {},
+    ),
+    "TorchSpec without RoPE": (
+        "capture_norms",
+        {"partial_rotary_factor": 0},
+        {"unrotated_layers": (0, 1)},
+    ),
     "speculators on Llama's config class": (
         "reduced_vocabulary",
         {
@@ -178,7 +195,7 @@ TRAITS = {
         "plain",
         {
             "layer_types": [FULL] * 2,
-            "dflash_config": {"use_swa": True, "swa_window_size": 12, "causal": False},
+            "dflash_config": {"use_swa": True, "swa_window_size": 12},
         },
         {"layers": (Layer(12),) * 2},
     ),
@@ -201,6 +218,7 @@ TRAITS = {
         {
             "architectures": ["Qwen3DFlashDraftModel"],
             "is_causal": False,
+            "partial_rotary_factor": 0.25,
             "dflash_config": {"causal": True},
         },
         {"layers": (Layer(causal=True),) * 2},
@@ -211,6 +229,8 @@ TRAITS = {
             **DEEPSPEC,
             **WINDOWED,
             "target_layer_ids": [-1, 2],
+            **COPIED,
+            "kv_lora_rank": 512,
             "num_experts": 128,
             "partial_rotary_factor": 0.25,
             "quantization_config": {"quant_method": "fp8"},
@@ -370,6 +390,7 @@ def test_flags_stand_in_for_a_missing_dflash_config(tmp_path):
             {"target_layer_ids": (1, 33)},
             {"target_layers": [5, 19]},
         ),
+        ("plain", {"backbone_rotary_base": 5e6}, {"backbone_theta": 5e6}, {"rope_theta": 5e6}),
         ("capture_norms", {"block_size": DROP}, {"block_size": 16}, {"block_size": 7}),
         ("plain", {"rope_parameters": {"partial_rotary_factor": 0.25}}, {}, {"rope_dims": 8}),
         ("dspark_reduced", {"sample_from_anchor": DROP}, {}, {"sample_from_anchor": True}),
@@ -387,6 +408,13 @@ def test_a_fallback_warns_until_its_flag_is_given(tmp_path, start, config, spec,
     with pytest.warns(DFlashWarning, match=f"give {overrides.arguments()[0]}$"):
         assert open_checkpoint(write_checkpoint(tmp_path, case)).spec == case.spec
     assert open_checkpoint(tmp_path, overrides).spec == overrides.apply(case.spec) != case.spec
+
+
+def test_a_block_size_flag_does_not_move_the_anchor(tmp_path):
+    write_checkpoint(tmp_path, "dspark_reduced")
+    edit_config(tmp_path, sample_from_anchor=DROP, speculators_config=proposing(7))
+    spec = open_checkpoint(tmp_path, Overrides(block_size=7)).spec
+    assert (spec.block_size, spec.sample_from_anchor) == (7, False)
 
 
 def test_only_some_trainers_take_the_targets_embedding_scale(tmp_path):

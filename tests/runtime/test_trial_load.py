@@ -75,6 +75,7 @@ def as_ollama_exports(file):
 @pytest.mark.parametrize(
     ("architecture", "edit", "says"),
     [
+        ("llama", lambda g: g.tensor("output_norm.weight", (64,), Type.F16), "it aborts"),
         ("qwen35", as_ollama_exports, "dimension_sections"),
         ("gemma4", lambda g: g.key(".attention.shared_kv_layers", 1), "it aborts (llama-"),
     ],
@@ -89,6 +90,7 @@ def test_validate_gives_libllamas_cause(architecture, edit, says, edited, pair):
     "edit",
     [
         lambda g: g.key("tokenizer.ggml.pre", "unheard-of"),
+        lambda g: g.key("prism.hadamard.version", 9),
         lambda g: g.change("blk.0.ffn_up.weight", type=144),
     ],
 )

@@ -108,3 +108,12 @@ def test_a_mask_embedding_must_be_in_the_files_table(feature, target, tmp_path):
     assert errors(without_row)[-1].startswith("S003 the mask token's row of token_embd.weight")
     without_table = draft_gguf(target).write(tmp_path / "without-table.gguf")
     assert "S002 the checkpoint's mask embedding is not in the file" in errors(without_table)
+
+
+@pytest.mark.filterwarnings("ignore::dflash_gguf.formats.errors.DFlashWarning")
+def test_a_flag_that_a_warning_asked_for_is_no_fault(target, tmp_path):
+    config = FEATURES["plain"].config | {"rope_parameters": {"partial_rotary_factor": 0.5}}
+    source = write_checkpoint(tmp_path / "checkpoint", replace(FEATURES["plain"], config=config))
+    ours = convert_model(source, target, tmp_path / "ours.gguf", rope_dims=np.int64(16))
+    theirs = draft_gguf(target, "partial_rotary").write(tmp_path / "theirs.gguf")
+    assert [validate_draft(path, source=source).ok for path in (ours, theirs)] == [True, False]

@@ -48,6 +48,9 @@ F16_RANGE = Rule(
 
 def repair(draft: DraftFile, target: TargetFile, fixes: Overrides) -> str:
     """The fix for L003: the command that writes `draft` again with `fixes`, in its own dialect."""
+    if target.embedding_scale != 1 and draft.spec.embedding_scale == 1:
+        # Else the rewrite would take the target's, which the probe did not find better.
+        fixes = Overrides(embedding_scale=1.0) | fixes
     flags = fixes.arguments()
     dialect = draft.dialect if DIALECTS[draft.dialect].writable else LLAMA_CPP
     if dialect != LLAMA_CPP:

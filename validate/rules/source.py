@@ -1,7 +1,7 @@
 """S: the file against the checkpoint that it was made from."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -75,13 +75,16 @@ def _open(source: StrPath, spec: DraftSpec, target: TargetFile | None) -> Checkp
     if silent:
         flags = ", ".join(map(flag_of, silent))
         warn(f"{location.config}: it leaves {flags} open, so the file's own is not checked")
-    values: dict[str, Any] = {
-        "mask_token_id": spec.mask_token_id,
+    return open_checkpoint(location, _as_in_file(spec, silent), target)
+
+
+def _as_in_file(spec: DraftSpec, settings: Iterable[str]) -> Overrides:
+    values: dict[str, Any] = asdict(spec) | {
         "target_layers": spec.target_layer_ids,
         "rope_theta": spec.rope.theta,
-        "block_size": spec.block_size,
+        "rope_dims": spec.rope.dims,
     }
-    return open_checkpoint(location, Overrides(**{name: values[name] for name in silent}), target)
+    return Overrides(**{name: values[name] for name in settings})
 
 
 def check(
@@ -90,6 +93,9 @@ def check(
     """Compare every setting, the inventory and, if `weights`, every value."""
     checkpoint = _open(source, draft.spec, target)
     wanted = checkpoint.spec
+    if draft.provenance.source and draft.spec.head_size == wanted.head_size:
+        # We warned of these, so a file of ours may well have been given the flag.
+        wanted = _as_in_file(draft.spec, checkpoint.doubtful).apply(wanted)
     if target is None and wanted.embedding_scale == 1 and scales_like_gemma(draft.spec):
         # Only the target could say whether this is right.
         wanted = replace(wanted, embedding_scale=draft.spec.embedding_scale)

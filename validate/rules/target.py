@@ -63,8 +63,11 @@ NOT_TRIED = Rule(
     "Validate local files, without `--header-only`",
 )
 
-# How libllama, or our loader, says that a file is of a kind that it does not run.
-_LACKS = re.compile(r"unknown (model architecture|pre-tokenizer|tokenizer)|^it (is not|has no) ")
+# How libllama, or our loader, says that a file is of a kind that it does not run. An abort is not.
+_LACKS = re.compile(
+    r"^(?!it aborts).*(unknown (model architecture|pre-tokenizer|tokenizer)|unsupported)"
+    r"|^it (is not|has no) "
+)
 
 
 def check(target: TargetFile, trial: TrialLoad | None) -> Iterator[Finding]:
