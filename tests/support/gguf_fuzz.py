@@ -19,6 +19,8 @@ from .gguf_edit import Gguf, Tensor, draft_gguf
 from .targets import write_target
 
 _FEATURES = (
+    "lilicorr",
+    "gemma4",
     "sliding_and_full",
     "yarn_attention_factor",
     "dflash2",
@@ -107,7 +109,7 @@ class PairFuzzer:
             opened, base = open_draft(self.draft), read_target(self.target)
             require_runnable(opened, base)
             assert opened.tensors.keys() == tensor_shapes(opened.spec).keys()
-            assert all(0 <= layer < base.layer_count for layer in opened.spec.target_layer_ids)
+            assert all(-1 <= layer < base.layer_count for layer in opened.spec.target_layer_ids)
             assert opened.spec.mask_token_id < base.embedding.shape[0]
 
 
@@ -128,8 +130,10 @@ def _edit(file, pick):
             file.entries[key] = Entry.of(kind, values if listed else values[0])
     elif action == "add" or not file.tensors:
         names = pick.of(DIALECTS.values()).names.values()
-        name = pick.of([*names, "output_extra.weight"]).format(pick.of([0, 1, 9, "{}"]))
-        file.tensor(name, pick.of([(64,), (1, 64), (512, 64)]))
+        name = pick.of([*names, "output_extra.weight", "enc.aux_norm.weight", "fc.scale"]).format(
+            pick.of([0, 1, 9, "{}"])
+        )
+        file.tensor(name, pick.of([(64,), (1, 64), (512, 64), (1,)]))
     elif action == "drop":
         del file.tensors[pick.of(file.tensors)]
     elif action == "tensor type":

@@ -158,6 +158,13 @@ def test_a_refusal_is_an_error_only_for_the_chosen_engine(target, tmp_path):
     assert f"convert '{draft}' --target TARGET --dialect llama.cpp" in finding.fix
 
 
+def test_a_draft_without_sizes_is_offered_no_rewrite(tmp_path):
+    gemma = write_target(tmp_path / "gemma.gguf", "gemma4")
+    draft = draft_gguf(gemma).drop(".block_count").write(tmp_path / "draft.gguf")
+    (finding,) = validate_draft(draft, gemma, engine="lucebox", select="E").findings
+    assert finding.fix.startswith("Mend the other findings")
+
+
 def test_fix_names_engines_that_have_the_feature(target, tmp_path):
     draft = draft_gguf(target, "sliding_and_full").write(tmp_path / "draft.gguf")
     report = validate_draft(draft, engine="llama.cpp")

@@ -38,6 +38,7 @@ def check(
     dialects = ENGINES[engine].dialects
     if (
         dialects
+        and draft.sized
         and draft.dialect not in dialects
         and verdict(engine, draft.spec, dialects[0], target).status != "refused"
     ):
