@@ -50,7 +50,7 @@ def require_loadable(target: TargetFile, layers: Sequence[int], threads: int) ->
 def _ask_child(request: str, _versions: object) -> TrialLoad:
     search_path = os.pathsep.join(str(entry) for entry in sys.path if entry)
     child = subprocess.run(
-        [sys.executable, "-S", "-P", "-m", f"{__package__}.trial_worker"],
+        [sys.executable, "-P", "-m", f"{__package__}.trial_worker"],
         input=request,
         capture_output=True,
         text=True,
