@@ -23,10 +23,9 @@ def load_weights(
     """The draft's tensors by role. Without a running `lender`, the target's file is mapped."""
     embedding, head = lender.io_tensors() if lender else (None, None)
     lent = {"embedding": embedding, "head": head}
+    sources = {"embedding": target.embedding, "head": target.head} | draft.tensors
     loaded: Tensors = {}
-    for role, info in (
-        {"embedding": target.embedding, "head": target.head} | draft.tensors
-    ).items():
+    for role, info in sources.items():
         borrowed = role not in draft.tensors
         if role == "d2t":
             ids = Weight.stored(info).array().astype(np.int32).ravel()

@@ -17,6 +17,7 @@ from ..validate.probe_summary import ProbeSummary
 from ..validate.rules import probe as rules
 from .acceptance import acceptance_by_position
 from .checks import native_errors
+from .devices import default_threads
 from .loading import open_pair
 from .options import THINKING, Request, Setup
 from .prompts import prompt_tokens
@@ -95,11 +96,12 @@ class _Probe:
         self, file: DraftFile, target: TargetFile, threads: int | None, progress: Progress
     ) -> None:
         self._file, self._target, self._progress = file, target, progress
-        changes = [variant.overrides for variant in slips(file.spec, target)]
-        wanted = {layer for overrides in changes for layer in self._taps(overrides)}
-        wanted -= set(try_loading(target, list(wanted)).missing_layers)
-        self._layers = sorted(wanted | self._taps(Overrides()))
         setup = Setup(max(2, min(_CONTEXT, target.context_length)), threads=threads)
+        own = self._taps(Overrides())
+        wanted = own.union(*(self._taps(slip.overrides) for slip in slips(file.spec, target)))
+        # Asked as the cache will ask, so that one trial load usually serves both.
+        trial = try_loading(target, list(wanted), threads or default_threads())
+        self._layers = sorted(wanted.difference(trial.missing_layers) | own)
         self._cache = TargetCache(target, setup, self._layers, 1)
         with native_errors(file.path, "loading it", _FIX):
             self.trials = Trials(self._cache, file, setup)

@@ -111,7 +111,9 @@ def _mask_candidates(spec: DraftSpec, target: TargetFile) -> list[int]:
         *reserved,
     ]
     allowed = {*reserved, vocabulary.mask_token_id} - {spec.mask_token_id}
-    found = [token for token in dict.fromkeys(likeliest_first) if token in allowed]
-    return [token for token in found if token is not None and token < target.vocab_size][
-        :_MOST_MASKS
+    found = [
+        token
+        for token in dict.fromkeys(likeliest_first)
+        if token is not None and token in allowed and token < target.vocab_size
     ]
+    return found[:_MOST_MASKS]
