@@ -8,9 +8,9 @@ from statistics import median
 import dflash_gguf as dg
 import peers
 from dflash_gguf.formats.target_file import read_target
-from dflash_gguf.runtime.chat_template import ChatTemplate
+from dflash_gguf.runtime.measure.sample_prompts import PROMPTS
 from dflash_gguf.runtime.options import Width
-from dflash_gguf.runtime.sample_prompts import PROMPTS
+from dflash_gguf.runtime.text.chat_template import ChatTemplate
 from interleave import bar_chart, interleave, print_table, ratio
 
 AUTO = "dflash-gguf, auto"

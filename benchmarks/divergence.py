@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.sample_prompts import PROMPTS
+from dflash_gguf.runtime.measure.sample_prompts import PROMPTS
 from interleave import print_table
 
 STEP = 16

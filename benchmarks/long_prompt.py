@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.sample_prompts import PROMPTS
+from dflash_gguf.runtime.measure.sample_prompts import PROMPTS
 from interleave import print_table
 
 ANSWER = 64

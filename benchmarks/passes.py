@@ -12,19 +12,20 @@ from pathlib import Path
 from statistics import median
 
 from dflash_gguf.formats.target_file import read_target
-from dflash_gguf.runtime.options import Setup
-from dflash_gguf.runtime.target_cache import TargetCache
+from dflash_gguf.runtime.loading import load_alone
+from dflash_gguf.runtime.options import EngineConfig
+from dflash_gguf.runtime.target.model import LanguageModel
 from interleave import bar_chart, interleave, print_table, ratio
 
 CONTEXT = 64
 
 
-def milliseconds(cache: TargetCache, rows: int, _turn: int) -> float:
+def milliseconds(model: LanguageModel, rows: int, _turn: int) -> float:
     tokens = [500 + 37 * row for row in range(rows)]
     for _ in range(2):  # the first builds the graph
-        cache.rewind(CONTEXT)
+        model.slots[0].rewind(CONTEXT)
         start = time.perf_counter()
-        cache.extend(tokens, rows)
+        list(model.feed(model.slots[0], tokens, rows))
     return 1000 * (time.perf_counter() - start)
 
 
@@ -52,16 +53,15 @@ def main() -> None:
     args = parser.parse_args()
     file = read_target(args.target)
     contenders: dict[object, Callable[[int], float]] = {**hardware_limits(args.threads)}
-    caches = {}
+    models = {}
     for kernels in ("auto", "ggml"):
-        caches[kernels] = TargetCache(
-            file, Setup(512, threads=args.threads, kernels=kernels), (), 1
-        )
-        caches[kernels].extend(list(range(500, 500 + CONTEXT)))
+        config = EngineConfig(context=512, threads=args.threads, kernels=kernels)
+        model = models[kernels] = load_alone(file, config)
+        model.catch_up(model.slots[0], list(range(500, 500 + CONTEXT)), CONTEXT)
     contenders |= {
-        (kernels, rows): partial(milliseconds, cache, rows)
+        (kernels, rows): partial(milliseconds, model, rows)
         for rows in args.rows
-        for kernels, cache in caches.items()
+        for kernels, model in models.items()
     }
     seen = interleave(contenders, range(args.turns))
 

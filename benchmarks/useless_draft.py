@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.sample_prompts import PROMPTS
+from dflash_gguf.runtime.measure.sample_prompts import PROMPTS
 from interleave import interleave, print_table, ratio
 
 TOKENS = 256

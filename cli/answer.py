@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 import click
 
 from ..formats.errors import printable, warn
+from ..runtime.options import Prompt
 from ..runtime.results import Result
 from .options import Flags
 from .progress import progress_bar
 
 if TYPE_CHECKING:
     from ..runtime.engine import Engine
-    from ..runtime.prompts import Prompt
 
 
 def answer(
-    engine: "Engine", prompt: "Prompt", options: Flags, *, show: bool = True, colour: bool = False
+    engine: "Engine", prompt: Prompt, options: Flags, *, show: bool = True, colour: bool = False
 ) -> Result:
     """Generate, printing the text as it comes. Ctrl-C ends it as `cancelled`."""
     line_open = False

@@ -7,11 +7,11 @@ from typing import Any
 import click
 
 from ..formats.files import user_path
-from ..runtime.bench_results import Benchmark, Comparison
-from ..runtime.sample_prompts import PROMPTS, spread
+from ..runtime.measure.bench_results import Benchmark, Comparison
+from ..runtime.measure.sample_prompts import PROMPTS, spread
 from .charts import check_plot, write_plot
 from .inputs import read_input
-from .options import setup_options, target_option, thinking_option, width
+from .options import draft_option, setup_options, target_option, thinking_option, width
 from .progress import progress_bar
 from .tables import acceptance_chart, figures
 from .terminal import console, print_json
@@ -20,7 +20,7 @@ from .terminal import console, print_json
 @click.command("bench")
 @click.argument("given", metavar="[PROMPT]...", nargs=-1)
 @target_option
-@click.option("--draft", required=True, metavar="GGUF", help="Its DFlash draft.")
+@draft_option
 @click.option("--prompt-file", metavar="FILE", help="Prompts, one a line; - is standard input.")
 @click.option(
     "--prompts",
@@ -37,7 +37,7 @@ from .terminal import console, print_json
     type=width,
     metavar="auto|N",
     multiple=True,
-    help="A width to measure. Repeatable.  [default: auto, and 2, 4, 8, 16 up to the block]",
+    help="A width to measure. Repeatable.  [default: auto, and with a draft 2, 4, 8, 16]",
 )
 @click.option("--max-tokens", default=96, show_default=True, metavar="N", help="For each answer.")
 @click.option("--raw", is_flag=True, help="Use no chat template.")
@@ -57,16 +57,17 @@ def command(
     force: bool,
     **options: Any,
 ) -> None:
-    """Measure whether a draft pays on this machine.
+    """Measure whether a draft pays on this machine, and what our kernels gain.
 
-    Plain and drafted greedy decoding take turns on each PROMPT, or on built-in ones of six kinds.
+    Plain decoding, guessing and ggml's kernels take turns on each PROMPT, or on built-in ones of
+    six kinds. Without --draft the guesses are the lookup's.
     """
     lines = [] if prompt_file is None else read_input(prompt_file).split("\n")
     prompts = [("given", text) for text in (*given, *map(str.strip, lines)) if text]
     if plot:
         check_plot(plot, force)
 
-    from ..runtime.bench import benchmark
+    from ..runtime.measure.bench import benchmark
 
     with progress_bar("Measuring") as progress:
         result = benchmark(prompts=prompts or spread(count), progress=progress, **options)
@@ -111,3 +112,5 @@ def _show_comparison(comparison: Comparison, prompts: int) -> None:
     for title, table in tables.items():
         out.print(f"\n{title}", style="bold")
         out.print(table)
+    if gain := comparison.kernels_speedup:
+        out.print(f"\nPlain decoding is {gain:.2f} times as fast on our kernels as on ggml's.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..convert.output import staged
 from ..formats.errors import DFlashError
-from ..runtime.bench_results import Benchmark, Comparison
+from ..runtime.measure.bench_results import Benchmark, Comparison
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -41,9 +41,8 @@ def command(**flags: Any) -> None:
 
     from ..runtime.engine import Engine
 
-    target, draft, width = flags["target"], flags["draft"], flags["width"]
     turns: Messages = []
-    with Engine(target, draft, width=width, **setup_arguments(flags)) as engine:
+    with Engine(flags["target"], flags["draft"], **setup_arguments(flags)) as engine:
         for message in _messages(lines):
             if message in ("/exit", "/quit"):
                 break

@@ -2,12 +2,13 @@
 
 import os
 import shlex
+from functools import partial
 from pathlib import Path
 
 import click
 
 from ..formats.errors import DFlashError, StrPath, printable
-from ..runtime.sample_prompts import PROMPTS
+from ..runtime.measure.sample_prompts import PROMPTS
 from .answer import answer, guessed, note
 from .options import threads_option
 from .progress import progress_bar
@@ -78,14 +79,14 @@ def _validate(draft: Path, target: Path) -> None:
 
 
 def _generate(draft: Path, target: Path, threads: int | None) -> None:
-    from ..runtime.bench import compare
-    from ..runtime.round_times import TimedEngine
+    from ..runtime.engine import Engine
+    from ..runtime.measure.bench import Contender, Name, compare, timed
 
     prompts = {kind: PROMPTS[kind][0] for kind in _KINDS}
     table = figures(
         "Prompt", "Plain tokens/s", "Drafted", "Speed-up", "Tokens a round", "Same text"
     )
-    with TimedEngine(target, draft, threads=threads) as engine:
+    with Engine(target, draft, threads=threads) as engine:
         click.echo(
             f"\nA code prompt, where drafts do best. {guessed('Accepted guesses')} are green."
         )
@@ -94,10 +95,14 @@ def _generate(draft: Path, target: Path, threads: int | None) -> None:
         if result.finish_reason == "cancelled":
             raise KeyboardInterrupt
         click.echo()
+        contenders: dict[Name, Contender] = {
+            1: partial(timed, engine, 1),
+            "auto": partial(timed, engine, "auto"),
+        }
         for kind, prompt in prompts.items():
             with progress_bar(f"Timing the {kind} prompt") as progress:
-                plain, drafted = compare(
-                    engine, [(kind, prompt)] * _REPEATS, ["auto"], progress, max_tokens=_TOKENS
+                (plain, drafted), _ = compare(
+                    contenders, [(kind, prompt)] * _REPEATS, progress, max_tokens=_TOKENS
                 )
             speeds = (f"{setting.tokens_per_second:.1f}" for setting in (plain, drafted))
             ratios = (f"{ratio:.2f}" for ratio in (drafted.speedup, drafted.tokens_per_round))

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from ..formats.errors import DFlashError
-from ..runtime.options import CACHE_TYPES, KERNELS, THINKING, Request, Setup, Width
+from ..runtime.options import CACHE_TYPES, KERNELS, THINKING, EngineConfig, SamplingParams, Width
 from .inputs import read_input
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -37,13 +37,18 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 def _number(flag: str, help: str) -> Callable[[Any], Any]:
     """An option with the type and the default of its field."""
     name = flag.removeprefix("--").replace("-", "_")
-    default = getattr(Request if hasattr(Request, name) else Setup, name)
+    default = getattr(SamplingParams if hasattr(SamplingParams, name) else EngineConfig, name)
     metavar = "N" if isinstance(default, int) else "X"
     return click.option(flag, default=default, show_default=True, metavar=metavar, help=help)
 
 
 target_option = click.option(
     "--target", required=True, metavar="GGUF", help="The model: a path or owner/repo/file.gguf."
+)
+draft_option = click.option(
+    "--draft",
+    metavar="GGUF",
+    help="Its DFlash draft, or a small model with its vocabulary.  [default: guess from the text]",
 )
 threads_option = click.option(
     "--threads", type=int, metavar="N", help="CPU threads.  [default: one for each core]"
@@ -64,14 +69,14 @@ setup_options = _together(
     click.option(
         "--kernels",
         type=click.Choice(KERNELS),
-        default=Setup.kernels,
+        default=EngineConfig.kernels,
         show_default=True,
         help="ggml turns our own CPU kernels off.",
     ),
     click.option(
         "--cache-type",
         type=click.Choice(list(CACHE_TYPES), case_sensitive=False),
-        default=Setup.cache_type,
+        default=EngineConfig.cache_type,
         show_default=True,
         help="The type of both K/V caches.",
     ),
@@ -94,14 +99,14 @@ setup_options = _together(
 
 generation_options = _together(
     target_option,
-    click.option("--draft", metavar="GGUF", help="Its DFlash draft.  [default: plain decoding]"),
+    draft_option,
     click.option(
         "--width",
         type=width,
         metavar="auto|N",
         default="auto",
         show_default=True,
-        help="Rows verified in a round. A number means the plain algorithm.",
+        help="Rows verified in a round. A number means the plain algorithm, and 1 no guessing.",
     ),
     click.option("--max-tokens", type=int, metavar="N", help="Cut an answer off after this many."),
     click.option("--system", metavar="TEXT", help="A system message."),
@@ -129,12 +134,14 @@ generation_options = _together(
 
 def setup_arguments(flags: Flags) -> Flags:
     """The keyword arguments of `Engine` that say where and how the models run."""
-    return {field.name: flags[field.name] for field in fields(Setup) if field.name in flags}
+    return {field.name: flags[field.name] for field in fields(EngineConfig) if field.name in flags}
 
 
 def request_arguments(flags: Flags) -> Flags:
     """The keyword arguments of `Engine.stream`, checked before a model is loaded."""
-    arguments = {field.name: flags[field.name] for field in fields(Request) if field.name in flags}
+    arguments = {
+        field.name: flags[field.name] for field in fields(SamplingParams) if field.name in flags
+    }
     if flags["grammar"] is not None:
         arguments["grammar"] = read_input(flags["grammar"])
     variables = dict(map(_template_variable, flags["template_option"]))
@@ -144,7 +151,7 @@ def request_arguments(flags: Flags) -> Flags:
         fix = "Leave out --system, --thinking and --template-option, or --raw."
         raise DFlashError("--raw", "a raw prompt does not go through the chat template", fix)
     arguments["template_options"] = variables
-    Request(**arguments)
+    SamplingParams(**arguments)
     return arguments
 
 

@@ -14,6 +14,8 @@ def show_probe(out: Console, probe: ProbeSummary) -> None:
         f"over {probe.tokens} tokens from {probe.prompts} prompts\n"
     )
     out.print(acceptance_chart(probe.acceptance))
+    if not probe.trials:  # a small model has no settings, and reads no features
+        return
     trials = figures("Also tried", "Nats a token", "Standard errors")
     for trial in probe.trials:
         cells = f"{trial.gain:+.2f}", f"{trial.significance:+.1f}"

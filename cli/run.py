@@ -30,8 +30,7 @@ def command(prompt: str | None, prompt_file: str | None, as_json: bool, **flags:
 
     from ..runtime.engine import Engine
 
-    target, draft, width = flags["target"], flags["draft"], flags["width"]
-    with Engine(target, draft, width=width, **setup_arguments(flags)) as engine:
+    with Engine(flags["target"], flags["draft"], **setup_arguments(flags)) as engine:
         result = answer(engine, text if flags["raw"] else messages, options, show=not as_json)
     if as_json:
         print_json(asdict(result))

@@ -26,7 +26,7 @@ def _load_libraries() -> Path:
         ctypes.CDLL(str(library))
     except OSError as error:
         raise DFlashError(library, f"it does not load ({error})", fix) from None
-    return library.parent
+    return library
 
 
-LIBRARY_FOLDER = _load_libraries()
+LIBLLAMA = _load_libraries()

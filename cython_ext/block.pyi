@@ -13,7 +13,7 @@ class BlockGraph(Backbone):
         compute: Compute,
         spec: DraftSpec,
         tensors: dict[str, Tensor],
-        ring: Ring,
+        rings: list[Ring],
         width: int,
         *,
         flash: bool,
@@ -22,6 +22,10 @@ class BlockGraph(Backbone):
         extra_rows: int = 0,
     ) -> None: ...
     def propose(
-        self, anchor: int, position: int, choices: int, extra: list[int] | None = None
-    ) -> list[list[tuple[int, float]]] | None: ...
+        self,
+        anchors: list[int],
+        positions: list[int],
+        choices: int,
+        extra: list[list[int]] | None = None,
+    ) -> list[list[list[tuple[int, float]]] | None]: ...
     def logits(self) -> NDArray[np.float32]: ...

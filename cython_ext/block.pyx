@@ -1,15 +1,16 @@
-"""From the block's hidden states to ranked guesses: the head, and each variant's way to choose."""
+"""From the blocks' hidden states to ranked guesses: the head, and each variant's way to choose."""
 
 cimport cython
 from libc.math cimport expf, isfinite
 from libc.stdint cimport int32_t
+from libc.stdlib cimport calloc, free
 
 from .backbone cimport Backbone
 from .ggml_api cimport *
 from .graph cimport put
 from .kernels cimport top_k
 from .lattice cimport Lattice, build_lattice
-from .ring cimport BLOCK_SLOTS
+from .ring cimport Ring
 from .tensors cimport Tensor
 
 import numpy as np
@@ -31,46 +32,69 @@ cdef class BlockGraph(Backbone):
     """With `head_rows`, only that many leading rows of the head are scored, and `extra_rows` more
     that each call names."""
 
-    cdef Guess[BLOCK_SLOTS] guesses
+    # `count` for each block.
+    cdef Guess *guesses
     cdef int count
+    # A row of ids for each block, and for each guess their logits.
     cdef T extra_ids, extra_logits
-    # For LiLiCorr: the ring's slot of the newest row.
+    # For LiLiCorr: the slot of each ring's newest row.
     cdef T newest
     cdef float[::1] row
     # The target id of each entry of `row`.
     cdef int32_t[::1] ids
 
     def __init__(
-        self, compute, spec, tensors, ring, int width, *, bint flash, bint watch=False,
+        self, compute, spec, tensors, list rings, int width, *, bint flash, bint watch=False,
         int head_rows=0, int extra_rows=0,
     ):
         # LiLiCorr's scorer reads a whole block, however few of its guesses are wanted.
-        Backbone.__init__(self, compute, spec, tensors, ring, spec.block_size if spec.lattice else width, flash, watch)
-        cdef int i, skip = not spec.sample_from_anchor
-        self.count = min(width, self.rows) - skip
+        Backbone.__init__(self, compute, spec, tensors, rings, spec.block_size if spec.lattice else width, flash, watch)
+        cdef int i, block, skip = not spec.sample_from_anchor
+        self.count = min(width, self.width) - skip
         if self.count < 1:
             raise ValueError("the block has no slot to guess with")
-        cdef T h = self.hidden, head = self.weight("head")
-        h = ggml_view_2d(self.ctx, h, h.ne[0], self.rows - skip, h.nb[1], skip * h.nb[1])
+        self.guesses = <Guess *>calloc(len(rings) * self.count, sizeof(Guess))
+        if not self.guesses:
+            raise MemoryError
+        cdef T h = NULL, head = self.weight("head"), rows
+        for block in range(len(rings)):
+            rows = self.block_rows(self.hidden, block)
+            h = self.stack(h, ggml_view_2d(self.ctx, rows, rows.ne[0], self.width - skip, rows.nb[1], skip * rows.nb[1]))
         if head_rows:
-            self.extra_ids = self.input(GGML_TYPE_I32, extra_rows, 1)
-            self.extra_logits = self.output(self.score(ggml_get_rows(self.ctx, head, self.extra_ids), h))
+            self.add_extra_rows(head, h, extra_rows)
             head = ggml_view_2d(self.ctx, head, head.ne[0], head_rows, head.nb[1], 0)
         cdef T logits = self.output(self.score(head, h))
-        for i in range(self.count):
-            self.guesses[i].logits, self.guesses[i].offset = logits, i * logits.nb[1]
-        if spec.markov:
-            self.add_markov_chain(logits, h)
-        elif spec.selector:
-            self.add_selector(logits, h)
-        elif spec.lattice:
-            self.add_lattice(logits, h)
+        if spec.lattice:
+            self.newest = self.input(GGML_TYPE_I32, len(rings), 1)
+        cdef Guess *guesses
+        for block in range(len(rings)):
+            guesses = self.guesses + block * self.count
+            for i in range(self.count):
+                guesses[i].logits, guesses[i].offset = logits, (block * (self.width - skip) + i) * logits.nb[1]
+            if spec.markov:
+                self.add_markov_chain(block, guesses, self.block_rows(logits, block), self.block_rows(h, block))
+            elif spec.selector:
+                self.add_selector(block, guesses, self.block_rows(logits, block), self.block_rows(h, block))
+            elif spec.lattice:
+                self.add_lattice(block, guesses, self.block_rows(logits, block), self.block_rows(h, block))
         self.allocate()
         self.row = np.empty(head.ne[1] + extra_rows, np.float32)
         if spec.draft_vocab_size:
             self.ids = np.frombuffer(tensors["d2t"].read(), np.int32)
         else:
             self.ids = np.arange(self.row.shape[0], dtype=np.int32)
+
+    def __dealloc__(self):
+        free(self.guesses)
+
+    cdef int add_extra_rows(self, T head, T h, int count) except -1:
+        self.extra_ids = self.input(GGML_TYPE_I32, count, len(self.rings))
+        cdef T rows
+        for block in range(len(self.rings)):
+            rows = ggml_get_rows(self.ctx, head, self.part(self.extra_ids, block, count))
+            self.extra_logits = self.stack(self.extra_logits, self.score(rows, self.block_rows(h, block)))
+        self.output(self.extra_logits)
+        return 0
 
     cdef T score(self, T head, T h) except NULL:
         if "head_signs" in self.tensors:
@@ -92,13 +116,13 @@ cdef class BlockGraph(Backbone):
     cdef T target_ids(self, T rows) except NULL:
         return self.pick(self.weight("d2t"), rows) if self.spec.draft_vocab_size else rows
 
-    cdef int add_selector(self, T logits, T h) except -1:
+    cdef int add_selector(self, int block, Guess *guesses, T logits, T h) except -1:
         cdef Ctx c = self.ctx
-        cdef T keys = self.linear("selector.hidden", h), previous = self.part(self.tokens, 0, 1)
+        cdef T keys = self.linear("selector.hidden", h), previous = self.part(self.tokens, block * self.width, 1)
         cdef T z, rows, key
         cdef Guess *guess
         for i in range(self.count):
-            guess = &self.guesses[i]
+            guess = &guesses[i]
             z = self.part(logits, i, logits.ne[0])
             rows = ggml_top_k(c, z, min(self.spec.selector.top_k, z.ne[0]))
             guess.candidates = self.output(ggml_cont(c, self.target_ids(rows)))
@@ -109,18 +133,18 @@ cdef class BlockGraph(Backbone):
             previous = self.pick(guess.candidates, ggml_argmax(c, guess.scores))
         return 0
 
-    cdef int add_lattice(self, T logits, T h) except -1:
+    cdef int add_lattice(self, int block, Guess *guesses, T logits, T h) except -1:
         cdef Ctx c = self.ctx
         cdef long top_k = self.spec.lattice.top_k
         cdef Lattice lattice
-        self.newest = self.input(GGML_TYPE_I32, 1, 1)
-        build_lattice(self, logits, h, ggml_get_rows(c, (<Tensor>self.ring.states[0]).raw, self.newest), &lattice)
+        cdef T states = (<Tensor>self.rings[block].states[0]).raw
+        build_lattice(self, logits, h, ggml_get_rows(c, states, self.part(self.newest, block, 1)), &lattice)
         cdef T previous = lattice.start, scores
         for i in range(self.count):
             scores = ggml_mul_mat(c, self.slot_rows(lattice.incoming, i, top_k), previous)
-            self.guesses[i].scores = self.output(ggml_scale(c, scores, self.spec.lattice.logit_scale))
-            self.guesses[i].candidates = self.output(ggml_cont(c, self.part(lattice.ids, i, top_k)))
-            previous = ggml_get_rows(c, self.slot_rows(lattice.outgoing, i, top_k), ggml_argmax(c, self.guesses[i].scores))
+            guesses[i].scores = self.output(ggml_scale(c, scores, self.spec.lattice.logit_scale))
+            guesses[i].candidates = self.output(ggml_cont(c, self.part(lattice.ids, i, top_k)))
+            previous = ggml_get_rows(c, self.slot_rows(lattice.outgoing, i, top_k), ggml_argmax(c, guesses[i].scores))
         return 0
 
     cdef T slot_rows(self, T x, long slot, long count) noexcept:
@@ -136,14 +160,14 @@ cdef class BlockGraph(Backbone):
         state[0] = ggml_add(c, fresh, ggml_mul(c, ggml_sub(c, old, fresh), ggml_sigmoid(c, self.part(joint, 0, rank))))
         return ggml_tanh(c, self.part(joint, 2, rank))
 
-    cdef int add_markov_chain(self, T logits, T h) except -1:
+    cdef int add_markov_chain(self, int block, Guess *guesses, T logits, T h) except -1:
         cdef Ctx c = self.ctx
         markov = self.spec.markov
-        cdef T previous = self.part(self.tokens, 0, 1), state = NULL
+        cdef T previous = self.part(self.tokens, block * self.width, 1), state = NULL
         cdef T hidden, e, both, m, z
         if markov.kind == "rnn" and not self.spec.sample_from_anchor:
             # Training steps through the anchor's slot even where that makes no guess.
-            self.recur(&state, self.look_up("markov.w1", previous), self.part(self.hidden, 0, h.ne[0]))
+            self.recur(&state, self.look_up("markov.w1", previous), self.part(self.hidden, block * self.width, h.ne[0]))
         for i in range(self.count):
             hidden = self.part(h, i, h.ne[0])
             m = e = self.look_up("markov.w1", previous)
@@ -153,28 +177,38 @@ cdef class BlockGraph(Backbone):
             elif markov.kind == "rnn":
                 m = self.recur(&state, e, hidden)
             z = self.output(ggml_add(c, self.linear("markov.w2", m), self.part(logits, i, logits.ne[0])))
-            self.guesses[i].logits, self.guesses[i].offset = z, 0
+            guesses[i].logits, guesses[i].offset = z, 0
             if markov.confidence != "none":
                 m = self.linear("confidence", hidden if markov.confidence == "hidden" else both)
-                self.guesses[i].confidence = self.output(ggml_sigmoid(c, m))
+                guesses[i].confidence = self.output(ggml_sigmoid(c, m))
             previous = self.target_ids(ggml_argmax(c, z))
         return 0
 
-    def propose(self, int anchor, int position, int choices, list extra=None):
-        """Each guess's best `choices` as (token, probability), or None if a logit is not finite."""
-        self.set_block(anchor, position)
-        cdef int i, listed = self.guesses[0].logits.ne[0], extras = 0
-        cdef int32_t newest = self.ring.newest()
+    def propose(self, list anchors, list positions, int choices, list extra=None):
+        """For each block, each guess's best `choices` as (token, probability); or None if one of
+        its logits is not finite. `extra` lists each block's extra rows of the head."""
+        self.set_blocks(anchors, positions)
+        cdef int i, block, listed = self.guesses[0].logits.ne[0], extras = 0
+        cdef int32_t[::1] newest
+        cdef int32_t[:, ::1] extra_ids
         if self.newest:
-            put(self.newest, &newest)
+            newest = np.array([(<Ring>ring).newest() for ring in self.rings], np.int32)
+            put(self.newest, &newest[0])
         if self.extra_ids:
-            extras = min(len(extra), self.extra_ids.ne[0])
-            for i in range(self.extra_ids.ne[0]):
-                self.ids[listed + i] = extra[i] if i < extras else 0
-            put(self.extra_ids, &self.ids[listed])
+            extra_ids = np.zeros((len(self.rings), self.extra_ids.ne[0]), np.int32)
+            for block in range(len(self.rings)):
+                for i in range(min(len(extra[block]), self.extra_ids.ne[0])):
+                    extra_ids[block, i] = extra[block][i]
+            put(self.extra_ids, &extra_ids[0, 0])
         self.run()
-        ranked = [self.rank(i, extras, min(choices, MAX_CHOICES)) for i in range(self.count)]
-        return None if None in ranked else ranked
+        blocks = []
+        for block in range(len(self.rings)):
+            if self.extra_ids:
+                extras = min(len(extra[block]), self.extra_ids.ne[0])
+                self.ids[listed:] = extra_ids[block]
+            ranked = [self.rank(block * self.count + i, extras, min(choices, MAX_CHOICES)) for i in range(self.count)]
+            blocks.append(None if None in ranked else ranked)
+        return blocks
 
     cdef list rank(self, int index, int extras, int choices):
         cdef Guess *guess = &self.guesses[index]
@@ -200,7 +234,7 @@ cdef class BlockGraph(Backbone):
         return [(ids[best[i]], values[i]) for i in range(choices)]
 
     def logits(self):
-        """The last block's logits by guess and target id; -Inf for an id that was not scored."""
+        """The first block's latest logits by guess and target id; -Inf for an id that was not scored."""
         cdef int size = self.guesses[0].logits.ne[0]
         result = np.full((self.count, self.weight("embedding").ne[1]), -np.inf, np.float32)
         for i in range(self.count):

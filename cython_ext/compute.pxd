@@ -13,5 +13,6 @@ cdef class Compute:
     cdef readonly int threads
     # None where ggml's own kernels run.
     cdef readonly Kernels kernels
-    cdef readonly object lock
+    cdef bint repack
+    cdef object __weakref__
     cdef backend_t *draft_backend(self) noexcept

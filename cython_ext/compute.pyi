@@ -1,15 +1,13 @@
 from collections.abc import Sequence
-from threading import RLock
 
 from .kernels import Kernels
 
 class Compute:
     threads: int
     kernels: Kernels | None
-    lock: RLock
-    @property
-    def cpu_only(self) -> bool: ...
-    def __init__(self, threads: int, own_kernels: bool, devices: Sequence[str] = ()) -> None: ...
+    def __init__(
+        self, threads: int, own_kernels: bool, devices: Sequence[str] = (), repack: bool = True
+    ) -> None: ...
 
 def take_error() -> str: ...
 def device_names(accelerators: bool = False) -> list[str]: ...

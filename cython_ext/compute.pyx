@@ -7,9 +7,8 @@ from libc.string cimport strlen
 from .ggml_api cimport *
 
 import os
-import threading
 
-from . import LIBRARY_FOLDER
+from . import LIBLLAMA
 
 cdef extern from "llama.h" nogil:
     void llama_backend_init()
@@ -77,13 +76,15 @@ def add_rpc_server(bytes endpoint):
 
 @cython.final
 cdef class Compute:
-    """What a target and its draft share. Hold `lock` to run anything on it."""
+    """What a target and its draft share. It runs one graph at a time.
 
-    def __cinit__(self, int threads, bint own_kernels, devices=()):
+    Without `repack`, ggml's kernels read the weights where the file is mapped.
+    """
+
+    def __cinit__(self, int threads, bint own_kernels, devices=(), bint repack=True):
         if len(devices) > MAX_DEVICES:
             raise RuntimeError(f"ggml schedules at most {MAX_DEVICES} devices")
-        self.threads = threads
-        self.lock = threading.RLock()
+        self.threads, self.repack = threads, repack
         self.kernels = Kernels(threads) if own_kernels else None
         cdef device_t *device
         for i, name in enumerate([*devices, "CPU"]):
@@ -107,10 +108,6 @@ cdef class Compute:
             (<free_pool_t>cpu_function("ggml_threadpool_free"))(self.pool)
 
     @property
-    def cpu_only(self):
-        return self.backend_count == 1
-
-    @property
     def remote(self):
         """Whether a device is an RPC server. Graphs then need an eval callback, even an idle one.
 
@@ -129,5 +126,5 @@ cdef class Compute:
 
 llama_log_set(keep_errors, NULL)
 if not ggml_backend_reg_by_name("CPU"):
-    ggml_backend_load_all_from_path(os.fsencode(LIBRARY_FOLDER))
+    ggml_backend_load_all_from_path(os.fsencode(LIBLLAMA.parent))
 llama_backend_init()

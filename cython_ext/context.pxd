@@ -3,7 +3,7 @@ from libcpp.string cimport string
 from libcpp.vector cimport vector
 
 from .ggml_api cimport T, cbool
-from .kernels cimport Kernels
+from .kernels cimport CellOrder, Kernels
 from .llama_api cimport llama_batch_ext, llama_context, llama_memory_i
 from .model cimport Model
 
@@ -18,28 +18,25 @@ cdef struct Tap:
 cdef class Context:
     cdef readonly Model model
     cdef Kernels kernels
+    cdef CellOrder cell_order
     cdef llama_context *raw
     cdef llama_memory_i *memory
     cdef llama_batch_ext *batch
     cdef vector[Tap] taps
     cdef T embedding, head
-    cdef bint seeking_io
+    cdef bint seeking_io, capturing
     cdef int batch_size, outputs, sequences
-    # Rows of the last pass, and the first of them that has logits.
-    cdef int rows, first_output
-    # Sequence 0 is the text. The others serve a tree's branches, and mirror it up to here.
-    cdef int mirrored
-    cdef bint branched
+    # The rows of the last pass: each one's position, its segment, and whether it has logits.
+    cdef int rows
+    cdef vector[int32_t] positions, owners
+    cdef vector[char] has_logits
     cdef readonly int snapshots
     cdef readonly bint causal
-    # Our kernels compute every product with a weight.
-    cdef readonly bint skips_padding
-    # They compute all attention too, so a row's logits are the same bits in a pass of any width.
+    # Our kernels compute it all, so a row's logits are the same bits in any pass.
     cdef readonly bint exact
     cdef cbool observe(self, T node, cbool ask) noexcept nogil
     cdef void note_left_to_ggml(self, T node) noexcept nogil
-    cdef int add_row(self, long token, int32_t position, unsigned sequences, bint output) except -1
-    cdef int begin(self, int rows, int outputs) except -1
-    cdef int process(self, int rows, int first_output) except -1
+    cdef int add_row(self, long token, int32_t position, ids, bint output) except -1
+    cdef int checked_id(self, int sequence) except -1
     cdef float *logits(self, int row) except NULL
     cdef const float *captured(self, size_t index) noexcept

@@ -1,10 +1,12 @@
-"""A target's cache in libllama: passes over chains and trees, captured states, and rollback."""
+"""A libllama context: passes over several sequences, captured states, and edits of its cache."""
 
 cimport cython
+from libc.math cimport expf
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, strcmp
 
 from .ggml_api cimport *
+from .kernels cimport top_k
 from .llama_api cimport *
 from .tensors cimport wrap
 
@@ -13,7 +15,7 @@ import numpy as np
 from .compute import take_error
 
 cdef enum:
-    MAX_TREE_ROWS = 128
+    MAX_CHOICES = 16
 
 
 cdef cbool on_node(T node, cbool ask, void *context) noexcept nogil:
@@ -37,6 +39,8 @@ cdef class Context:
     ):
         self.model, self.kernels = model, model.compute.kernels
         self.batch_size, self.outputs, self.sequences = batch_size, outputs, sequences
+        # One sequence alone fills its cells in order.
+        self.cell_order = CellOrder() if self.kernels is not None and sequences > 1 else None
         self.taps.resize(len(layers))
         cdef bint watches = self.kernels is not None or model.compute.remote
         for i, layer in enumerate(layers):
@@ -69,14 +73,11 @@ cdef class Context:
         llama_attach_threadpool(self.raw, model.compute.pool, model.compute.pool)
         self.snapshots, self.causal = llama_n_rs_seq(self.raw), llama_get_causal_attn(self.raw)
         self.batch = llama_batch_ext_init(self.raw)
-        for i in range(len(layers)):
-            if self.taps[i].native:
-                llama_set_embeddings_layer_inp(self.raw, self.taps[i].layer + 1, True)
+        self.set_capture(True)
 
         # One pass shows where the embedding and head are, and gets the weights repacked.
-        self.seeking_io = True
-        self.skips_padding = self.exact = self.kernels is not None
-        self.decode([0], 0, 1)
+        self.seeking_io, self.exact = True, self.kernels is not None
+        self.decode([([0], [0], [(0,)], 1)])
         self.seeking_io = False
         self.clear()
 
@@ -95,9 +96,11 @@ cdef class Context:
                 self.head = node.src[0]
         if ask and self.kernels is not None:
             self.kernels.take_over(node)
+            if self.cell_order is not None and not self.cell_order.observe(node):
+                self.exact = False
             if self.seeking_io:
                 self.note_left_to_ggml(node)
-        if node.name[0] != b"l" and node.name[0] != b"r":
+        if not self.capturing or (node.name[0] != b"l" and node.name[0] != b"r"):
             return not ask
         cdef size_t i, held
         cdef Tap *tap
@@ -115,7 +118,7 @@ cdef class Context:
     cdef void note_left_to_ggml(self, T node) noexcept nogil:
         cdef bint product = node.op in (GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID)
         if product and is_weight(node.src[0]):
-            self.skips_padding = self.exact = False
+            self.exact = False
         # A product with an input is a quantised cache's rotation, which treats each head alike.
         elif node.op == GGML_OP_FLASH_ATTN_EXT or (product and node.src[0].op != GGML_OP_NONE):
             self.exact = False
@@ -127,93 +130,72 @@ cdef class Context:
             wrap(self.head, self.model) if self.head else None,
         )
 
-    cdef int begin(self, int rows, int outputs) except -1:
-        if not (0 < rows <= self.batch_size and 0 <= outputs <= min(rows, self.outputs)):
-            raise ValueError(f"a pass of {rows} rows with {outputs} outputs does not fit")
+    def set_capture(self, bint on):
+        """Whether later passes keep the captured layers. A change makes libllama plan anew."""
+        if on != self.capturing:
+            for i in range(self.taps.size()):
+                if self.taps[i].native:
+                    llama_set_embeddings_layer_inp(self.raw, self.taps[i].layer + 1, on)
+        self.capturing, self.rows = on, 0
+
+    def decode(self, list segments):
+        """Run one pass. A segment is the rows of one text: their tokens, their positions, the
+        sequence ids of each, and how many of the last need logits."""
+        cdef int status, row, outputs, count = sum([len(segment[0]) for segment in segments])
+        outputs = sum([segment[3] for segment in segments])
+        if not (0 < count <= self.batch_size and 0 <= outputs <= self.outputs):
+            raise ValueError(f"a pass of {count} rows with {outputs} outputs does not fit")
         self.rows = 0
         llama_batch_ext_clear(self.batch)
+        self.positions.clear()
+        self.owners.clear()
+        self.has_logits.clear()
         for i in range(self.taps.size()):
             self.taps[i].copied.clear()
-        return 0
-
-    cdef int add_row(self, long token, int32_t position, unsigned sequences, bint output) except -1:
-        self.model.check_token(token)
-        cdef int32_t[4] positions = [position, position, position, position]  # M-RoPE reads four
-        cdef int row = -1, sequence
-        for sequence in range(self.sequences):
-            if not sequences >> sequence & 1:
-                continue
-            if row < 0:
-                row = llama_batch_ext_add_token(self.batch, sequence, token)
-            else:
-                llama_batch_ext_add_seq(self.batch, row, sequence)
-        llama_batch_ext_set_pos(self.batch, row, positions)
-        llama_batch_ext_set_output_logits(self.batch, row, output)
-        return 0
-
-    cdef int process(self, int rows, int first_output) except -1:
-        cdef int status
+        for owner, (tokens, positions, ids, outputs) in enumerate(segments):
+            for row in range(len(tokens)):
+                self.add_row(tokens[row], positions[row], ids[row], row >= len(tokens) - outputs)
+                self.owners.push_back(owner)
+        if self.cell_order is not None:
+            self.cell_order.begin(count, self.positions.data(), self.owners.data())
+        take_error()
         with nogil:
             status = llama_process(self.raw, LLAMA_PROCESS_TYPE_DECODE, self.batch)
             llama_synchronize(self.raw)
         if status:
             raise RuntimeError(take_error() or f"the pass failed with status {status}")
-        self.rows, self.first_output = rows, first_output
+        self.rows = count
+
+    cdef int add_row(self, long token, int32_t position, ids, bint output) except -1:
+        self.model.check_token(token)
+        cdef int32_t[4] positions = [position, position, position, position]  # M-RoPE reads four
+        cdef int row = llama_batch_ext_add_token(self.batch, self.checked_id(ids[0]), token)
+        for sequence in ids[1:]:
+            llama_batch_ext_add_seq(self.batch, row, self.checked_id(sequence))
+        llama_batch_ext_set_pos(self.batch, row, positions)
+        llama_batch_ext_set_output_logits(self.batch, row, output)
+        self.positions.push_back(position)
+        self.has_logits.push_back(output)
         return 0
 
-    def decode(self, list tokens, int start, int outputs):
-        """Run a chain from position `start`, with logits for its last `outputs` rows."""
-        cdef int row, rows = len(tokens)
-        self.begin(rows, outputs)
-        for row in range(rows):
-            self.add_row(tokens[row], start + row, 1, row >= rows - outputs)
-        self.process(rows, rows - outputs)
-
-    def decode_tree(self, list tokens, list parents, int start, int padding=0):
-        """Run a tree whose rows follow their parents. `truncate` must come next.
-
-        The leading rows that form a chain join the text; each other leaf takes a spare sequence.
-        The last `padding` rows only give the pass a shape: where `skips_padding`, they are not computed.
-        """
-        cdef int row, parent, rows = len(tokens), trunk = 1, used = 1
-        cdef unsigned[MAX_TREE_ROWS] below
-        cdef int[MAX_TREE_ROWS] depth
-        if rows > MAX_TREE_ROWS or len(parents) != rows or not 0 <= padding < rows:
-            raise ValueError("the tree is malformed")
-        self.begin(rows, rows)
-        below[0], depth[0] = (1 << self.sequences) - 1, 0  # all of them, so graphs stay alike
-        for row in range(1, rows):
-            parent = parents[row]
-            if not 0 <= parent < row:
-                raise ValueError("the tree is malformed")
-            depth[row] = depth[parent] + 1
-            trunk += trunk == row == parent + 1
-            below[row] = trunk > row
-        for row in range(rows - 1, 0, -1):
-            if not below[row]:
-                below[row] = 1 << used
-                used += 1
-            below[<int>parents[row]] |= below[row]
-        if used > self.sequences:
-            raise ValueError("the tree has too many leaves")
-        for sequence in range(1, self.sequences):
-            llama_memory_seq_cp(self.memory, 0, sequence, self.mirrored, start)
-        self.mirrored, self.branched = start, True
-        for row in range(rows):
-            self.add_row(tokens[row], start + depth[row], below[row], True)
-        if self.kernels is None:
-            self.process(rows, 0)
-            return
-        self.kernels.set_padding(rows - padding, rows)
-        try:
-            self.process(rows, 0)
-        finally:
-            self.kernels.set_padding(0, 0)
+    cdef int checked_id(self, int sequence) except -1:
+        if not 0 <= sequence < self.sequences:
+            raise IndexError(f"there is no sequence {sequence}")
+        return sequence
 
     cdef float *logits(self, int row) except NULL:
-        if not self.first_output <= row < self.rows:
+        if not (0 <= row < self.rows and self.has_logits[row]):
             raise IndexError(f"row {row} of the last pass has no logits")
         return llama_get_logits_ith(self.raw, row)
+
+    def likeliest(self, int row, int count, int vocab_size):
+        """The best `count` of a row's first `vocab_size` tokens, each with its probability."""
+        cdef int32_t[MAX_CHOICES] best
+        cdef float[MAX_CHOICES] values
+        vocab_size = min(vocab_size, self.model.vocab_size)
+        count = max(1, min(count, MAX_CHOICES, vocab_size))
+        cdef float total = top_k(self.logits(row), vocab_size, count, best, values)
+        return [(best[i], expf(values[i] - total)) for i in range(count)]
 
     def copy_logits(self, int row):
         return np.array(<float[:self.model.vocab_size]>self.logits(row))
@@ -221,7 +203,7 @@ cdef class Context:
     cdef const float *captured(self, size_t index) noexcept:
         """One tap's rows from the last pass; NULL if the graph did not show just one for each token."""
         cdef Tap *tap = &self.taps[index]
-        if not self.rows:
+        if not (self.rows and self.capturing):
             return NULL
         if tap.native:
             return llama_get_embeddings_layer_inp(self.raw, tap.layer + 1)
@@ -248,29 +230,28 @@ cdef class Context:
                 memcpy(&out[at, i * width], source + row * width, width * sizeof(float))
         return result
 
-    def truncate(self, int length):
-        """Keep `length` positions of the text. False, and no change, if the cache cannot."""
-        if self.branched or length < self.mirrored:
-            self.mirrored, self.branched = min(self.mirrored, length), False
-            for sequence in range(1, self.sequences):
-                llama_memory_seq_rm(self.memory, sequence, self.mirrored, -1)
-        return llama_memory_seq_rm(self.memory, 0, length, -1)
+    def truncate(self, int sequence, int length):
+        """Keep a sequence's first `length` positions. False, and no change, if the cache cannot."""
+        return llama_memory_seq_rm(self.memory, self.checked_id(sequence), length, -1)
+
+    def share(self, int source, int destination, int start, int end):
+        """Add the cells of `source` from position `start` up to `end` to `destination` too."""
+        llama_memory_seq_cp(self.memory, self.checked_id(source), self.checked_id(destination), start, end)
 
     def clear(self, bint zero=False):
         llama_memory_clear(self.memory, zero)
-        self.rows = self.mirrored = self.branched = 0
+        self.rows = 0
 
-    def save(self, bint recurrent_only):
-        cdef unsigned flags = LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY if recurrent_only else 0
-        state = np.empty(llama_state_seq_get_size_ext(self.raw, 0, flags), np.uint8)
+    def save_recurrent(self, int sequence):
+        """The part of a sequence's state that `truncate` cannot take back."""
+        self.checked_id(sequence)
+        state = np.empty(llama_state_seq_get_size_ext(self.raw, sequence, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY), np.uint8)
         cdef uint8_t[::1] data = state
-        if not llama_state_seq_get_data_ext(self.raw, &data[0], data.shape[0], 0, flags):
+        if not llama_state_seq_get_data_ext(self.raw, &data[0], data.shape[0], sequence, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY):
             raise RuntimeError(take_error() or "its state could not be saved")
         return state
 
-    def restore(self, const uint8_t[::1] state, bint recurrent_only):
-        cdef unsigned flags = LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY if recurrent_only else 0
-        if not recurrent_only:
-            self.clear()
-        if not llama_state_seq_set_data_ext(self.raw, &state[0], state.shape[0], 0, flags):
+    def restore_recurrent(self, int sequence, const uint8_t[::1] state):
+        self.checked_id(sequence)
+        if not llama_state_seq_set_data_ext(self.raw, &state[0], state.shape[0], sequence, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY):
             raise RuntimeError(take_error() or "its state could not be restored")

@@ -1,11 +1,10 @@
 from .ggml_api cimport T
 from .graph cimport Graph
-from .ring cimport Ring
+from .tensors cimport Tensor
 
 cdef class DraftGraph(Graph):
     cdef object spec
     cdef dict tensors
-    cdef Ring ring
     cdef int rows
     cdef T positions, slots
     cdef T weight(self, str role) except NULL
@@ -16,5 +15,6 @@ cdef class DraftGraph(Graph):
     cdef T linear(self, str role, T x) except NULL
     cdef T norm(self, str role, T x) except NULL
     cdef T heads(self, int layer, str role, T x) except NULL
-    cdef T store_keys(self, int layer, T x) except NULL
-    cdef T store_values(self, int layer, T x) except NULL
+    cdef T keys(self, int layer, T x) except NULL
+    cdef T values(self, int layer, T x) except NULL
+    cdef T store(self, Tensor cache, T x) except NULL

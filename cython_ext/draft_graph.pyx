@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from .ggml_api cimport *
 from .graph cimport put
-from .tensors cimport Tensor
+from .ring cimport Ring
 
 import numpy as np
 
@@ -14,11 +14,10 @@ import numpy as np
 cdef class DraftGraph(Graph):
     """`tensors` holds the weights by role, and `rope.<layer>`: each frequency's divisor."""
 
-    def __init__(self, compute, spec, dict tensors, Ring ring not None, int rows, size_t capacity):
+    def __init__(self, compute, spec, dict tensors, int rows, size_t capacity):
         Graph.__init__(self, compute, capacity)
-        self.spec, self.tensors, self.ring, self.rows = spec, tensors, ring, rows
+        self.spec, self.tensors, self.rows = spec, tensors, rows
         self.positions = self.input(GGML_TYPE_I32, rows, 1)
-        self.slots = self.input(GGML_TYPE_I64, rows, 1)
 
     cdef T weight(self, str role) except NULL:
         return (<Tensor?>self.tensors[role]).raw
@@ -65,12 +64,11 @@ cdef class DraftGraph(Graph):
             0, rope.theta, 1, 0, rope.yarn.attention_factor if rope.yarn else 1, 32, 1,
         )
 
-    cdef T store_keys(self, int layer, T x) except NULL:
+    cdef T keys(self, int layer, T x) except NULL:
         x = self.heads(layer, "k", x)
-        x = ggml_reshape_2d(self.ctx, x, x.ne[0] * x.ne[1], self.rows)
-        return ggml_set_rows(self.ctx, (<Tensor>self.ring.keys[layer]).raw, x, self.slots)
+        return ggml_reshape_2d(self.ctx, x, x.ne[0] * x.ne[1], self.rows)
 
-    cdef T store_values(self, int layer, T x) except NULL:
+    cdef T values(self, int layer, T x) except NULL:
         cdef long size = self.spec.head_size
         if self.spec.value_from_key:
             x = self.linear(f"layers.{layer}.k", x)
@@ -78,9 +76,11 @@ cdef class DraftGraph(Graph):
             x = ggml_reshape_2d(self.ctx, x, x.ne[0] * x.ne[1], self.rows)
         else:
             x = self.linear(f"layers.{layer}.v", x)
-        if self.spec.value_scale != 1:
-            x = ggml_scale(self.ctx, x, self.spec.value_scale)
-        return ggml_set_rows(self.ctx, (<Tensor>self.ring.values[layer]).raw, x, self.slots)
+        return ggml_scale(self.ctx, x, self.spec.value_scale) if self.spec.value_scale != 1 else x
+
+    cdef T store(self, Tensor cache, T x) except NULL:
+        """Write the rows of `x` into a ring's tensor, at `slots`."""
+        return ggml_set_rows(self.ctx, cache.raw, x, self.slots)
 
 
 @cython.final
@@ -89,21 +89,23 @@ cdef class FeatureGraph(DraftGraph):
     """Projects `rows` rows of target features to every layer's keys and values."""
 
     cdef T features
+    cdef Ring ring
 
-    def __init__(self, compute, spec, tensors, ring, rows):
+    def __init__(self, compute, spec, tensors, Ring ring not None, rows):
         captures = len(spec.target_layer_ids)
-        DraftGraph.__init__(self, compute, spec, tensors, ring, rows, 48 + 40 * len(spec.layers) + 8 * captures)
+        DraftGraph.__init__(self, compute, spec, tensors, rows, 48 + 40 * len(spec.layers) + 8 * captures)
+        self.ring, self.slots = ring, self.input(GGML_TYPE_I64, rows, 1)
         self.features = self.input(GGML_TYPE_F32, spec.feature_size, rows)
         cdef T x = self.normalise_captures() if spec.laguna or spec.capture_norms else self.features
         x = self.norm("feature_norm", self.linear("fc", x))
         cdef T seen
         for layer in range(len(spec.layers)):
             seen = self.norm(f"layers.{layer}.attn_norm", x) if spec.laguna else x
-            ggml_build_forward_expand(self.nodes, self.store_keys(layer, seen))
-            ggml_build_forward_expand(self.nodes, self.store_values(layer, seen))
+            ggml_build_forward_expand(self.nodes, self.store(ring.keys[layer], self.keys(layer, seen)))
+            ggml_build_forward_expand(self.nodes, self.store(ring.values[layer], self.values(layer, seen)))
         if spec.lattice:
             x = self.linear("lattice.context", x)
-            ggml_build_forward_expand(self.nodes, ggml_set_rows(self.ctx, (<Tensor>self.ring.states[0]).raw, x, self.slots))
+            ggml_build_forward_expand(self.nodes, self.store(ring.states[0], x))
         self.allocate()
 
     cdef T normalise_captures(self) except NULL:

@@ -5,8 +5,12 @@ from .ggml_api cimport T
 cdef class Kernels:
     cdef void *state
     cdef void take_over(self, T node) noexcept nogil
-    cdef void set_padding(self, int live, int padded) noexcept nogil
     cdef void forget(self, T weights) noexcept nogil
+
+cdef class CellOrder:
+    cdef void *state
+    cdef void begin(self, int rows, const int32_t *positions, const int32_t *owners) noexcept nogil
+    cdef bint observe(self, T node) noexcept nogil
 
 cdef int argmax(const float *logits, int count) noexcept nogil
 cdef float top_k(const float *logits, int count, int k, int32_t *indices, float *values) noexcept nogil

@@ -2,19 +2,32 @@
 
 cimport cython
 
+from .ggml_api cimport ggml_type
+
 cdef extern from "kernels.h" nogil:
     bint dg_cpu_supported()
     void *dg_kernels_new(int threads)
     void dg_kernels_free(void *)
     bint dg_take_over(void *, T node)
-    void dg_set_padding(void *, int, int)
+    bint dg_packs(ggml_type)
     void dg_forget(void *, T weights)
     int dg_argmax(const float *, int)
     float dg_top_k(const float *, int, int, int32_t *, float *)
 
+cdef extern from "cells.h" nogil:
+    void *dg_cells_new()
+    void dg_cells_free(void *)
+    void dg_cells_begin(void *, int, const int32_t *, const int32_t *)
+    bint dg_cells_observe(void *, T node)
+
 
 def cpu_supported():
     return dg_cpu_supported()
+
+
+def packs(int kind):
+    """Whether matrices of this ggml type get a repacked copy."""
+    return dg_packs(<ggml_type>kind)
 
 
 @cython.final
@@ -30,11 +43,25 @@ cdef class Kernels:
     cdef void take_over(self, T node) noexcept nogil:
         dg_take_over(self.state, node)
 
-    cdef void set_padding(self, int live, int padded) noexcept nogil:
-        dg_set_padding(self.state, live, padded)
-
     cdef void forget(self, T weights) noexcept nogil:
         dg_forget(self.state, weights)
+
+
+@cython.final
+cdef class CellOrder:
+    def __cinit__(self):
+        self.state = dg_cells_new()
+        if not self.state:
+            raise MemoryError
+
+    def __dealloc__(self):
+        dg_cells_free(self.state)
+
+    cdef void begin(self, int rows, const int32_t *positions, const int32_t *owners) noexcept nogil:
+        dg_cells_begin(self.state, rows, positions, owners)
+
+    cdef bint observe(self, T node) noexcept nogil:
+        return dg_cells_observe(self.state, node)
 
 
 cdef int argmax(const float *logits, int count) noexcept nogil:

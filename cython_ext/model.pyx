@@ -14,13 +14,13 @@ from .compute import take_error
 @cython.final
 @cython.no_gc
 cdef class Model:
-    def __cinit__(self, Compute compute not None, paths, int gpu_layers, end_tokens=(), bint repack=True):
+    def __cinit__(self, Compute compute not None, paths, int gpu_layers, end_tokens=()):
         self.compute, self.end_tokens = compute, frozenset(end_tokens)
         cdef llama_model_params params = llama_model_default_params()
         params.devices = compute.devices
         params.n_gpu_layers = gpu_layers
         # Weights that ggml has repacked cannot be read back.
-        params.use_extra_bufts = repack and compute.kernels is None
+        params.use_extra_bufts = compute.repack and compute.kernels is None
         encoded = [os.fsencode(path) for path in paths]
         cdef vector[const char *] names
         for name in encoded:

@@ -69,15 +69,6 @@ cdef class Ring:
             tensor.clear()
         self.rewind(0)
 
-    def save(self):
-        rows = [tensor.read() for tensor in self.keys + self.values + self.states]
-        return rows, self.positions.copy(), self.head, self.extent, self.lost
-
-    def restore(self, state):
-        rows, self.positions, self.head, self.extent, self.lost = state
-        for tensor, data in zip(self.keys + self.values + self.states, rows):
-            tensor.write(data)
-
     cdef int span(self) noexcept nogil:
         """The slots that attention reads: whole buckets, so that one graph serves many rounds."""
         return BLOCK_SLOTS + (self.extent + BUCKET - 1) // BUCKET * BUCKET

@@ -6,6 +6,7 @@ from libc.stdint cimport int32_t
 from libc.stdio cimport FILE, fclose, fgets, rewind, tmpfile
 from libcpp.vector cimport vector
 from posix.stdio cimport fileno
+from posix.time cimport CLOCK_THREAD_CPUTIME_ID, clock_gettime, timespec
 from posix.unistd cimport close, dup, dup2
 
 from .context cimport Context
@@ -15,6 +16,16 @@ from .model cimport Model
 
 from ..formats.errors import DFlashError
 from .compute import take_error
+
+# libllama's matcher keeps every way to parse the text, and cannot be interrupted. A token usually
+# takes it microseconds. In an ambiguous grammar each can take many times as long as the last.
+cdef double SLOWEST_ADVANCE = 0.1
+
+
+cdef double thread_seconds() noexcept:
+    cdef timespec now
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now)
+    return now.tv_sec + 1e-9 * now.tv_nsec
 
 
 cdef llama_sampler *parse_grammar(Model model, bytes text) except NULL:
@@ -45,16 +56,22 @@ cdef llama_sampler *parse_grammar(Model model, bytes text) except NULL:
 @cython.final
 @cython.no_gc
 cdef class Sampler:
-    """Draws once for each token of the text, so a seed's text does not depend on the draft."""
+    """Draws once for each token of the text, so a seed's text does not depend on the draft.
+
+    It appends to `text` itself. No signal is handled in between, so the two always agree.
+    """
 
     cdef Model model
+    cdef list text
     cdef llama_sampler *chain
     cdef llama_sampler *grammar
     cdef bint greedy
     cdef vector[llama_token_data] candidates
+    # Whether the last token ends an answer.
+    cdef readonly bint ended
 
-    def __cinit__(self, Model model not None, options, unsigned seed, prompt):
-        self.model = model
+    def __cinit__(self, Model model not None, options, unsigned seed, list text not None):
+        self.model, self.text = model, text
         self.chain = llama_sampler_chain_init(llama_sampler_chain_default_params())
         penalties = options.repeat_penalty, options.frequency_penalty, options.presence_penalty
         penalises = options.penalty_window > 0 and penalties != (1, 0, 0)
@@ -63,7 +80,7 @@ cdef class Sampler:
             self.add(llama_sampler_init_penalties(
                 model.vocab_size, options.penalty_window, penalties[0], penalties[1], penalties[2]
             ))
-            for token in prompt[-options.penalty_window:]:
+            for token in text[-options.penalty_window:]:
                 llama_sampler_accept(self.chain, token)
         if options.temperature == 0:
             self.add(llama_sampler_init_greedy())
@@ -80,11 +97,17 @@ cdef class Sampler:
         llama_sampler_free(self.chain)
         llama_sampler_free(self.grammar)
 
+    def close(self):
+        """Let go of the model."""
+        self.model = None
+
     cdef void add(self, llama_sampler *step) noexcept:
         llama_sampler_chain_add(self.chain, step)
 
     def choose(self, Context context not None, int row):
-        """The next token, which the sampler then counts as part of the text."""
+        """Add the next token to the text, and return it."""
+        if self.model is None:
+            raise ValueError("the sampler is closed")
         cdef float *logits = context.logits(row)
         cdef int32_t count = 0, token = -1
         cdef const int32_t *suppressed = llama_vocab_get_suppress_tokens(self.model.vocab, &count)
@@ -98,19 +121,31 @@ cdef class Sampler:
         else:
             best = top_k(logits, self.model.vocab_size, 1, &token, &best)
         if not isfinite(best):
-            raise RuntimeError("its logits are not finite")
+            raise FloatingPointError("its logits are not finite")
         if not (self.greedy and self.allows(token)):
             token = self.draw(logits)
         if self.grammar:
-            llama_sampler_accept(self.grammar, token)
+            self.advance_grammar(token)
         llama_sampler_accept(self.chain, token)
+        self.text.append(token)
+        self.ended = self.model.ends_text(token)
         return token
+
+    cdef int advance_grammar(self, int32_t token) except -1:
+        cdef double started = thread_seconds()
+        with nogil:
+            llama_sampler_accept(self.grammar, token)
+        if thread_seconds() - started > SLOWEST_ADVANCE:
+            fix = "Factor out what its alternatives begin with."
+            raise DFlashError("grammar", "it is so ambiguous that matching it would not end", fix)
+        return 0
 
     cdef bint allows(self, int32_t token) except -1:
         cdef llama_token_data candidate = llama_token_data(token, 0, 0)
         cdef llama_token_data_array one = llama_token_data_array(&candidate, 1, -1, False)
         if self.grammar:
-            llama_sampler_apply(self.grammar, &one)
+            with nogil:
+                llama_sampler_apply(self.grammar, &one)
         return candidate.logit == 0
 
     cdef int32_t draw(self, const float *logits) except -1:

@@ -80,6 +80,11 @@ class DraftFile:
         return self.header.path
 
     @property
+    def paths(self) -> tuple[Path, ...]:
+        """A draft is never split."""
+        return (self.path,)
+
+    @property
     def sized(self) -> bool:
         """Whether the keys gave every size, so that `spec` can be reasoned about."""
         return _is_sized(self.spec)
@@ -87,7 +92,11 @@ class DraftFile:
 
 def open_draft(path: StrPath) -> DraftFile:
     """Read a draft, and refuse it unless it has just the tensors that its keys call for."""
-    draft = read_draft(read_header(path))
+    return require_sound(read_draft(read_header(path)))
+
+
+def require_sound(draft: DraftFile) -> DraftFile:
+    """`draft`, unless it has a fault."""
     for fault in draft.faults:
         if fault.defect != Defect.ASSUMED_KEY:
             raise refusal(draft, fault)

@@ -62,6 +62,11 @@ class TargetFile:
         return len(self.vocabulary.tokens)
 
     @property
+    def weight_bytes(self) -> int:
+        """The size of all its tensors."""
+        return sum(tensor.nbytes for tensor in self.tensors.values())
+
+    @property
     def embedding_scale(self) -> float:
         """What the target multiplies its embedding by, and its draft must too."""
         return math.sqrt(self.hidden_size) if self.architecture in SCALED_EMBEDDING else 1.0
@@ -82,8 +87,8 @@ class TargetFile:
         return self.architecture not in ALL_ROWS_LOGITS
 
     @property
-    def can_branch(self) -> bool:
-        """Whether libllama computes the same with spare sequences in the cache as without."""
+    def shares_cache(self) -> bool:
+        """Whether libllama computes the same with other sequences in the cache as without."""
         return self.architecture not in ONE_SEQUENCE
 
     @property

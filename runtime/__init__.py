@@ -1,1 +1,1 @@
-"""Generation: the engine, its decode loop, the planner and the live probe."""
+"""Generation: the engine, its scheduler and proposers, and what measures them."""

@@ -57,13 +57,22 @@ def checked_tokens(name: str, tokens: object, vocab_size: int) -> list[int]:
     return checked
 
 
+# What the Cython modules raise when libllama or ggml refuses.
+NATIVE_ERRORS = (MemoryError, RuntimeError, ValueError, IndexError, OSError, FloatingPointError)
+
+
+def native_failure(error: Exception, path: StrPath, doing: str, fix: str) -> DFlashError:
+    """One of `NATIVE_ERRORS` as a fault of the file at `path`."""
+    if isinstance(error, MemoryError):
+        advice = "Lower --context or --draft-context, or use smaller files."
+        return DFlashError(path, f"memory ran out while {doing}", advice)
+    return DFlashError(path, f"{doing} failed: {error}", fix)
+
+
 @contextmanager
 def native_errors(path: StrPath, doing: str, fix: str) -> Iterator[None]:
-    """Report what libllama or ggml refuses as a fault of the file at `path`."""
+    """Raise `native_failure` for what goes wrong inside."""
     try:
         yield
-    except MemoryError:
-        advice = "Lower --context or --draft-context, or use smaller files."
-        raise DFlashError(path, f"memory ran out while {doing}", advice) from None
-    except (RuntimeError, ValueError, IndexError, OSError) as error:
-        raise DFlashError(path, f"{doing} failed: {error}", fix) from error
+    except NATIVE_ERRORS as error:
+        raise native_failure(error, path, doing, fix) from error

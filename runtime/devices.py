@@ -1,48 +1,52 @@
 """Choosing the devices, threads and kernels that a model runs on."""
 
 import functools
-import os
 import re
 import socket
-import warnings
-from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, dequantize, quantize
 from gguf import GGMLQuantizationType as Type
+from gguf import dequantize, quantize
 
 from ..cython_ext import compute, kernels, single_op, tensors
-from ..formats.errors import DFlashError, DFlashWarning
+from ..formats.errors import DFlashError, warn
 from .checks import native_errors
-from .options import MAX_THREADS, Setup
+from .memory import Footprint
+from .options import EngineConfig, as_strings
+from .system import default_threads
 
 _ENDPOINT = re.compile(r"([\w.-]+):(\d{1,5})", re.ASCII)
 _RPC_FIX = "Start ggml-rpc-server there, built from the same llama.cpp revision."
-# The servers that each live `Compute` is connected to. Its lock stands in for it as the key.
-_connected: WeakKeyDictionary[object, list[str]] = WeakKeyDictionary()
+# The servers that each live `Compute` is connected to.
+_connected: WeakKeyDictionary[compute.Compute, list[str]] = WeakKeyDictionary()
 
 
-def open_compute(setup: Setup) -> compute.Compute:
-    """The back ends that `setup` asks for. Our kernels serve models that stay on the CPU."""
-    servers = {endpoint: _connect(endpoint) for endpoint in setup.rpc}
+def open_compute(config: EngineConfig, footprint: Footprint) -> compute.Compute:
+    """The back ends that `config` asks for. Our kernels serve models that stay on the CPU."""
+    servers = {endpoint: _connect(endpoint) for endpoint in as_strings(config.rpc)}
     remote = [name for names in servers.values() for name in names]
     known = compute.device_names()
     local = [name for name in known if not name.startswith("RPC")]
-    for name in setup.devices:
+    named = as_strings(config.devices)
+    for name in named:
         if name not in (*local, *remote, "CPU"):
             fix = f"Choose from: {', '.join([*remote, *local, 'CPU'])}."
             raise DFlashError("device", f"this build of llama-cpp-python has no {name!r}", fix)
-    chosen = [name for name in dict.fromkeys(setup.devices or [*remote, *local]) if name != "CPU"]
-    if setup.gpu_layers and not chosen:
+    chosen = [name for name in dict.fromkeys(named or [*remote, *local]) if name != "CPU"]
+    if config.gpu_layers and not chosen:
         fix = "Reinstall llama-cpp-python with CMAKE_ARGS for your GPU, or leave the option out."
         raise DFlashError("gpu_layers", "there is no device to put layers on", fix)
-    if setup.gpu_layers == 0:
+    if config.gpu_layers == 0:
         chosen = []
-    own = setup.kernels == "auto" and not chosen and own_kernels_work()
+    repack = bool(chosen) or footprint.leaves_room_to_repack()
+    own = config.kernels == "auto" and not chosen and own_kernels_work()
+    if own and not repack:
+        warn("too little memory is free to repack the weights, so ggml's kernels run from the file")
+        own = False
     with native_errors("device", "starting it", "Choose another with --device."):
-        opened = compute.Compute(setup.threads or default_threads(), own, chosen)
-    _connected[opened.lock] = [e for e, names in servers.items() if set(names) & set(chosen)]
+        opened = compute.Compute(config.threads or default_threads(), own, chosen, repack)
+    _connected[opened] = [e for e, names in servers.items() if set(names) & set(chosen)]
     return opened
 
 
@@ -62,46 +66,8 @@ def own_kernels_work() -> bool:
     )
     if taken and np.allclose(product[0], x @ dequantize(weights, Type.Q8_0).T, atol=0.01):
         return True
-    message = "the AVX2 kernels failed their self-check, so ggml's own kernels run instead"
-    warnings.warn(message, DFlashWarning, stacklevel=2)
+    warn("the AVX2 kernels failed their self-check, so ggml's own kernels run instead")
     return False
-
-
-def default_threads() -> int:
-    """One for each physical core that this process may use, within its container's quota."""
-    if not hasattr(os, "sched_getaffinity"):
-        return min(os.cpu_count() or 1, MAX_THREADS)
-    cores = {
-        _read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu
-        for cpu in os.sched_getaffinity(0)
-    }
-    quota = re.fullmatch(r"(\d+) (\d+)\s*", _read("/sys/fs/cgroup/cpu.max"))
-    return max(1, min(len(cores), int(quota[1]) // int(quota[2]) if quota else MAX_THREADS))
-
-
-def require_memory(
-    on: compute.Compute, option: str, kind: Type, values: int, more_bytes: int = 0
-) -> None:
-    """Refuse a cache that the system would grant, and then kill the process for using."""
-    length, size = GGML_QUANT_SIZES[kind]
-    needed = values // length * size + more_bytes
-    if on.cpu_only and needed > (limit := _memory_limit()):
-        cause = f"its cache needs {needed >> 20} MiB of memory, and {limit >> 20} MiB is free"
-        raise DFlashError(option, cause, "Lower it, or use --cache-type q8_0.")
-
-
-def _memory_limit() -> int:
-    free = re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", _read("/proc/meminfo"))
-    limit = 1024 * sum(map(int, free)) or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    quota = _read("/sys/fs/cgroup/memory.max").strip()
-    return min(limit, int(quota)) if quota.isdigit() else limit
-
-
-def _read(path: str) -> str:
-    try:
-        return Path(path).read_text()
-    except OSError:
-        return ""
 
 
 def _connect(endpoint: str) -> list[str]:

@@ -1,73 +1,48 @@
-"""`Engine`: text in, text out, safe to share between conversations and threads."""
+"""`Engine`: text in, text out, for any number of conversations and threads."""
 
-import secrets
+import contextlib
+import math
+import queue
 import threading
-from collections.abc import Callable, Generator, Sequence
-from typing import Self, TypeVar, Unpack
+from collections.abc import Generator
+from functools import partial
+from typing import Self
+from weakref import WeakSet
 
-from ..cython_ext.sampler import Sampler
-from ..formats.errors import DFlashError, StrPath
+from ..cython_ext.openmp import release_team
+from ..formats.errors import DFlashError
 from .checks import native_errors
-from .decoder import Decoder, Text
-from .draft_policy import BlockChoice
-from .loading import load_decoder
-from .options import (
-    DEFAULT_CONTEXT,
-    MAX_WIDTH,
-    GenerationOptions,
-    Request,
-    Setup,
-    Width,
-    check_width,
-)
-from .planner import AutoWidth, Experience, FixedWidth, Planner
-from .prompts import Prompt, prompt_tokens
+from .core.scheduler import Scheduler
+from .core.sequence import Sequence
+from .guard import Guard
+from .loading import load_scheduler, open_pair
+from .options import EngineArgs, Request, takes_fields_of
 from .results import Chunk, Result
-from .transcript import Transcript
+from .text.output import OutputBuilder
+from .text.prompts import prompt_tokens
 
-T = TypeVar("T")
+# A waiting caller also looks this often, in seconds, whether it was cancelled.
+_PATIENCE = 0.05
 
 
 class Engine:
-    """A target GGUF and, optionally, a DFlash draft that speeds it up without changing its text.
+    """A target GGUF and, optionally, a draft that speeds it up without changing its text.
 
-    Either may be a path or `owner/repo/file.gguf`. The options are those of `dflash-gguf run`.
+    The draft is a DFlash draft, or a small model with the target's vocabulary. Either file may be
+    a path or `owner/repo/file.gguf`. The options are those of `dflash-gguf run`, and `parallel`.
     """
 
-    def __init__(
-        self,
-        target: StrPath,
-        draft: StrPath | None = None,
-        *,
-        width: Width = "auto",
-        context: int | None = None,
-        draft_context: int = DEFAULT_CONTEXT,
-        threads: int | None = None,
-        kernels: str = "auto",
-        cache_type: str = "f16",
-        flash_attention: bool | None = None,
-        gpu_layers: int | None = None,
-        devices: Sequence[str] = (),
-        rpc: Sequence[str] = (),
-    ) -> None:
-        check_width(width)
-        setup = Setup(
-            context,
-            draft_context,
-            threads,
-            kernels,
-            cache_type,
-            flash_attention,
-            gpu_layers,
-            devices,
-            rpc,
-        )
-        self._width = width
-        self._lock = threading.RLock()
-        decoder = load_decoder(target, draft, setup, width)
-        self._decoder: Decoder | None = decoder
-        self._path = decoder.target.file.path
-        self._experience = _no_experience(decoder)
+    @takes_fields_of(EngineArgs)
+    def __init__(self, args: EngineArgs) -> None:
+        target, draft = open_pair(args.target, args.draft)
+        scheduler = load_scheduler(target, draft, args)
+        release_team()
+        self._width = args.width
+        # Those of streams that have not begun, too.
+        self._sequences: WeakSet[Sequence] = WeakSet()
+        paths = [*target.paths, *(draft.paths if draft else ())]
+        threads = scheduler.target.compute.threads
+        self._guard = Guard(scheduler, paths, threads, partial(_let_go, self._sequences))
 
     def __enter__(self) -> Self:
         return self
@@ -76,95 +51,80 @@ class Engine:
         self.close()
 
     def close(self) -> None:
-        """Free the models, once any round in progress has ended."""
-        with self._lock:
-            self._decoder = None
+        """Free the models, once any round in progress has ended. Unfinished generations fail."""
+        self._guard.close()
 
-    def generate(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> Result:
+    @takes_fields_of(Request)
+    def generate(self, request: Request) -> Result:
         """Answer `prompt`: a user message, a list of messages, or token ids."""
-        with self._lock:
-            *_, last = self.stream(prompt, **options)
+        sequence = self._new_sequence(request)
+        sequence.lead = math.inf
+        *_, last = self._run(sequence, OutputBuilder(sequence))
         assert last.result is not None
         return last.result
 
-    def stream(
-        self, prompt: Prompt, **options: Unpack[GenerationOptions]
-    ) -> Generator[Chunk, None, None]:
+    @takes_fields_of(Request)
+    def stream(self, request: Request) -> Generator[Chunk, None, None]:
         """Like `generate`, a token at a time. Closing the stream ends the generation."""
-        request = Request(**options)
-        target = self._open().target
-        tokens = prompt_tokens(target.model, target.file, prompt, request)
-        if not tokens:
-            raise DFlashError("prompt", "it is empty", "Give some text.")
-        if len(tokens) >= target.size:
-            cause = f"its {len(tokens)} tokens leave no room in a context of {target.size}"
-            raise DFlashError("prompt", cause, "Shorten it, or raise --context.")
-        seed = secrets.randbelow(2**32 - 1) if request.seed is None else request.seed
+        sequence = self._new_sequence(request)
+        return self._run(sequence, OutputBuilder(sequence))
+
+    def _new_sequence(self, request: Request) -> Sequence:
+        target = self._guard.state.target
+        tokens = prompt_tokens(target, request)
+        # Guesses would change the text of a target that is not causal.
+        width = (request.width or self._width) if target.context.causal else 1
         with native_errors("grammar", "parsing it", "Give GBNF with a rule named root."):
-            sampler = Sampler(target.model, request, seed, tokens)
-        text = Text(
-            tokens, len(tokens), sampler, self._planner(request.width or self._width, tokens)
-        )
-        return self._run(text, request, Transcript(request, len(tokens), target.size - len(tokens)))
+            sequence = Sequence(target.weights, tokens, request, width, target.size)
+        self._sequences.add(sequence)
+        return sequence
 
-    def _open(self) -> Decoder:
-        if self._decoder is None:
-            raise DFlashError(self._path, "this engine is closed", "Open a new Engine.")
-        return self._decoder
-
-    def _planner(self, width: Width, prompt: list[int]) -> Planner:
-        if self._experience is None:
-            return FixedWidth(1)
-        return AutoWidth(self._experience, prompt) if width == "auto" else FixedWidth(width)
-
-    def _run(self, text: Text, request: Request, out: Transcript) -> Generator[Chunk, None, None]:
-        def advance(decoder: Decoder) -> list[Chunk]:
-            if len(text.tokens) > text.prompt_length:
-                tokens, guessed = decoder.round(text, out.wanted)
-            elif (first := decoder.read_prompt(text)) is not None:
-                tokens, guessed = [first], 0
-            else:
-                return []
-            model = decoder.target.model
-            pieces = [None if model.ends_text(token) else model.piece(token) for token in tokens]
-            return out.add(tokens, pieces, guessed)
-
+    def _run(self, sequence: Sequence, output: OutputBuilder) -> Generator[Chunk, None, None]:
+        params = sequence.params
         try:
-            out.begin(self._step(text, lambda decoder: len(decoder.target.tokens)))
-            while not (out.finish_reason or request.cancelled):
-                reading = len(text.tokens) == text.prompt_length
-                chunks, done = self._step(text, lambda d: (advance(d), len(d.target.tokens)))
-                if reading and request.progress:
-                    request.progress(done, text.prompt_length)
-                yield from chunks
+            self._guard.state.sequences.append(sequence)
+            while not (output.finish_reason or params.cancelled):
+                if sequence.updates:
+                    update, reading = sequence.updates.popleft(), not output.begun
+                    chunks = output.add(update, self._guard.state.target.weights)
+                    sequence.aborted = output.finish_reason is not None
+                    if reading and params.progress:
+                        done = sequence.prompt_length if chunks else update.cached
+                        params.progress(done, sequence.prompt_length)
+                    yield from chunks
+                elif error := sequence.error:
+                    raise DFlashError(error.subject, error.cause, error.fix)
+                else:
+                    self._step_or_wait(sequence)
         finally:
             # No lock: the garbage collector may close a stream in any thread, at any time.
-            text.finish()
-        yield out.close()
+            sequence.aborted = True
+            release_team()
+        yield output.close()
 
-    def _step(self, text: Text, work: Callable[[Decoder], T]) -> T:
-        """Do `work` with the caches set to `text`. Other generations may run between steps."""
-        with self._lock:
-            decoder = self._open()
-            try:
-                with native_errors(self._path, "running it", "Try --kernels ggml or another file."):
-                    decoder.serve(text)
-                    return work(decoder)
-            except BaseException:
-                decoder.reset()
-                raise
+    def _step_or_wait(self, sequence: Sequence) -> None:
+        """Whichever caller needs a token runs the next step, for all."""
+        sequence.reader = threading.get_ident()
+        if not self._guard.try_run(Scheduler.step):
+            with contextlib.suppress(queue.Empty):
+                sequence.doorbell.get(timeout=_PATIENCE)
+            return
+        others = [s for s in self._guard.state.sequences.copy() if s.reader != sequence.reader]
+        if others:
+            release_team()
+        for other in others:
+            if other.doorbell.empty():
+                other.doorbell.put(None)
 
 
-def _no_experience(decoder: Decoder) -> Experience | None:
-    if decoder.draft is None:
-        return None
-    spec, target = decoder.draft.spec, decoder.target
-    return Experience(
-        BlockChoice(min(spec.block_size, MAX_WIDTH)),
-        target.leaves,
-        target.model.vocab_size,
-        # Rows of a head that ggml has repacked cannot be picked out.
-        trims=target.compute.kernels is not None
-        and spec.variant == "dflash"
-        and not spec.draft_vocab_size,
-    )
+def scheduler_of(engine: Engine) -> Scheduler:
+    """What an open engine runs on, for `bench` and for tests. It is no part of the interface."""
+    return engine._guard.state
+
+
+def _let_go(sequences: WeakSet[Sequence], scheduler: Scheduler) -> None:
+    """A stream that is still referenced must not keep the models loaded."""
+    for sequence in list(sequences):
+        sequence.sampler.close()
+        sequence.slot = None
+    scheduler.sequences.clear()

@@ -1,142 +1,192 @@
-"""The settings of an engine and of one generation, checked once."""
+"""The options of an engine and of one generation. Each is one field, with its check and default."""
 
+import functools
+import inspect
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal, TypedDict
+from dataclasses import MISSING, dataclass, fields
+from functools import partial
+from typing import Annotated, Concatenate, Literal, ParamSpec, TypeVar, get_args, get_origin
 
 from gguf import GGMLQuantizationType as Type
 
-from ..formats.errors import DFlashError
+from ..formats.errors import DFlashError, StrPath
+from ..validate.memory import DEFAULT_CONTEXT
 from .checks import MAX_POSITION, check_choice, check_number, check_type, check_whole, checked_list
 
 Width = int | Literal["auto"]
+Messages = Sequence[Mapping[str, object]]
+Prompt = str | Messages | Sequence[int]
+Progress = Callable[[int, int], object]
+Check = Callable[[str, object], None]
 
 CACHE_TYPES = {"f16": Type.F16, "f32": Type.F32, "q8_0": Type.Q8_0}
 KERNELS = ("auto", "ggml")
 # The chat templates' variable that turns thinking on and off.
 THINKING = "enable_thinking"
-DEFAULT_CONTEXT = 4096
 MAX_CONTEXT = 1 << 24
 MAX_WIDTH = 64
+MAX_PARALLEL = 64
 MAX_THREADS = 512
 
 
-def check_width(width: object) -> None:
+def check_width(name: str, value: object) -> None:
     """Require `auto` or a width that fits one pass."""
-    if width != "auto":
-        check_whole("width", width, 1, MAX_WIDTH)
+    if value != "auto":
+        check_whole(name, value, 1, MAX_WIDTH)
 
 
-def _strings(name: str, value: object) -> tuple[object, ...]:
-    items = [value] if isinstance(value, str) else checked_list(name, value, "a list of strings")
-    for item in items:
-        check_type(name, item, str, "a string")
-    return tuple(items)
+def _whole(low: int, high: int) -> Check:
+    return partial(check_whole, low=low, high=high)
+
+
+def _number(low: float, high: float) -> Check:
+    return partial(check_number, low=low, high=high)
+
+
+def _path(name: str, value: object) -> None:
+    check_type(name, value, str | os.PathLike, "a path")
+
+
+def _switch(name: str, value: object) -> None:
+    check_type(name, value, bool, "True, False or None")
+
+
+def _strings(name: str, value: object) -> None:
+    if not isinstance(value, str):
+        for item in checked_list(name, value, "a list of strings"):
+            check_type(name, item, str, "a string")
+
+
+def _temperature(name: str, value: object) -> None:
+    if value != 0:
+        # Logits are divided by it, so a smaller one overflows them.
+        check_number(name, value, 1e-6, 1e6)
+
+
+def _grammar(name: str, value: object) -> None:
+    if not (isinstance(value, str) and value):
+        raise DFlashError(name, "it is empty or not text", "Give a GBNF grammar.")
+    if "\0" in value:
+        raise DFlashError(name, "it holds a zero byte", r"Write that as \x00.")
+
+
+def _event(name: str, value: object) -> None:
+    if not hasattr(value, "is_set"):
+        raise DFlashError(name, "it is no event", "Give a threading.Event.")
+
+
+def _callback(name: str, value: object) -> None:
+    if not callable(value):
+        raise DFlashError(name, "it cannot be called", "Give a function of two numbers.")
+
+
+def as_strings(value: str | Sequence[str] | None) -> tuple[str, ...]:
+    """An option that takes one string or several."""
+    return (value,) if isinstance(value, str) else tuple(() if value is None else value)
 
 
 @dataclass(frozen=True)
-class Setup:
+class _Options:
+    """Runs the check in each field's annotation. None stands for the default."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is None and field.default is not MISSING:
+                object.__setattr__(self, field.name, field.default)
+            else:
+                for check in getattr(field.type, "__metadata__", ()):
+                    check(field.name, value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineConfig(_Options):
     """Where and how a target and its draft run."""
 
-    context: int | None = None
-    draft_context: int = DEFAULT_CONTEXT
-    threads: int | None = None
-    kernels: str = "auto"
-    cache_type: str = "f16"
-    flash_attention: bool | None = None
-    gpu_layers: int | None = None
-    devices: Sequence[str] = ()
-    rpc: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        check_whole("draft_context", self.draft_context, 1, MAX_CONTEXT)
-        check_choice("kernels", self.kernels, KERNELS)
-        check_choice("cache_type", self.cache_type, CACHE_TYPES)
-        if self.context is not None:
-            check_whole("context", self.context, 2, MAX_CONTEXT)
-        if self.threads is not None:
-            check_whole("threads", self.threads, 1, MAX_THREADS)
-        if self.gpu_layers is not None:
-            check_whole("gpu_layers", self.gpu_layers, -1, 1 << 16)
-        check_type("flash_attention", self.flash_attention, bool | None, "True, False or None")
-        for name in ("devices", "rpc"):
-            object.__setattr__(self, name, _strings(name, getattr(self, name)))
-
-
-class GenerationOptions(TypedDict, total=False):
-    """The keyword arguments of `Engine.generate` and `Engine.stream`."""
-
-    max_tokens: int | None
-    raw: bool
-    template_options: Mapping[str, object] | None
-    stop: str | Sequence[str]
-    temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-    repeat_penalty: float
-    frequency_penalty: float
-    presence_penalty: float
-    penalty_window: int
-    seed: int | None
-    grammar: str | None
-    width: Width | None
-    cancel: threading.Event | None
-    progress: Callable[[int, int], object] | None
+    width: Annotated[Width, check_width] = "auto"
+    parallel: Annotated[int, _whole(1, MAX_PARALLEL)] = 1
+    context: Annotated[int | None, _whole(2, MAX_CONTEXT)] = None
+    draft_context: Annotated[int, _whole(1, MAX_CONTEXT)] = DEFAULT_CONTEXT
+    threads: Annotated[int | None, _whole(1, MAX_THREADS)] = None
+    kernels: Annotated[str, partial(check_choice, choices=KERNELS)] = "auto"
+    cache_type: Annotated[str, partial(check_choice, choices=CACHE_TYPES)] = "f16"
+    flash_attention: Annotated[bool | None, _switch] = None
+    gpu_layers: Annotated[int | None, _whole(-1, 1 << 16)] = None
+    devices: Annotated[Sequence[str] | None, _strings] = ()
+    rpc: Annotated[Sequence[str] | None, _strings] = ()
 
 
 @dataclass(frozen=True)
-class Request:
-    """`GenerationOptions` with their defaults: greedy, to the end of the answer."""
+class EngineArgs(EngineConfig):
+    """The arguments of `Engine`."""
 
-    max_tokens: int | None = None
+    target: Annotated[StrPath, _path]
+    draft: Annotated[StrPath | None, _path] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplingParams(_Options):
+    """How one answer is made. By default greedily, and to its end."""
+
+    max_tokens: Annotated[int | None, _whole(1, MAX_POSITION)] = None
     raw: bool = False
     template_options: Mapping[str, object] | None = None
-    stop: str | Sequence[str] = ()
-    temperature: float = 0.0
-    top_k: int = 0
-    top_p: float = 1.0
-    min_p: float = 0.0
-    repeat_penalty: float = 1.0
-    frequency_penalty: float = 0.0
-    presence_penalty: float = 0.0
-    penalty_window: int = 64
-    seed: int | None = None
-    grammar: str | None = None
-    width: Width | None = None
-    cancel: threading.Event | None = None
-    progress: Callable[[int, int], object] | None = None
-
-    def __post_init__(self) -> None:
-        if self.max_tokens is not None:
-            check_whole("max_tokens", self.max_tokens, 1, MAX_POSITION)
-        if self.temperature != 0:
-            # Logits are divided by it, so a smaller one overflows them.
-            check_number("temperature", self.temperature, 1e-6, 1e6)
-        check_whole("top_k", self.top_k, 0, MAX_POSITION)
-        check_number("top_p", self.top_p, 0, 1)
-        check_number("min_p", self.min_p, 0, 1)
-        check_number("repeat_penalty", self.repeat_penalty, 0.01, 100)
-        check_number("frequency_penalty", self.frequency_penalty, -100, 100)
-        check_number("presence_penalty", self.presence_penalty, -100, 100)
-        check_whole("penalty_window", self.penalty_window, 0, MAX_CONTEXT)
-        if self.seed is not None:
-            # libllama reads the highest value as "any seed".
-            check_whole("seed", self.seed, 0, 2**32 - 2)
-        if self.grammar is not None and not (isinstance(self.grammar, str) and self.grammar):
-            raise DFlashError("grammar", "it is empty or not text", "Give a GBNF grammar.")
-        if self.grammar and "\0" in self.grammar:
-            raise DFlashError("grammar", "it holds a zero byte", r"Write that as \x00.")
-        if self.width is not None:
-            check_width(self.width)
-        object.__setattr__(self, "stop", _strings("stop", self.stop))
-        if self.cancel is not None and not hasattr(self.cancel, "is_set"):
-            raise DFlashError("cancel", "it is no event", "Give a threading.Event.")
-        if self.progress is not None and not callable(self.progress):
-            raise DFlashError("progress", "it cannot be called", "Give a function of two numbers.")
+    stop: Annotated[str | Sequence[str] | None, _strings] = ()
+    temperature: Annotated[float, _temperature] = 0.0
+    top_k: Annotated[int, _whole(0, MAX_POSITION)] = 0
+    top_p: Annotated[float, _number(0, 1)] = 1.0
+    min_p: Annotated[float, _number(0, 1)] = 0.0
+    repeat_penalty: Annotated[float, _number(0.01, 100)] = 1.0
+    frequency_penalty: Annotated[float, _number(-100, 100)] = 0.0
+    presence_penalty: Annotated[float, _number(-100, 100)] = 0.0
+    penalty_window: Annotated[int, _whole(0, MAX_CONTEXT)] = 64
+    # libllama reads the highest value as "any seed".
+    seed: Annotated[int | None, _whole(0, 2**32 - 2)] = None
+    grammar: Annotated[str | None, _grammar] = None
+    width: Annotated[Width | None, check_width] = None
+    cancel: Annotated[threading.Event | None, _event] = None
+    progress: Annotated[Progress | None, _callback] = None
 
     @property
     def cancelled(self) -> bool:
         """Whether the caller has asked to stop."""
         return self.cancel is not None and self.cancel.is_set()
+
+
+@dataclass(frozen=True)
+class Request(SamplingParams):
+    """The arguments of `Engine.generate` and `Engine.stream`."""
+
+    prompt: Prompt
+
+
+P = ParamSpec("P")
+Owner = TypeVar("Owner")
+Arguments = TypeVar("Arguments")
+R = TypeVar("R")
+
+
+def takes_fields_of(
+    kind: Callable[P, Arguments],
+) -> Callable[[Callable[[Owner, Arguments], R]], Callable[Concatenate[Owner, P], R]]:
+    """Give a method the signature of the dataclass `kind`. It receives an instance of that."""
+
+    def decorate(method: Callable[[Owner, Arguments], R]) -> Callable[Concatenate[Owner, P], R]:
+        @functools.wraps(method)
+        def call(self: Owner, /, *args: P.args, **kwargs: P.kwargs) -> R:
+            return method(self, kind(*args, **kwargs))
+
+        own = inspect.signature(method)
+        shown = [own.parameters["self"]]
+        for parameter in inspect.signature(kind).parameters.values():
+            shown.append(parameter.replace(annotation=_without_checks(parameter.annotation)))
+        call.__dict__["__signature__"] = own.replace(parameters=shown)
+        return call
+
+    return decorate
+
+
+def _without_checks(annotation: object) -> object:
+    return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation

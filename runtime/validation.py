@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from .. import validate
 from ..formats.errors import DFlashError, StrPath, warn
 from ..validate.findings import OURS
-from .trial_load import try_loading
+from .target.trial_load import try_loading
 
 
 def validate_draft(
@@ -50,7 +50,7 @@ def validate_draft(
     if report.engines[OURS] == "refused" and not report.ok:
         warn(f"{draft}: the probe was left out, as this pair cannot run")
         return report
-    from .probe import probe_pair
+    from .measure.probe import probe_pair
 
     summary, findings = probe_pair(draft, target, threads, progress)
     return report.with_probe(summary, findings)

@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..formats.draft_file import DraftFile, read_draft
 from ..formats.errors import DFlashError, StrPath
+from ..formats.proposer_file import ProposerFile, read_proposer
 from ..formats.remote import header_reader
 from ..formats.spec import DraftSpec
 from ..formats.swap import noticing_a_swap
 from ..formats.target_file import TargetFile, read_target
-from .engines import ENGINES, file_verdict, require_engine
+from .engines import ENGINES, Verdict, file_verdict, require_engine, small_model_verdict
 from .findings import OURS, Finding, fill_fix
 from .memory import estimate_memory
-from .report import Report
-from .rules import RULES, contract, file, find_rules, pair
+from .report import SMALL_MODEL, Report
+from .rules import RULES, contract, file, find_rules, pair, small_model
 from .rules import engine as engine_rules
 from .rules import source as source_rules
 from .rules import target as target_rules
@@ -40,27 +41,39 @@ def validate_draft(
     `header_only` reads no weights. `context` is the length for the memory estimate.
     `try_loading` asks libllama about a target, and about capturing some of its layers.
     """
-    codes = {rule.code for rule in find_rules(select) or RULES.values()}
+    codes = frozenset(rule.code for rule in find_rules(select) or RULES.values())
     codes -= {rule.code for rule in find_rules(ignore)}
     if engine is not None:
         require_engine(engine)
     if context is not None and context < 1:
         raise DFlashError("context", f"it is {context}", "Give a positive number of tokens.")
     with noticing_a_swap(draft, target):
-        draft_file = read_draft(header_reader(draft)(draft))
+        read = header_reader(draft)
+        # An ordinary model is a draft only beside a target, and has no checkpoint to compare with.
+        either = target is not None and source is None
+        draft_file = read_proposer(draft, read) if either else read_draft(read(draft))
         target_file = None if target is None else read_target(target, header_reader(target))
-    weights = draft_file.header.local and not header_only
 
+    def trial(model: TargetFile, layers: Sequence[int] = ()) -> TrialLoad | None:
+        usable = model.header.local and not header_only
+        return try_loading(model, layers) if try_loading and usable else None
+
+    names = _names(draft=draft, target=target, source=source)
+    if isinstance(draft_file, TargetFile):
+        assert target_file
+        findings, verdicts = _check_small_model(draft_file, target_file, engine, trial)
+        estimate = estimate_memory(draft_file, target_file, context)
+        report = Report(SMALL_MODEL, "self-contained", verdicts, estimate, strict, codes, names)
+        return report.with_findings(findings)
+
+    weights = draft_file.header.local and not header_only
     findings = list(_check_headers(draft_file, target_file, d2t=weights))
     if weights:
         findings += file.check_weights(draft_file)
     if target_file:
         findings += pair.check_fingerprint(draft_file, target_file, not header_only)
-        trial = None
-        if try_loading and target_file.header.local and not header_only:
-            depth = target_file.layer_count
-            trial = try_loading(target_file, _capturable(draft_file.spec, depth))
-        findings += target_rules.check(target_file, trial)
+        layers = _capturable(draft_file.spec, target_file.layer_count)
+        findings += target_rules.check(target_file, trial(target_file, layers))
     if source is not None and draft_file.sized:
         findings += source_rules.check(draft_file, target_file, source, weights)
     verdicts = {name: file_verdict(name, draft_file, target_file, findings) for name in ENGINES}
@@ -71,18 +84,39 @@ def validate_draft(
     if target_file and draft_file.sized:
         memory = estimate_memory(draft_file, target_file, context)
     io_mode = pair.io_mode(draft_file, target_file)
-    names = _names(draft=draft, target=target, source=source)
-    report = Report(draft_file.dialect, io_mode, verdicts, memory, strict, frozenset(codes), names)
+    report = Report(draft_file.dialect, io_mode, verdicts, memory, strict, codes, names)
     return report.with_findings(pair.naming_the_target(f, draft_file) for f in findings)
 
 
-def require_runnable(draft: DraftFile, target: TargetFile | None) -> None:
+def require_runnable(draft: ProposerFile, target: TargetFile | None) -> None:
     """Raise for the first thing that would stop or crash our runtime. Reads only `d2t`."""
-    for finding in _check_headers(draft, target, d2t=True):
+    if isinstance(draft, TargetFile):
+        assert target
+        findings = small_model.check(draft, target)
+    else:
+        findings = (pair.naming_the_target(f, draft) for f in _check_headers(draft, target, True))
+    for finding in findings:
         if OURS in finding.stops:
             names = _names(draft=draft.path, target=target.path if target else None)
-            fix = fill_fix(pair.naming_the_target(finding, draft).fix, names)
+            fix = fill_fix(finding.fix, names)
             raise DFlashError(draft.path, f"{finding.message} ({finding.code})", f"{fix}.")
+
+
+def _check_small_model(
+    draft: TargetFile,
+    target: TargetFile,
+    engine: str | None,
+    trial: Callable[[TargetFile], TrialLoad | None],
+) -> tuple[list[Finding], dict[str, Verdict]]:
+    findings = [
+        *small_model.check(draft, target),
+        *target_rules.check(target, trial(target)),
+        *target_rules.check(draft, trial(draft), role="draft"),
+    ]
+    verdicts = {name: small_model_verdict(name, draft, target, findings) for name in ENGINES}
+    if engine is not None:
+        findings += engine_rules.check(engine, verdicts, None, target)
+    return findings, verdicts
 
 
 def _capturable(spec: DraftSpec, depth: int) -> list[int]:

@@ -1,7 +1,7 @@
 """What each engine does with a draft: runs it, runs it with other maths, or refuses it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..formats.draft_file import DraftFile
 from ..formats.errors import DFlashError
@@ -9,7 +9,7 @@ from ..formats.spec import DraftSpec
 from ..formats.target_file import TargetFile
 from .features import FEATURES
 from .findings import BUUN, IK, LLAMA_CPP, LUCEBOX, OURS, Finding, Reason, Status
-from .targets import target_reasons, type_reasons
+from .targets import model_reasons, target_reasons, type_reasons
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Verdict:
     note: str | None = None
 
 
+_OTHER_ENDS = "the draft and the target add different tokens around a prompt"
 # ik's pull requests that taught it llama.cpp's dialect, by the variant that each reads.
 _IK_PULL_REQUESTS = {"dflash": 2370, "dflash2": 2345}
 
@@ -76,10 +77,27 @@ def file_verdict(
     return _conclude(engine, [*reasons, *_finding_reasons(engine, findings)])
 
 
+def small_model_verdict(
+    engine: str, draft: TargetFile, target: TargetFile, findings: Iterable[Finding]
+) -> Verdict:
+    """What `engine` does with an ordinary model as the draft."""
+    reasons = [*model_reasons(engine, draft, "draft"), *model_reasons(engine, target, "target")]
+    own, theirs = draft.vocabulary, target.vocabulary
+    if engine == LUCEBOX:
+        reasons = [("refused", "it takes no ordinary model as the draft")]
+    elif engine in (LLAMA_CPP, BUUN) and (own.added_bos, own.added_eos) != (
+        theirs.added_bos,
+        theirs.added_eos,
+    ):
+        reasons.append(("refused", _OTHER_ENDS))
+    return replace(_conclude(engine, [*reasons, *_finding_reasons(engine, findings)]), note=None)
+
+
 def with_findings(before: Verdict, findings: Iterable[Finding]) -> Verdict:
     """`before`, once `findings` are known too."""
     reasons = [(before.status, text) for text in before.reasons]
-    return _conclude(before.engine, [*reasons, *_finding_reasons(before.engine, findings)])
+    after = _conclude(before.engine, [*reasons, *_finding_reasons(before.engine, findings)])
+    return replace(after, note=after.note and before.note)
 
 
 def _finding_reasons(engine: str, findings: Iterable[Finding]) -> Iterator[Reason]:
@@ -139,6 +157,6 @@ def _file_reasons(engine: str, draft: DraftFile, target: TargetFile | None) -> I
     if engine == IK and target and (own := draft.vocabulary):
         theirs = target.vocabulary
         if (own.added_bos, own.added_eos) != (theirs.added_bos, theirs.added_eos):
-            yield "refused", "the draft and the target add different tokens around a prompt"
+            yield "refused", _OTHER_ENDS
         if theirs.mask_token_id not in (None, spec.mask_token_id):
             yield "refused", f"the target's own mask id is {theirs.mask_token_id}"

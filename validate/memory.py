@@ -2,14 +2,21 @@
 
 from dataclasses import dataclass
 
+from gguf import GGML_QUANT_SIZES
+from gguf import GGMLQuantizationType as Type
+
 from ..formats.draft_file import DraftFile
+from ..formats.proposer_file import ProposerFile
+from ..formats.spec import DraftSpec
 from ..formats.target_file import TargetFile
 from ..formats.target_memory import cache_sizes
 
 DEFAULT_CONTEXT = 4096
+# The most rows that `auto` verifies for one sequence.
+AUTO_ROWS = 16
 # The rows that libllama computes at once, by default.
 _BATCH = 512
-_F16, _F32 = 2, 4
+_F32 = 4
 
 
 @dataclass(frozen=True)
@@ -33,20 +40,49 @@ def format_bytes(size: int) -> str:
     return f"{size / 1024:.1f} KiB"
 
 
-def estimate_memory(draft: DraftFile, target: TargetFile, context: int | None) -> MemoryEstimate:
+def cache_memory(
+    model: TargetFile, context: int, snapshots: int, kind: Type = Type.F16
+) -> tuple[int, int]:
+    """The bytes of one sequence's K/V cache, and of its recurrent state with `snapshots` more."""
+    per_token, state = cache_sizes(model)
+    return _size(per_token * context, kind), state * (1 + snapshots) * _F32
+
+
+def ring_window(spec: DraftSpec, context: int) -> int:
+    """How many of a text's latest `context` tokens any layer of the draft sees."""
+    return min(context, max(layer.window or context for layer in spec.layers))
+
+
+def ring_memory(spec: DraftSpec, context: int, kind: Type = Type.F16) -> int:
+    """The bytes of one sequence's K/V cache in a DFlash draft."""
+    rows = len(spec.layers) * ring_window(spec, context)
+    return _size(rows * 2 * spec.kv_head_count * spec.head_size, kind)
+
+
+def estimate_memory(draft: ProposerFile, target: TargetFile, context: int | None) -> MemoryEstimate:
     """From the headers alone. Compute buffers depend on the back end, and are left out."""
-    spec = draft.spec
     context = context or min(DEFAULT_CONTEXT, target.context_length)
-    per_token, state = cache_sizes(target)
-    rows = sum(min(layer.window or context, context) for layer in spec.layers)
+    if isinstance(draft, DraftFile):
+        rows, tensors = draft.spec.block_size, draft.header.tensors
+        draft_cache = ring_memory(draft.spec, context)
+        features = min(context, _BATCH) * draft.spec.feature_size * _F32
+    else:
+        rows, tensors = AUTO_ROWS, draft.tensors
+        draft_cache, features = sum(cache_memory(draft, context, 0)), 0
+    # A hybrid keeps a snapshot for every row that may be rolled back.
+    target_cache, state = cache_memory(target, context, rows)
     items = {
-        "target weights": sum(tensor.nbytes for tensor in target.tensors.values()),
-        "target K/V cache": per_token * context * _F16,
-        # A hybrid keeps a snapshot for every row that may be rolled back.
-        "target recurrent state and snapshots": state * (1 + spec.block_size) * _F32,
-        "draft weights": sum(tensor.nbytes for tensor in draft.header.tensors.values()),
-        "draft K/V cache": rows * 2 * spec.kv_head_count * spec.head_size * _F16,
-        "captured features": min(context, _BATCH) * spec.feature_size * _F32,
-        "logits of both": 2 * spec.block_size * target.vocab_size * _F32,
+        "target weights": target.weight_bytes,
+        "target K/V cache": target_cache,
+        "target recurrent state and snapshots": state,
+        "draft weights": sum(tensor.nbytes for tensor in tensors.values()),
+        "draft K/V cache": draft_cache,
+        "captured features": features,
+        "logits of both": 2 * rows * target.vocab_size * _F32,
     }
     return MemoryEstimate(context, {item: size for item, size in items.items() if size})
+
+
+def _size(values: int, kind: Type) -> int:
+    length, size = GGML_QUANT_SIZES[kind]
+    return values // length * size

@@ -16,7 +16,10 @@ class Trial:
 
 @dataclass(frozen=True)
 class ProbeSummary:
-    """Greedy rounds of `width` slots on the built-in prompts. A peak is None if not finite."""
+    """Greedy rounds of `width` slots on the built-in prompts.
+
+    A peak is None if it is not finite, and for a small model.
+    """
 
     prompts: int
     tokens: int

@@ -10,6 +10,8 @@ from .memory import MemoryEstimate
 from .probe_summary import ProbeSummary
 from .rules.pair import IoMode
 
+# In place of a dialect, for an ordinary model as the draft.
+SMALL_MODEL = "small-model"
 _ORDER = ("error", "warning", "info")
 
 

@@ -33,11 +33,16 @@ def target_reasons(engine: str, spec: DraftSpec, target: TargetFile | None) -> I
             yield "refused", f"it cannot capture the layers of a {target.architecture} target"
         elif target.layer_count - 1 in spec.target_layer_ids and not target.has_last_layer_tap:
             yield "refused", f"it cannot capture the last layer of a {target.architecture} target"
-    if engine in (IK, BUUN, LUCEBOX) and target.has_fused_gates:
-        yield "refused", "it does not load a target with fused attn_qkv_gate tensors"
-    if engine in (IK, BUUN) and target.head.scale:
-        yield "refused", "it does not load a target whose head has a scale"
-    yield from type_reasons(engine, target.tensors.values(), "target")
+    yield from model_reasons(engine, target, "target")
+
+
+def model_reasons(engine: str, model: TargetFile, role: str) -> Iterator[Reason]:
+    """Why `engine` would not load an ordinary model."""
+    if engine in (IK, BUUN, LUCEBOX) and model.has_fused_gates:
+        yield "refused", f"it does not load a {role} with fused attn_qkv_gate tensors"
+    if engine in (IK, BUUN) and model.head.scale:
+        yield "refused", f"it does not load a {role} whose head has a scale"
+    yield from type_reasons(engine, model.tensors.values(), role)
 
 
 def type_reasons(engine: str, tensors: Iterable[TensorInfo], owner: str) -> Iterator[Reason]:

@@ -1,14 +1,15 @@
 // Attention for a few rows. All queries of one KV head share each read of its keys and values.
 //
 // A query's result is the same bits whatever else is in the pass and wherever masked cells lie
-// among its own: every sum runs in cell order or in integers, and a masked cell adds exactly 0.
+// among its own: every sum runs in column order or in integers, and a masked cell adds exactly 0.
+// `cells.c` puts the columns in the order of the text.
 #include <math.h>
 
 #include "avx2.h"
 #include "ops.h"
 
 #ifdef DG_X86
-enum { MAX_QUERIES = 48, STAGE = 32, MAX_HEAD = 512, HALF_MINUS_INF = 0xfc00 };
+enum { MAX_QUERIES = 48, STAGE = 32, MAX_HEAD = 512 };
 
 // Queries that share a KV head, and the columns of the mask that any of them sees.
 typedef struct {
@@ -175,30 +176,43 @@ static AVX2 void widen_to_visible(bundle *b, const uint16_t *mask, int64_t colum
     b->first = first, b->last = last;
 }
 
-void dg_attention(struct ggml_tensor *node, int thread, int threads, void *shared) {
-    const struct ggml_tensor *q = node->src[0], *mask = node->src[3], *sinks = node->src[4], *cells = node->src[5];
-    const workspace *work = shared;
-    const int64_t rows = q->ne[3] == 1 ? live_tokens(work, q->ne[1]) : q->ne[1];
-    const int64_t kv_heads = node->src[1]->ne[2], sharing = q->ne[2] / kv_heads, columns = mask->ne[0];
-    const int64_t per_head = rows * sharing, total = per_head * kv_heads * q->ne[3];
-    float *stage = (float *)(work->attention_scratch + thread * dg_attention_scratch(node));
-    zero_rows(node, total, thread, threads);
+static row_view view_of(const struct ggml_tensor *node, int64_t slice, int64_t row) {
+    const struct ggml_tensor *mask = node->src[3], *cells = node->src[5];
+    const row_view *views;
+    memcpy(&views, node->op_params + ROW_VIEWS, sizeof views);
+    if (views) return views[slice * node->src[0]->ne[1] + row];
+    return (row_view){
+        cells ? (const int32_t *)((const char *)cells->data + slice * cells->nb[1]) : NULL,
+        (const uint16_t *)((const char *)mask->data + row * mask->nb[1] + slice % mask->ne[3] * mask->nb[3]),
+        mask->ne[0],
+    };
+}
 
+void dg_attention(struct ggml_tensor *node, int thread, int threads, void *shared) {
+    const struct ggml_tensor *q = node->src[0], *sinks = node->src[4];
+    const workspace *work = shared;
+    const int64_t kv_heads = node->src[1]->ne[2], sharing = q->ne[2] / kv_heads;
+    const int64_t per_head = q->ne[3] * q->ne[1] * sharing, total = per_head * kv_heads;
+    float *stage = (float *)(work->attention_scratch + thread * dg_attention_scratch(node));
+
+    // Shares are cut by KV head, so each thread gets a part of every sequence, long or short.
     const int64_t end = total * (thread + 1) / threads;
     for (int64_t at = total * thread / threads; at < end;) {
-        const int64_t slice = at / per_head / kv_heads;
         bundle b;
-        b.count = 0, b.first = columns, b.last = 0, b.kv_head = at / per_head % kv_heads;
-        b.cells = cells ? (const int32_t *)((const char *)cells->data + slice * cells->nb[1]) : NULL;
+        b.count = 0, b.kv_head = at / per_head;
         do {
-            const int64_t row = at % per_head / sharing, head = b.kv_head * sharing + at % sharing;
+            const int64_t token = at % per_head / sharing, slice = token / q->ne[1], row = token % q->ne[1];
+            const int64_t head = b.kv_head * sharing + at % sharing;
+            const row_view view = view_of(node, slice, row);
+            if (b.count == 0) b.cells = view.cells, b.first = view.columns, b.last = 0;
+            if (view.cells != b.cells) break;
             const int i = b.count++;
             b.q[i] = (const float *)((const char *)q->data + row * q->nb[1] + head * q->nb[2] + slice * q->nb[3]);
-            b.mask[i] = (const uint16_t *)((const char *)mask->data + row * mask->nb[1] + slice % mask->ne[3] * mask->nb[3]);
+            b.mask[i] = view.mask;
             b.out[i] = (float *)((char *)node->data + head * node->nb[1] + row * node->nb[2] + slice * node->nb[3]);
-            b.scores[i] = stage + STAGE * MAX_HEAD + i * (columns + 16);
+            b.scores[i] = stage + STAGE * MAX_HEAD + i * (view.columns + 16);
             b.sink[i] = sinks ? ((const float *)sinks->data)[head] : -INFINITY;
-            if (i == 0 || b.mask[i] != b.mask[i - 1]) widen_to_visible(&b, b.mask[i], columns);
+            if (i == 0 || b.mask[i] != b.mask[i - 1]) widen_to_visible(&b, b.mask[i], view.columns);
         } while (++at < end && at % per_head && b.count < MAX_QUERIES);
         attend(node, &b, stage);
     }

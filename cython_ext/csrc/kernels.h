@@ -14,9 +14,8 @@ void dg_kernels_free(dg_kernels *kernels);
 // Call for every node before its graph runs. Returns whether our kernel now computes it.
 bool dg_take_over(dg_kernels *kernels, struct ggml_tensor *node);
 
-// In passes of `padded` tokens, compute only the first `live` and write zeros for the others.
-// Both 0 to compute everything again.
-void dg_set_padding(dg_kernels *kernels, int live, int padded);
+// Whether weights of this type get a repacked copy.
+bool dg_packs(enum ggml_type type);
 
 // Drop the repacked copy of weights that are about to be freed.
 void dg_forget(dg_kernels *kernels, const struct ggml_tensor *weights);

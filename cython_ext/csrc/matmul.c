@@ -24,7 +24,7 @@ typedef struct {
     const struct ggml_tensor *node;
     const packed_matrix *matrix;
     const act_format *format;
-    int64_t blocks, live_rows;
+    int64_t blocks;
     char *activations;
     int *rows;  // the output row of each slot; NULL where they are the same
     job *jobs;
@@ -78,7 +78,7 @@ static int expert_of(const struct ggml_tensor *ids, int row) {
 // Sort the rows by expert, so that each expert's weights are read once. Returns the job count.
 static int list_jobs(const product *p) {
     const struct ggml_tensor *ids = p->node->src[2];
-    const int experts = (int)p->node->src[0]->ne[2], rows = (int)p->live_rows;
+    const int experts = (int)p->node->src[0]->ne[2], rows = (int)ggml_nrows(p->node);
     for (int e = 0; e < experts; e++) p->jobs[e] = (job){e, 0, 0};
     for (int row = 0; row < rows; row++) {
         const int e = expert_of(ids, row);
@@ -101,7 +101,7 @@ static int tile_of(job j, int tile, int *slot) {
 }
 
 static void quantize_share(const product *p, int thread, int threads) {
-    const int64_t columns = p->matrix->columns, length = p->format->length, total = p->blocks * p->live_rows;
+    const int64_t columns = p->matrix->columns, length = p->format->length, total = p->blocks * ggml_nrows(p->node);
     const int64_t begin = total * thread / threads, end = total * (thread + 1) / threads;
     for (const job *j = p->jobs; j < p->jobs + p->job_count; j++) {
         for (int tile = 0, slot; tile * MAX_TILE < j->rows; tile++) {
@@ -168,10 +168,8 @@ void dg_matmul(struct ggml_tensor *node, int thread, int threads, void *packed) 
     const struct ggml_tensor *x = node->src[1], *ids = node->src[2];
     const plan at = make_plan(node);
     char *scratch = work->matmul_scratch;
-    const int64_t live_rows = ids ? node->ne[1] * live_tokens(work, node->ne[2])
-        : ggml_is_matrix(node) ? live_tokens(work, node->ne[1]) : ggml_nrows(node);
-    job dense = {0, 0, (int)live_rows};
-    product p = {node, matrix, matrix->format->activations, at.blocks, live_rows, scratch, NULL, &dense, 1};
+    job dense = {0, 0, (int)ggml_nrows(node)};
+    product p = {node, matrix, matrix->format->activations, at.blocks, scratch, NULL, &dense, 1};
     const bool fresh = work->quantized != x || work->routed_by != ids || work->quantized_as != p.format;
 
     if (ids) {
@@ -184,7 +182,6 @@ void dg_matmul(struct ggml_tensor *node, int thread, int threads, void *packed) 
         quantize_share(&p, thread, threads);
         meet(&work->arrived, ids ? 2 * threads : threads);
     }
-    zero_rows(node, live_rows, thread, threads);
     run_chunks(&p, work->claimed, thread, threads);
 
     // The last thread out leaves the workspace ready for the next op.

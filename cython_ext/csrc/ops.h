@@ -8,7 +8,7 @@
 typedef struct { _Alignas(64) atomic_int value; } counter;
 
 typedef struct workspace {
-    int threads, live, padded;
+    int threads;
     // Both are sized before the graph runs.
     char *matmul_scratch, *attention_scratch;
     size_t matmul_size, attention_size;
@@ -19,24 +19,17 @@ typedef struct workspace {
     counter *claimed;  // per thread: how many of its chunks have been taken
 } workspace;
 
-static inline int64_t live_tokens(const workspace *work, int64_t tokens) {
-    return tokens == work->padded ? work->live : tokens;
-}
-
-// Zero this thread's share of the output rows from `first` on.
-static inline void zero_rows(struct ggml_tensor *node, int64_t first, int thread, int threads) {
-    const int64_t count = ggml_nrows(node) - first, begin = count * thread / threads;
-    memset((char *)node->data + (first + begin) * node->nb[1], 0, (count * (thread + 1) / threads - begin) * node->nb[1]);
-}
-
 // For MUL_MAT and MUL_MAT_ID nodes. The op's user data is the packed_matrix.
 bool dg_matmul_supports(const struct ggml_tensor *node);
 size_t dg_matmul_scratch(const struct ggml_tensor *node);
 void dg_matmul(struct ggml_tensor *node, int thread, int threads, void *matrix);
 
 // For FLASH_ATTN_EXT nodes. The op's user data is the workspace; its own parameters, which the
-// custom op's overwrite, are kept from word SAVED_PARAMS of `op_params`.
-enum { SAVED_PARAMS = 8 };
+// custom op's overwrite, are kept from word SAVED_PARAMS of `op_params`. Word ROW_VIEWS may point
+// to a `row_view` for each row, which replace the node's own cell lists and mask.
+enum { SAVED_PARAMS = 8, ROW_VIEWS = 12, HALF_MINUS_INF = 0xfc00 };
+// What one row attends to. `cells` is each column's row of the cache, or NULL where they are the same.
+typedef struct { const int32_t *cells; const uint16_t *mask; int64_t columns; } row_view;
 typedef struct { float scale, max_bias, softcap; } attention_params;
 bool dg_attention_supports(const struct ggml_tensor *node);
 size_t dg_attention_scratch(const struct ggml_tensor *node);  // per thread

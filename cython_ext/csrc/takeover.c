@@ -55,9 +55,7 @@ void dg_forget(dg_kernels *kernels, const struct ggml_tensor *weights) {
     dg_store_forget(&kernels->store, weights->data);
 }
 
-void dg_set_padding(dg_kernels *kernels, int live, int padded) {
-    kernels->work.live = live, kernels->work.padded = padded;
-}
+bool dg_packs(enum ggml_type type) { return type < GGML_TYPE_COUNT && dg_weight_format(type); }
 
 static bool reserve(char **scratch, size_t *size, size_t wanted) {
     if (wanted <= *size) return true;

@@ -8,7 +8,6 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.cli import run
-from dflash_gguf.runtime.options import GenerationOptions
 from support.commands import PATIENCE, PROGRAM, Terminal, assert_one_error, invoke
 from support.gguf_edit import Gguf
 
@@ -43,9 +42,12 @@ def test_json(answer, expected):
 
 
 def test_every_option_of_the_api_has_a_flag():
-    names = {*inspect.signature(dg.Engine).parameters, *GenerationOptions.__annotations__}
+    names = {
+        *inspect.signature(dg.Engine).parameters,
+        *inspect.signature(dg.Engine.stream).parameters,
+    }
     names -= {parameter.name for parameter in run.command.params}
-    assert names == {"cancel", "progress", "template_options"}
+    assert names == {"self", "parallel", "cancel", "progress", "template_options"}
 
 
 @pytest.mark.parametrize(

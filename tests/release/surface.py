@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import json
-import typing
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -44,13 +43,10 @@ def _library():
 
 def _arguments(name, function):
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
-        if parameter.kind == parameter.VAR_KEYWORD:
-            (options,) = typing.get_args(parameter.annotation)
-            yield from (f"argument {name}: {option} by name" for option in options.__annotations__)
-            continue
         how = "by name" if parameter.kind == parameter.KEYWORD_ONLY else f"at {place}"
-        default = "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
-        yield f"argument {name}: {parameter.name} {how}{default}"
+        yield f"argument {name}: {parameter.name} {how}"
+        if parameter.default is not parameter.empty:
+            yield f"argument {name}: {parameter.name} {how} = {parameter.default!r}"
 
 
 def _commands():

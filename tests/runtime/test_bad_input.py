@@ -1,16 +1,21 @@
 """Unusable input is a `DFlashError`, where libllama would often abort."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.formats.spec import Rope
+from dflash_gguf.runtime.engine import scheduler_of
+from dflash_gguf.runtime.options import EngineConfig, SamplingParams
+from dflash_gguf.runtime.text import prompts
 from support import targets
 from support.checkpoints import refused
 from support.drafts import FEATURES
 from support.gguf_edit import Gguf, draft_gguf
+from support.native import needs_avx2
 from support.targets import CONTEXT, LAYERS, VOCAB
 
 NAN = float("nan")
@@ -37,7 +42,7 @@ def test_a_file_that_is_no_model(role, fault, pair, tmp_path):
 
 def test_a_swap_is_suggested_only_where_it_would_help(pair):
     target, draft = pair()
-    for files in [(draft,), (target, target), (draft, draft), (draft, "absent.gguf")]:
+    for files in [(draft,), (draft, draft), (draft, "absent.gguf")]:
         with refused("^(?!.*swap).*draft"):
             dg.Engine(*files)
     with refused("swapped"):
@@ -72,11 +77,12 @@ def test_a_target_that_libllama_refuses(damage, pair, tmp_path, capfd):
 
 @each(
     {
-        "width": [0, 65, "wide", 2.0, True, None],
+        "width": [0, 65, "wide", 2.0, True],
+        "parallel": [0, 65, 1.5],
         "context": [0, 1, -5, 2**31, "big"],
-        "draft_context": [0, None, 2**31],
+        "draft_context": [0, 2**31],
         "threads": [0, -1, 10**6],
-        "kernels": ["cuda", None],
+        "kernels": ["cuda"],
         "cache_type": ["q4_0", 16, []],
         "flash_attention": ["off", 2],
         "gpu_layers": [-2, "all"],
@@ -92,13 +98,13 @@ def test_bad_engine_options(name, value, open_engine):
 @each(
     {
         "max_tokens": [0, -1, 1.5],
-        "temperature": [-1, NAN, float("inf"), "hot", 1e-40, None],
+        "temperature": [-1, NAN, float("inf"), "hot", 1e-40],
         "top_k": [-1, 2**40],
         "top_p": [1.5, NAN],
         "min_p": [-0.1],
         "repeat_penalty": [0, NAN],
         "frequency_penalty": [1e9, 10**400],
-        "presence_penalty": [None],
+        "presence_penalty": ["0"],
         "penalty_window": [-1],
         "seed": [-1, 2**32 - 1, "x"],
         "width": [0, 65],
@@ -124,6 +130,27 @@ def test_bad_generation_options(name, value, engine):
 def test_bad_prompts(prompt, engine):
     with refused("^(prompt|messages)"):
         engine.stream(prompt)
+
+
+def test_none_is_any_options_default(pair, engine):
+    options = dict.fromkeys(field.name for field in fields(EngineConfig))
+    unset = dict.fromkeys(field.name for field in fields(SamplingParams)) | {"max_tokens": 5}
+    result = dg.Engine(*pair(), **options).generate("hi", **unset)
+    assert result.tokens == engine.generate(prompt="hi", max_tokens=5).tokens
+
+
+def test_a_huge_prompt_is_refused_from_its_start(engine):
+    text = "<|im_start|>user\nHello there<|im_end|>\n" * 50_000
+    with mock.patch.object(prompts, "tokenize", wraps=prompts.tokenize) as spy:
+        for raw in (True, False):
+            with refused("^prompt: .* no room"):
+                engine.generate(text, raw=raw)
+    assert max(len(call.args[1]) for call in spy.call_args_list) < 20 * CONTEXT
+
+
+def test_a_long_text_of_few_tokens_fits(open_engine):
+    result = open_engine(context=2048).generate("<|endoftext|>" * 2000, raw=True, max_tokens=1)
+    assert result.stats.prompt_tokens == 2000
 
 
 def test_an_empty_raw_prompt(engine):
@@ -158,12 +185,24 @@ def test_a_q8_0_cache_refuses_a_targets_unfit_heads(flash, tmp_path, monkeypatch
 
 def test_caches_that_would_not_fit_in_memory(pair, monkeypatch):
     # The system would grant the memory, and kill the process once it is used.
-    monkeypatch.setattr("dflash_gguf.runtime.devices._memory_limit", lambda: 1 << 26)
+    monkeypatch.setattr("dflash_gguf.runtime.memory.free_memory", lambda: 1 << 26)
     target, draft = pair()
     with refused("^context: .* memory"):
         dg.Engine(target, context=1 << 17)
     with refused("^draft_context: .* memory"):
         dg.Drafter(draft, target, draft_context=1 << 18)
+
+
+@needs_avx2
+def test_weights_that_would_not_fit_repacked_run_from_the_file(pair, monkeypatch):
+    target, draft = pair()
+    options = {"threads": 1, "context": 16, "width": 4}
+    expected = dg.Engine(target, draft, kernels="ggml", **options).generate([300]).tokens
+    monkeypatch.setattr("dflash_gguf.runtime.memory.free_memory", lambda: 1 << 19)
+    with pytest.warns(dg.DFlashWarning, match="too little memory"):
+        engine = dg.Engine(target, draft, **options)
+    assert scheduler_of(engine).target.compute.kernels is None
+    assert engine.generate([300]).tokens == expected
 
 
 def test_bad_arguments_to_a_target(pair):
@@ -199,10 +238,11 @@ def test_bad_arguments_to_a_drafter(pair):
 
 def test_a_stale_capture_is_an_error(engine):
     engine.generate([300] * 9, max_tokens=1)
-    context, draft = engine._decoder.target.context, engine._decoder.draft
+    scheduler = scheduler_of(engine)
+    context, draft = scheduler.target.context, scheduler.draft.model.caches[0]
     with pytest.raises(ValueError, match="stale"):
         draft.append(context.features(range(9)), range(9))
-    context.decode([300], 9, 1)
+    context.decode([([300], [9], [(0,)], 1)])
     with pytest.raises(IndexError, match="no row 8"):
         context.features([8])
     context.clear()

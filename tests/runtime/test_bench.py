@@ -1,38 +1,36 @@
 import itertools
 from dataclasses import fields
+from functools import partial
 
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.runtime import round_times
-from dflash_gguf.runtime.acceptance import acceptance_by_position
-from dflash_gguf.runtime.bench import benchmark, compare
-from dflash_gguf.runtime.bench_results import Comparison, Setting, verdict
-from dflash_gguf.runtime.round_times import RoundTime, TimedEngine
-from dflash_gguf.runtime.sample_prompts import PROMPTS, spread
-
-
-class Clockwork:
-    """An engine whose answers and speeds are known."""
-
-    def __init__(self):
-        self.calls = []
-
-    def generate(self, prompt, *, width, **_):
-        self.calls.append((prompt, width))
-        lengths = [1] * 6 if width == 1 else [3, 1, 2]
-        speed = 10 if width == 1 else {"fast": 30}.get(prompt, 10)
-        tokens = [7, width if prompt == "slow" else 7]
-        self.rounds = [RoundTime(draft=0.002, verify=0.005, whole=0.008, rows=width)]
-        return dg.Result("", tokens, "length", dg.Stats(lengths, 0, speed, 0, 0, 0))
+from dflash_gguf.runtime.core import runner, scheduler
+from dflash_gguf.runtime.core.scheduler import RoundTime
+from dflash_gguf.runtime.measure.acceptance import acceptance_by_position
+from dflash_gguf.runtime.measure.bench import Run, benchmark, compare, timed
+from dflash_gguf.runtime.measure.bench_results import Comparison, Setting, verdict
+from dflash_gguf.runtime.measure.sample_prompts import PROMPTS, spread
+from support.native import needs_avx2
 
 
 def test_figures_and_turns():
-    engine = Clockwork()
+    calls = []
+
+    def clockwork(name, prompt, **_):
+        calls.append((prompt, name))
+        lengths = [3, 1, 2] if name == 4 else [1] * 6
+        speed = {1: 10, "ggml": 8}.get(name) or {"fast": 30}.get(prompt, 10)
+        tokens = [7, name if prompt == "slow" else 7]
+        result = dg.Result("", tokens, "length", dg.Stats(lengths, 0, speed, 0, 0, 0))
+        return Run(result, [RoundTime(draft=0.002, verify=0.005, whole=0.008, rows=len(lengths))])
+
+    contenders = {name: partial(clockwork, name) for name in (1, 4, "ggml")}
     prompts = [("code", "fast"), ("advice", "slow")]
-    plain, drafted = compare(engine, prompts, [4], lambda *_: None, max_tokens=7)
-    assert [width for _, width in engine.calls[:2]] == [1, 4]
-    assert engine.calls[2:] == [("fast", 1), ("fast", 4), ("slow", 4), ("slow", 1)]
+    (plain, drafted), kernels = compare(contenders, prompts, lambda *_: None, max_tokens=7)
+    assert [name for _, name in calls] == [1, 4, "ggml", 1, 4, "ggml", 4, "ggml", 1]
+    assert [prompt for prompt, _ in calls[3:]] == ["fast"] * 3 + ["slow"] * 3
+    assert kernels == pytest.approx(1.25)
     assert (plain.speedup, plain.same_text, drafted.same_text) == (1, 2, 1)
     # All tokens over all time, where the mean of the speeds would be 20.
     assert (drafted.tokens_per_second, drafted.speedup) == pytest.approx((15, 1.5))
@@ -68,13 +66,22 @@ def test_rounds_are_timed_by_part(pair, monkeypatch):
     class Ticks:
         perf_counter = itertools.count().__next__
 
-    monkeypatch.setattr(round_times, "time", Ticks)
-    with TimedEngine(*pair(), threads=1) as engine:
-        for width, drafting in ((1, 0), (4, 1)):
-            result = engine.generate("Hi", width=width, max_tokens=12)
-            assert len(engine.rounds) == len(result.stats.round_lengths) - 1
-            first = engine.rounds[0]
-            assert (first.rows, first.draft, first.whole) == (width, drafting, 1 + 2 * drafting)
+    for module in (scheduler, runner):
+        monkeypatch.setattr(module, "time", Ticks)
+    with dg.Engine(*pair(), threads=1) as engine:
+        for width in (1, 4):
+            run = timed(engine, width, "Hi", max_tokens=12)
+            assert len(run.rounds) == len(run.result.stats.round_lengths)
+            assert run.rounds[0] == RoundTime(draft=1, verify=1, whole=5, rows=width)
+
+
+@needs_avx2
+def test_without_a_draft_the_lookup_and_the_kernels_are_measured(pair):
+    result = benchmark(pair()[0], None, spread(1), max_tokens=6, thinking=False, threads=1)
+    (comparison,) = result.comparisons
+    assert [setting.width for setting in comparison.settings] == [1, "auto"]
+    assert comparison.kernels_speedup > 0
+    assert "the lookup" in result.verdict
 
 
 @pytest.mark.parametrize(("thinking", "modes"), [(None, [False, True]), (True, [True])])
@@ -88,6 +95,8 @@ def test_a_template_that_thinks_is_measured_both_ways(thinking, modes, pair):
         thinking=thinking,
         progress=lambda *step: steps.append(step),
         threads=1,
+        kernels="ggml",
+        cache_type="f32",
     )
     assert [comparison.thinking for comparison in result.comparisons] == modes
     assert all(s.same_text == 2 for comparison in result.comparisons for s in comparison.settings)

@@ -7,6 +7,7 @@ from gguf import GGMLQuantizationType as Type
 
 import dflash_gguf as dg
 from dflash_gguf.formats.draft_file import open_draft
+from dflash_gguf.runtime.engine import scheduler_of
 from support.checkpoints import refused
 from support.drafts import write_checkpoint
 from support.gguf_edit import Gguf, Tensor
@@ -28,8 +29,9 @@ def engine_logits(draft, target):
     """The same, from the tensors that libllama lends."""
     with dg.Engine(target, draft, threads=1) as engine:
         engine.generate(TOKENS, max_tokens=1)
-        block = engine._decoder.draft.block(8)
-        block.propose(65, len(TOKENS), 1)
+        model = scheduler_of(engine).draft.model
+        block = model.blocks(model.caches, 8)
+        block.propose([65], [len(TOKENS)], 1)
         return block.logits()
 
 

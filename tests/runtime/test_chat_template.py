@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dflash_gguf.formats.errors import DFlashError
-from dflash_gguf.runtime.chat_template import ChatTemplate
+from dflash_gguf.runtime.text.chat_template import ChatTemplate
 from support.tokenizer import CHAT_TEMPLATE
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -127,7 +127,7 @@ def test_an_interrupted_render_leaves_no_reply_behind():
 def test_a_forked_process_does_not_share_the_worker():
     script = f"""
 import os, sys
-from dflash_gguf.runtime.chat_template import ChatTemplate
+from dflash_gguf.runtime.text.chat_template import ChatTemplate
 template = ChatTemplate({ECHO!r}, "model.gguf", "", "")
 template.render({HELLO!r})
 child = os.fork()

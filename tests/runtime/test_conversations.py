@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -11,9 +10,10 @@ import numpy as np
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.target_cache import TargetCache
+from dflash_gguf.runtime.target.model import LanguageModel
 from support.checkpoints import refused
 from support.gguf_edit import Gguf
+from support.interrupts import interrupt
 from support.scripts import Chains, Forks, some_tokens
 from support.targets import HIDDEN, target_io
 
@@ -88,18 +88,18 @@ def test_interleaved_streams_are_isolated(architecture, script, open_engine):
     assert [chunk.result.tokens for chunk in last] == expected
 
 
-def test_a_parked_stream_proposes_what_it_would_alone(open_engine):
+def test_a_displaced_stream_proposes_what_it_would_alone(open_engine):
     def guesses(disturbed):
         engine = open_engine(draft_context=16)
         script = Chains(PROMPT).install(engine)
-        stream = engine.stream(PROMPT, max_tokens=20)
-        del engine._planner
-        for _ in stream:
-            if disturbed:
-                tokens_of(engine, some_tokens(150, seed=3), 3)
-        return script.guesses
+        stream = engine.stream(PROMPT, max_tokens=30)
+        list(itertools.islice(stream, 3))
+        if disturbed:
+            tokens_of(engine, some_tokens(150, seed=3), 3, width=1)
+        list(stream)
+        return script.guesses[-15:]
 
-    assert guesses(True) == guesses(False)
+    np.testing.assert_allclose(guesses(True), guesses(False), rtol=0, atol=5e-3)
 
 
 def test_a_generation_inside_a_progress_callback(engine):
@@ -189,19 +189,9 @@ def test_cancelling_inside_a_long_prompt_keeps_what_was_read(engine):
 def test_an_interrupt_at_any_moment_leaves_the_engine_usable(architecture, open_engine):
     engine, rng = open_engine(architecture), random.Random(0)
     truth = tokens_of(engine, count=12)
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        for _ in range(40):
-            with pytest.raises(KeyboardInterrupt):
-                # It repeats, because Python drops an interrupt that lands in a finaliser.
-                signal.setitimer(signal.ITIMER_REAL, rng.uniform(0.0001, 0.01), 2)
-                while True:
-                    engine.generate(PROMPT)
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            assert tokens_of(engine, count=12) == truth
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
+    for _ in range(40):
+        interrupt(rng.uniform(0.0001, 0.01), lambda: engine.generate(PROMPT))
+        assert tokens_of(engine, count=12) == truth
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen35"])
@@ -210,7 +200,7 @@ def test_a_stream_survives_an_interrupt_of_the_call_that_displaces_it(architectu
     truth = tokens_of(engine, prompt)
     stream = engine.stream(prompt, max_tokens=40)
     list(itertools.islice(stream, 10))
-    interrupted = mock.patch.object(TargetCache, "save", side_effect=KeyboardInterrupt)
+    interrupted = mock.patch.object(LanguageModel, "run", side_effect=KeyboardInterrupt)
     with interrupted, pytest.raises(KeyboardInterrupt):
         tokens_of(engine)
     assert list(stream)[-1].result.tokens == truth

@@ -6,7 +6,8 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.cython_ext import compute, kernels, single_op
-from dflash_gguf.runtime import devices
+from dflash_gguf.runtime import devices, system
+from dflash_gguf.runtime.engine import scheduler_of
 from support.checkpoints import refused
 from support.native import needs_avx2
 from support.scripts import some_tokens
@@ -20,7 +21,7 @@ def unchecked():
 
 
 def uses_ours(engine):
-    return engine._decoder.target.compute.kernels is not None
+    return scheduler_of(engine).target.compute.kernels is not None
 
 
 def text(engine):
@@ -81,6 +82,6 @@ def test_default_threads_count_cores_within_the_quota(quota, threads, monkeypatc
         f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list": f"core {cpu % 4}"
         for cpu in range(8)
     }
-    monkeypatch.setattr(devices, "_read", lambda path: files.get(path, quota))
-    monkeypatch.setattr(devices.os, "sched_getaffinity", lambda _: range(8), raising=False)
-    assert devices.default_threads() == threads
+    monkeypatch.setattr(system, "_read", lambda path: files.get(path, quota))
+    monkeypatch.setattr(system.os, "sched_getaffinity", lambda _: range(8), raising=False)
+    assert system.default_threads() == threads

@@ -6,7 +6,7 @@ from dataclasses import fields
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.options import Request
+from dflash_gguf.runtime.options import SamplingParams
 from support.docs import ROOT, run_python
 from support.drafts import write_checkpoint
 from support.targets import write_target
@@ -32,7 +32,7 @@ def test_the_librarys_examples_run(tmp_path, monkeypatch, capsys):
     [
         ("library", dg.__all__),
         ("library", [f.name for kind in (dg.Result, dg.Stats, dg.Chunk) for f in fields(kind)]),
-        ("runtime", [field.name for field in fields(Request)]),
+        ("runtime", [field.name for field in fields(SamplingParams)]),
         ("runtime", list(inspect.signature(dg.Engine).parameters)[2:]),
     ],
 )

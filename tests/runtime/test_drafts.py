@@ -11,6 +11,7 @@ import dflash_gguf as dg
 from dflash_gguf.convert.model import WRITABLE_DIALECTS
 from dflash_gguf.convert.types import RECIPES
 from dflash_gguf.formats.dialects import DIALECTS
+from dflash_gguf.runtime.engine import scheduler_of
 from support import authors, reference
 from support.checkpoints import raw, stored
 from support.drafts import FEATURES, draft_weights, write_checkpoint
@@ -117,12 +118,19 @@ def test_any_width(name, pair):
         check(drafter, expect(target, spec, width), TOLERANCES["f32"], width)
 
 
+def ranked(target, draft, choices):
+    """A block's best tokens with their probabilities, which `Drafter` does not give."""
+    model = scheduler_of(dg.Engine(target, draft, threads=1, cache_type="f32")).draft.model
+    model.caches[0].append(features(model.spec), POSITIONS)
+    return model.blocks(model.caches, 8).propose([ANCHOR], [POSITIONS[-1] + 1], choices)[0]
+
+
 @pytest.mark.parametrize(
     "name", [name for name in FEATURES if "confidence" in name or "lilicorr" in name]
 )
 def test_a_confidence_head_rates_the_guesses(name, pair):
     spec, (target, draft) = FEATURES[name].spec, pair("llama", name)
-    guesses = load(target, draft, spec)._state.propose(ANCHOR, POSITIONS[-1] + 1, 8)
+    guesses = ranked(target, draft, 1)
     rated = [slot[0][1] for slot in guesses]
     np.testing.assert_allclose(rated, expect(target, spec).confidence, atol=1e-4)
 
@@ -139,8 +147,7 @@ def test_every_tensor_changes_the_output(name, pair, tmp_path):
     spec, (target, draft) = FEATURES[name].spec, pair("llama", name)
 
     def output(path):
-        guesses = load(target, path, spec)._state.propose(ANCHOR, POSITIONS[-1] + 1, 8, 2)
-        return np.array(guesses)
+        return np.array(ranked(target, path, 2))
 
     original = output(draft)
     for role, values in draft_weights(spec, seed=1).items():

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import dflash_gguf as dg
 from support.scripts import some_tokens
 
 STATUS = Path("/proc/self/status")
@@ -63,6 +64,22 @@ def test_200_generations_cancelled_at_random(architecture, open_engine):
 
     # Graphs of a new size may still be made, but a leak of 20 kB a generation would show.
     assert growth(generate, 150, 200) < 4 * MIB
+
+
+@pytest.mark.parametrize("proposer", ["dflash", "small model"])
+def test_1000_batched_requests(proposer, pair):
+    target, draft = pair()
+    engine = dg.Engine(target, draft if proposer == "dflash" else target, threads=1, parallel=4)
+
+    def ten_requests():
+        # The same ten each time, so that the same graphs are alive at the start and at the end.
+        rng = random.Random(0)
+        prompts = (some_tokens(rng.randint(1, 40), rng.randrange(3)) for _ in range(10))
+        streams = [engine.stream(p, max_tokens=6, width=rng.choice([2, 3])) for p in prompts]
+        for some in (streams[:5], streams[5:]):
+            list(zip(*some, strict=True))
+
+    assert growth(ten_requests, 12, 100) < MIB
 
 
 @pytest.mark.parametrize("kernels", ["auto", "ggml"])

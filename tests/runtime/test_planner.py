@@ -2,53 +2,90 @@
 
 import random
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
-from dflash_gguf.runtime.calibration import DRAFT_FIRST, LOOKUP, Calibration
-from dflash_gguf.runtime.costs import PassCosts
-from dflash_gguf.runtime.draft_policy import BlockChoice
-from dflash_gguf.runtime.lookup import Lookup
-from dflash_gguf.runtime.pass_shapes import PassShapes
-from dflash_gguf.runtime.planner import AutoWidth, Experience
-from dflash_gguf.runtime.search import Budget, arrange, grow
-from dflash_gguf.runtime.shortlist import Shortlist
+from dflash_gguf.runtime.core.batch import Outcome, Verdict
+from dflash_gguf.runtime.planning.calibration import DRAFT_FIRST, LOOKUP, Calibration
+from dflash_gguf.runtime.planning.costs import PassCosts
+from dflash_gguf.runtime.planning.planner import Planner
+from dflash_gguf.runtime.planning.rows import Limits
+from dflash_gguf.runtime.planning.search import Root, as_tree, grow, grow_level
+from dflash_gguf.runtime.proposers.dflash.block_size import BlockSize
+from dflash_gguf.runtime.proposers.lookup import Lookup
+from dflash_gguf.runtime.proposers.ngrams import NgramIndex
+from dflash_gguf.runtime.proposers.protocol import Proposal
 
 NOVEL = list(range(1000, 3000))
 
 
-class Simulation:
-    """A pass costs 1 and `slope` for each further row; a block costs 0.02 a slot."""
+class Text:
+    """As much of a sequence as the planner reads. It is going to say `truth`."""
 
-    def __init__(self, slope):
-        self.slope, self.now, self.rng = slope, 0.0, random.Random(0)
-        self.known = Experience(BlockChoice(16), leaves=8, vocab_size=4000, trims=False)
+    width, uses_draft, gates, free_cells = "auto", True, None, 1000
+
+    def __init__(self, truth, cached=7, known=8):
+        self.truth, self.tokens, self.ngrams = truth, truth[:known], NgramIndex()
+        self.slot = SimpleNamespace(tokens=truth[:cached], checkpoint_at=0)
+
+    @property
+    def room(self):
+        return len(self.truth) - len(self.tokens)
+
+    @property
+    def decoding(self):
+        return len(self.slot.tokens) == len(self.tokens) - 1
+
+
+class Simulation:
+    """A pass costs 1 and `slope` for each row past the `free` ones; a block costs 0.02 a slot."""
+
+    def __init__(self, slope, free=1, parallel=1):
+        self.slope, self.free, self.rng = slope, free, random.Random(0)
+        self.planner = Planner(Limits(256, 64, 15, 8, equal_lengths=False), parallel)
+        self.block_size = BlockSize(16)
         self.rows, self.blocks = [], []
 
-    def speed(self, truth, right, depth=16):
+    def speed(self, truth, right, depth=16, callers=1):
         """Tokens a unit of time, when a slot before `depth` is right with probability `right`."""
-        text, started, behind = truth[:8], self.now, 0
-        planner = AutoWidth(self.known, text, lambda: self.now)
+        texts, spent = [Text(truth) for _ in range(callers)], 0.0
+        while running := [text for text in texts if text.room]:
+            plan = self.planner.begin(running, Lookup(), has_draft=right is not None)
+            drafted = self.propose(plan, right, depth) if plan.to_draft else Proposal()
+            batch = self.planner.allocate(plan, drafted)
+            self.rows.append(sum(len(entry.segment.tree.tokens) for entry in batch))
+            cost = 1 + self.slope * max(self.rows[-1] - self.free, 0)
+            spent += cost + drafted.seconds
+            seconds = cost * self.rng.lognormvariate(0, 0.03)
+            self.planner.observe(plan, batch, Outcome(list(map(self.verify, batch)), seconds))
+        return callers * (len(truth) - 8) / spent
 
-        def propose(width, choices, shortlist):
-            self.now += 0.02 * width
-            self.blocks.append(width)
-            ahead = enumerate(truth[len(text) :][: width - 1])
-            return [[(t if i < depth and self.rng.random() < right else 1, 0.8)] for i, t in ahead]
+    def propose(self, plan, right, depth):
+        width, blocks = self.block_size.choose(plan.budget), {}
+        self.blocks.append(width)
+        for text in plan.to_draft:
+            ahead = enumerate(text.truth[len(text.tokens) :][: width - 1])
+            blocks[text] = [
+                [(t if i < depth and self.rng.random() < right else 1, 0.8)] for i, t in ahead
+            ]
+        seconds = 0.02 * width * len(blocks)
+        self.block_size.record(width, list(blocks.values()), seconds, plan.budget)
+        return Proposal({text: by_depth(block) for text, block in blocks.items()}, seconds)
 
-        while room := len(truth) - len(text) - 1:
-            tree = planner.plan(text, behind, room - 1, propose)
-            path = [0]
-            while child := tree.child(path[-1], truth[len(text) + len(path) - 1]):
-                path.append(child)
-            tokens = truth[len(text) :][: len(path)]
-            self.rows.append(behind + len(tree.tokens))
-            cost = 1 + self.slope * (self.rows[-1] - 1)
-            self.now += cost
-            planner.learn(path, tokens, self.rows[-1], cost * self.rng.lognormvariate(0, 0.03))
-            behind = sum(node != at for at, node in enumerate(path))
-            text = text + tokens
-        return (len(text) - 8) / (self.now - started)
+    @staticmethod
+    def verify(entry):
+        text, tree, path = entry.sequence, entry.segment.tree, [0]
+        ahead = text.truth[len(text.tokens) :]
+        while child := tree.child(path[-1], ahead[len(path) - 1]):
+            path.append(child)
+        text.tokens = text.tokens + ahead[: len(path)]
+        text.slot.tokens = text.tokens[:-1]
+        return Verdict(path, ahead[: len(path)], len(path) - 1)
+
+
+def by_depth(block):
+    return lambda path: block[len(path)] if len(path) < len(block) else []
 
 
 @pytest.mark.parametrize("slope", [0.02, 0.15, 0.5])
@@ -61,7 +98,7 @@ def test_auto_is_close_to_the_best_fixed_width(slope):
 
 def test_a_confidently_wrong_draft_costs_little_and_is_used_again_once_it_is_right():
     simulation = Simulation(0.1)
-    assert simulation.speed(NOVEL[:265], right=0) > 0.95
+    assert simulation.speed(NOVEL[:265], right=0) > 0.97
     assert len(simulation.blocks) < len(simulation.rows) / 5
     assert simulation.speed(NOVEL, right=0.9) > 2
 
@@ -72,53 +109,92 @@ def test_rows_that_cost_a_whole_pass_each_are_not_verified():
     assert Counter(simulation.rows[-500:])[1] > 450
 
 
-def test_the_block_shrinks_when_its_tail_is_never_right():
+def test_the_block_stays_short_when_its_tail_is_never_right():
     simulation = Simulation(0.1)
     simulation.speed(NOVEL, right=1, depth=2)
     assert Counter(simulation.blocks[-100:]).most_common(1)[0][0] == 4
 
 
-def test_repeated_text_is_copied_without_the_draft():
-    assert Simulation(0.05).speed(NOVEL[:40] * 20, right=0) > 4
+@pytest.mark.parametrize("right", [0, None])
+def test_repeated_text_is_copied_without_the_draft(right):
+    assert Simulation(0.05).speed(NOVEL[:40] * 20, right) > 4
 
 
-def lookup_of(text):
-    lookup = Lookup()
-    lookup.add(text)
-    return lookup
+def test_drafting_fades_as_callers_arrive():
+    gains = []
+    for callers in (1, 2, 4, 8):
+        without, with_draft = (
+            Simulation(0.25, free=4, parallel=callers).speed(NOVEL[:400], right, callers=callers)
+            for right in (None, 0.8)
+        )
+        gains.append(with_draft / without)
+    assert gains[0] > 2.3 and gains[1] > 1.3
+    assert min(gains) > 0.97
+
+
+@pytest.mark.parametrize("equal_lengths", [False, True])
+def test_a_long_prompt_does_not_stall_the_others(equal_lengths):
+    planner = Planner(Limits(256, 256, 15, 1, equal_lengths), 2)
+    answering, reading = Text(NOVEL), Text(NOVEL, cached=0, known=1000)
+
+    def rows(running):
+        batch = planner.allocate(planner.begin(running, Lookup(), False), Proposal())
+        return {entry.sequence: len(entry.segment.tree.tokens) for entry in batch}
+
+    assert rows([reading]) == {reading: 256}
+    passes = [rows([answering, reading]) for _ in range(2)]
+    both = {answering: 1, reading: 40}
+    assert passes == ([{answering: 1}, {reading: 40}] if equal_lengths else [both, both])
+
+
+def root(block, text=(1, 2), guesses=15, branches=8):
+    sequence = Text(list(text), known=len(text))
+    lookup = Lookup().propose([sequence], None).guesses[sequence]
+    return Root(text[-1], lookup, by_depth(block), guesses, branches)
 
 
 def test_the_tree_takes_the_likeliest_paths_that_pay():
-    guesses = [[(10, 0.6), (11, 0.3)], [(20, 0.9), (21, 0.05)], [(30, 0.3)]]
-    budget = Budget([0.2 * rows for rows in range(17)], leaves=8, depth=8)
-    nodes, value = grow(guesses, lookup_of([1, 2]), Calibration(), budget)
-    _, tree = arrange(nodes)
+    block = [[(10, 0.6), (11, 0.3)], [(20, 0.9), (21, 0.05)], [(30, 0.3)]]
+    (nodes,) = grow([root(block)], [0.2 * rows for rows in range(16)], Calibration())
+    tree = as_tree(nodes)
     assert (tree.tokens, tree.parents) == ([2, 10, 20, 11, 20], [-1, 0, 1, 0, 3])
-    assert value == pytest.approx(1 + 0.6 + 0.54 + 0.3 + 0.27 - 5 * 0.2)
+    assert [node.path_probability for node in nodes] == pytest.approx([1, 0.6, 0.54, 0.3, 0.27])
 
 
-def test_any_tree_keeps_its_limits_and_puts_a_whole_trunk_first():
+def test_the_free_rows_go_to_the_sequence_with_the_likelier_guesses():
+    roots = [root([[(10, 0.5)], [(20, 0.5)]]), root([[(10, 0.9)]] * 5)]
+    prices = [0, 0, 0, 0, 1.5, 3, 4.5]
+    assert [len(nodes) - 1 for nodes in grow(roots, prices, Calibration())] == [0, 3]
+    assert [len(nodes) - 1 for nodes in grow_level(roots, prices, Calibration())] == [1, 1]
+
+
+def test_any_trees_keep_their_limits():
     rng = random.Random(0)
-    for _ in range(300):
-        slots = range(rng.randint(0, 7))
-        guesses = [[(t, rng.random() / 2) for t in rng.sample(range(6), 3)] for _ in slots]
-        prices = [0.03 * rows for rows in range(rng.randint(2, 17))]
-        budget = Budget(prices, leaves=rng.randint(1, 8), depth=rng.randint(0, 9))
-        lookup = lookup_of(rng.choices(range(6), k=rng.randint(1, 30)))
-        nodes, tree = arrange(grow(guesses, lookup, Calibration(), budget)[0])
 
-        size = len(tree.tokens)
-        trunk = next((i for i in range(size) if tree.parents[i] != i - 1), size)
-        assert all(parent < node for node, parent in enumerate(tree.parents))
-        assert trunk - 1 not in tree.parents
-        assert len(set(zip(tree.parents, tree.tokens, strict=True))) == size < len(prices)
-        assert len(set(range(size)) - set(tree.parents)) <= budget.leaves
-        assert max(node.depth for node in nodes) <= budget.depth
+    def some_root():
+        slots = range(rng.randint(0, 7))
+        block = [[(t, rng.random() / 2) for t in rng.sample(range(6), 3)] for _ in slots]
+        text = rng.choices(range(6), k=rng.randint(1, 30))
+        return root(block, text, rng.randint(0, 9), rng.randint(1, 8))
+
+    for _ in range(300):
+        roots = [some_root() for _ in range(rng.randint(1, 4))]
+        prices = [0.03 * rows for rows in range(rng.randint(1, 17))]
+        trees = [as_tree(nodes) for nodes in grow(roots, prices, Calibration())]
+        assert sum(len(tree.tokens) - 1 for tree in trees) < len(prices)
+        for limits, tree in zip(roots, trees, strict=True):
+            size = len(tree.tokens)
+            assert all(parent < node for node, parent in enumerate(tree.parents))
+            assert len(set(zip(tree.parents, tree.tokens, strict=True))) == size
+            assert size <= 1 + limits.max_guesses
+            leaves = set(range(size)) - set(tree.parents)
+            assert len(leaves) == max(tree.branches()) + 1 <= limits.max_branches
 
 
 def test_the_lookup_prefers_the_longer_match_to_the_later_one():
-    assert lookup_of([9, 1, 2, 3, 4, 50, 3, 4, 60, 9, 1, 2, 3, 4]).find_end() == (5, 5)
-    assert lookup_of([1, 2, 3]).find_end() == (0, 0)
+    assert root([], [9, 1, 2, 3, 4, 50, 3, 4, 60, 9, 1, 2, 3, 4]).lookup(()) == [(50, 5 / 9)]
+    assert root([], [1, 2, 3]).lookup(()) == []
+    assert root([], [1, 2, 3]).lookup((1, 2)) == [(3, 2 / 6)]
 
 
 def test_calibration_learns_each_kind_apart():
@@ -130,25 +206,11 @@ def test_calibration_learns_each_kind_apart():
 
 
 def test_costs_keep_their_shape_while_the_machine_drifts():
-    costs, rng = PassCosts(16), random.Random(0)
+    costs, rng, last = PassCosts(16), random.Random(0), 0
     for turn in range(600):
-        rows = rng.choice([1, 2, 4, 8])
-        costs.record(rows, (0.8 + 0.2 * rows) * 2 ** (turn / 300) * (10 if turn % 97 == 50 else 1))
-    assert [costs.relative[rows] for rows in (1, 4, 8)] == pytest.approx([1, 1.6, 2.4], rel=0.08)
-    assert costs.one_row == pytest.approx(4, rel=0.1)
-
-
-def test_passes_keep_a_shape_until_the_padding_outweighs_a_change():
-    shapes = PassShapes()
-    assert [shapes.fit(rows) for rows in (1, 3, 2, 4, 1, 7, 3)] == [1, 4, 4, 4, 4, 8, 8]
-    assert [shapes.fit(1) for _ in range(30)][-1] == 1
-
-
-def test_the_shortlist_covers_recent_tokens_and_gives_way_when_it_keeps_missing():
-    shortlist = Shortlist(100_000)
-    shortlist.add([5, 90_000, 7, 90_000, 80_000])
-    assert (shortlist.extra, shortlist.useful) == ([90_000, 80_000], True)
-    shortlist.add(range(50_000, 50_200))
-    assert shortlist.extra == list(range(50_200 - Shortlist.EXTRA_ROWS, 50_200))
-    assert not shortlist.useful
-    assert not Shortlist(10_000).useful
+        rows = rng.choice([1, 2, 4, 8, last or 1])
+        seconds = (0.8 + 0.2 * rows) * 2 ** (turn / 300) * (1.1 if rows != last else 1)
+        costs.record(rows, seconds * (10 if turn % 97 == 50 else 1), rebuilt=rows != last)
+        last = rows
+    assert [costs.of(rows) for rows in (1, 4, 8)] == pytest.approx([1, 1.6, 2.4], rel=0.08)
+    assert (costs.one_row, 1 + costs.rebuild) == pytest.approx((4, 1.1), rel=0.07)

@@ -11,13 +11,14 @@ from dflash_gguf.formats.draft_file import open_draft
 from dflash_gguf.formats.overrides import Overrides
 from dflash_gguf.formats.target_file import read_target
 from dflash_gguf.formats.weights import Weight
-from dflash_gguf.runtime import probe
-from dflash_gguf.runtime import slips as slips_module
-from dflash_gguf.runtime.options import Setup
-from dflash_gguf.runtime.replay import record
-from dflash_gguf.runtime.slips import Variant, slips
-from dflash_gguf.runtime.target_cache import TargetCache
-from dflash_gguf.runtime.trials import Tally
+from dflash_gguf.runtime.loading import load_alone
+from dflash_gguf.runtime.measure import answers as answers_module
+from dflash_gguf.runtime.measure import probe
+from dflash_gguf.runtime.measure import slips as slips_module
+from dflash_gguf.runtime.measure.replay import record
+from dflash_gguf.runtime.measure.slips import Variant, slips
+from dflash_gguf.runtime.measure.trials import Tally
+from dflash_gguf.runtime.options import EngineConfig
 from support.commands import assert_one_error, invoke
 from support.drafts import FEATURES
 from support.gguf_edit import Gguf
@@ -45,7 +46,7 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("probe")
     target = dg.convert_model(DEMO_TARGET, output=folder / "target.gguf")
     layers = [middle + shift for middle in (3, 16, 28) for shift in (-2, -1, 0, 1)]
-    cache = TargetCache(read_target(target), Setup(512, threads=1), layers, 1)
+    cache = load_alone(read_target(target), EngineConfig(context=512, threads=1), layers)
     answers = functools.cache(lambda prompt, limit: record(cache, layers, list(prompt), limit))
     yield target, dg.convert_model(DEMO_DRAFT, target, folder / "draft.gguf"), answers
     target.unlink()
@@ -55,7 +56,9 @@ def trained(tmp_path_factory):
 def probe_trained(trained, monkeypatch):
     """Probes a draft for the demo's target. `families` saves the time of the other slips."""
     target, _, answers = trained
-    monkeypatch.setattr(probe, "record", lambda _, __, prompt, n: answers(tuple(prompt), n))
+    monkeypatch.setattr(
+        answers_module, "record", lambda _, __, prompt, n: answers(tuple(prompt), n)
+    )
 
     def run(draft, *families):
         def some(*arguments):
@@ -125,7 +128,7 @@ def test_a_slip_is_named_and_its_fix_restores_the_file(
 ):
     family, plant = SLIPS[named]
     if family not in ("layers", "base", "causality"):  # The others are glaring.
-        monkeypatch.setattr(probe, "_BATCHES", [probe._BATCHES[0][:2]])
+        monkeypatch.setattr(answers_module, "BATCHES", [answers_module.BATCHES[0][:2]])
     report = probe_trained(plant(trained[1], tmp_path / "my draft.gguf"), family)
     assert named in live_findings(report)["L003"]
     assert (report.ok, report.engines["llama.cpp"]) == (False, "degraded")
@@ -149,19 +152,19 @@ def test_the_likeliest_mask_tokens_come_first(pair):
 
 
 def test_an_undecided_slip_gets_more_prompts(trained, probe_trained, tmp_path, monkeypatch):
-    first = probe._BATCHES[0]
+    first = answers_module.BATCHES[0]
     draft = SLIPS["layers 3,16,28"][1](trained[1], tmp_path / "d.gguf")
-    monkeypatch.setattr(probe, "_LATER_TOKENS", probe._TOKENS)
+    monkeypatch.setattr(answers_module, "_LATER_TOKENS", answers_module._TOKENS)
     for batches, named in (([first[:2]], False), ([first[:2], first[2:]], True)):
-        monkeypatch.setattr(probe, "_BATCHES", batches)
+        monkeypatch.setattr(answers_module, "BATCHES", batches)
         assert ("L003" in live_findings(probe_trained(draft, "layers"))) == named
 
 
 def test_its_rounds_are_the_engines(trained, probe_trained, monkeypatch):
-    prompts = probe._BATCHES[0][:2]
-    monkeypatch.setattr(probe, "_BATCHES", [prompts])
+    prompts = answers_module.BATCHES[0][:2]
+    monkeypatch.setattr(answers_module, "BATCHES", [prompts])
     with dg.Engine(*trained[:2], width=8, threads=1) as engine:
-        answers = [engine.generate(prompt, max_tokens=probe._TOKENS) for prompt in prompts]
+        answers = [engine.generate(prompt, max_tokens=answers_module._TOKENS) for prompt in prompts]
     lengths = [length for answer in answers for length in answer.stats.round_lengths]
     # The engine shortens its last blocks, and ggml's kernels round differently at each width.
     expected = pytest.approx(np.mean(lengths), rel=0.1)
@@ -170,8 +173,8 @@ def test_its_rounds_are_the_engines(trained, probe_trained, monkeypatch):
 
 @pytest.fixture
 def briefly(monkeypatch):
-    monkeypatch.setattr(probe, "_TOKENS", 20)
-    monkeypatch.setattr(probe, "_LATER_TOKENS", 20)
+    monkeypatch.setattr(answers_module, "_TOKENS", 20)
+    monkeypatch.setattr(answers_module, "_LATER_TOKENS", 20)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import dflash_gguf as dg
+from dflash_gguf.runtime.engine import scheduler_of
 from support import reference
 from support.checkpoints import refused
 from support.drafts import FEATURES, draft_weights
@@ -79,10 +80,10 @@ def test_a_short_rewind_of_a_wrapped_ring_needs_no_rows_again(drafter):
     assert drafter.rewind(200) == 200 - 64
 
 
-def test_the_ring_does_not_grow_with_the_text(drafter):
-    drafter.append(rows(3000), range(3000))
-    drafter.propose(ANCHOR)
-    assert drafter._state.ring.capacity == 128
+def test_the_ring_does_not_grow_with_the_text(open_engine):
+    engine = open_engine(draft_context=64)
+    engine.generate([300] * 2000, max_tokens=3, width=4)
+    assert scheduler_of(engine).draft.model.caches[0].ring.capacity == 128
 
 
 @pytest.mark.parametrize("positions", [[4, 5], [6, 6], [7, 6], [-1, 9], [5.0, 6.0], [5, 2**31]])

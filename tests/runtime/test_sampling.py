@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import dflash_gguf as dg
+from dflash_gguf.runtime.target.tree import Tree
 from support.checkpoints import refused
 from support.native import needs_avx2
 from support.scripts import Chains, Forks, some_tokens
@@ -50,15 +51,17 @@ def distribution(logits, temperature, top_k=VOCAB, top_p=1.0, min_p=0.0):
     ids=str,
 )
 def test_frequencies_are_the_targets(options, engine, logits_after):
-    """The first token comes from the prompt's pass, and the second from a round with guesses."""
-    greedy = engine.generate(PROMPT, max_tokens=3).tokens
+    """Of the token from the prompt's pass, the one at the anchor, and the one after a guess."""
+    greedy = engine.generate(PROMPT, max_tokens=4).tokens
     script = Chains(PROMPT + greedy)
-    script.plan = lambda text, *_: script.tree(text[-1], greedy[1:], miss=None)
+    script.tree = lambda anchor, *_: Tree.chain([anchor, *greedy[1:3]])
     script.install(engine)
-    texts = [engine.generate(PROMPT, max_tokens=2, seed=s, **options).tokens for s in range(DRAWS)]
-    seconds = [text[1] for text in texts if text[0] == greedy[0]]
-    for drawn, text in [([text[0] for text in texts], PROMPT), (seconds, PROMPT + greedy[:1])]:
-        assert len(drawn) > 100
+    results = [engine.generate(PROMPT, max_tokens=3, seed=s, **options) for s in range(DRAWS)]
+    for depth in range(3):
+        reached = [result for result in results if result.tokens[:depth] == greedy[:depth]]
+        assert depth < 2 or all(result.stats.round_lengths == [2] for result in reached)
+        drawn, text = [result.tokens[depth] for result in reached], PROMPT + greedy[:depth]
+        assert len(drawn) > 50
         expected = len(drawn) * distribution(logits_after(text), **options)
         counts = np.bincount(drawn, minlength=VOCAB)
         assert not counts[expected == 0].any()
@@ -130,6 +133,12 @@ def test_a_grammar_may_name_a_token(engine):
     result = engine.generate(PROMPT, grammar='root ::= <think> "a"')
     assert result.text == "<think>a"
     assert result.tokens[-1] in (EOS, 256)
+
+
+def test_a_hopelessly_ambiguous_grammar_ends_in_an_error(engine):
+    grammar = 'root ::= e\ne ::= t "+" e | t "-" e | t\nt ::= "(" e ")" | "(" e ")" "*" t'
+    with refused("^grammar: .*ambiguous"):
+        engine.generate(PROMPT, grammar=grammar)
 
 
 BAD_GRAMMARS = {

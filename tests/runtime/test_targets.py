@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.cython_ext.sampler import Sampler
 from dflash_gguf.formats.target_file import TargetFile
-from dflash_gguf.runtime.draft_state import DraftState
-from dflash_gguf.runtime.target_cache import TargetCache
+from dflash_gguf.runtime.core.slots import SlotPool
+from dflash_gguf.runtime.engine import scheduler_of
+from dflash_gguf.runtime.proposers.dflash.model import DraftCache
+from dflash_gguf.runtime.target.model import LanguageModel
+from dflash_gguf.runtime.target.slot import Slot
+from support.logits import recorded_logits
 from support.native import needs_avx2
 from support.scripts import Chains, Forks, some_tokens
 from support.targets import ARCHITECTURES, HIDDEN, LAYERS, Q8_0, target_io
@@ -31,14 +34,14 @@ def run_script(kind, open_engine, pair, architecture, case="plain", **options):
     engine = open_engine(architecture, case, **options)
     kind(PROMPT + truth).install(engine)
     with mock.patch.object(
-        DraftState, "append", autospec=True, side_effect=DraftState.append
+        DraftCache, "append", autospec=True, side_effect=DraftCache.append
     ) as spy:
         result = answer(engine)
     assert result.tokens == truth
 
     seen = np.concatenate([call.args[1] for call in spy.call_args_list])
     assert [p for call in spy.call_args_list for p in call.args[2]] == list(range(len(seen)))
-    layers = engine._decoder.draft.spec.target_layer_ids
+    layers = scheduler_of(engine).draft.model.spec.target_layer_ids
     target = dg.Target(pair(architecture)[0], capture=layers, threads=1)
     expected, _ = target.feed((PROMPT + truth)[:-1])
     slack = 0.2 if options.get("cache_type") == "q8_0" else 0.02
@@ -81,31 +84,36 @@ def test_a_branch_accepted_at_every_depth(architecture, options, open_engine, pa
 def test_hybrids_replay_only_where_snapshots_do_not_reach(
     architecture, width, replays, open_engine, pair
 ):
-    original = TargetCache.catch_up
-    with mock.patch.object(TargetCache, "catch_up", autospec=True, side_effect=original) as spy:
+    with mock.patch.object(
+        LanguageModel, "feed", autospec=True, side_effect=LanguageModel.feed
+    ) as spy:
         run_script(Chains, open_engine, pair, architecture, width=width)
-    assert spy.called == replays
+    # The check of the features feeds a target of its own, last.
+    assert any(call.args[2] for call in spy.call_args_list[:-1]) == replays
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen35"])
 def test_a_refused_rollback_runs_the_text_again(architecture, open_engine):
-    engine = open_engine(architecture)
-    truth = answer(engine, width=1).tokens
+    class Refusing:
+        """Fails to drop a tail as libllama does: with False, and no change."""
+
+        def __getattr__(self, name):
+            return getattr(target.context, name)
+
+        def truncate(self, sequence, length):
+            refusals.append(length)
+            return length == 0 and target.context.truncate(sequence, 0)
+
+    engine, refusals = open_engine(architecture), []
+    truth = answer(open_engine(architecture), width=1).tokens
+    scheduler = scheduler_of(engine)
+    target = scheduler.target
+    kind = type(target.slots[0])
+    target.slots[0] = Slot(Refusing(), 0, range(1)) if kind is Slot else kind(Refusing(), 0)
+    scheduler.slots = SlotPool(target.slots)
     Chains(PROMPT + truth).install(engine)
-    cache = engine._decoder.target
-    with refusing(cache):
-        assert answer(engine).tokens == truth
-
-
-def refusing(cache):
-    """Make every rollback fail as libllama's does: with False, and no change."""
-    keep, real = cache.keep, cache.context
-
-    def keep_without_truncate(rows):
-        with mock.patch.object(cache, "context", mock.Mock(wraps=real, truncate=lambda _: False)):
-            keep(rows)
-
-    return mock.patch.object(cache, "keep", keep_without_truncate)
+    assert answer(engine).tokens == truth
+    assert any(refusals)
 
 
 @needs_avx2
@@ -142,18 +150,8 @@ def test_logits_are_the_same_bits_at_every_width(architecture, cache_type, pair)
 @needs_avx2
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_logits_are_the_same_bits_with_and_without_a_draft(architecture, open_engine):
-    prompt, seen = some_tokens(300), []
-
-    class Recorder:
-        def __init__(self, *arguments):
-            self.sampler = Sampler(*arguments)
-            seen.append([])
-
-        def choose(self, context, row):
-            seen[-1].append(context.copy_logits(row))
-            return self.sampler.choose(context, row)
-
-    with mock.patch("dflash_gguf.runtime.engine.Sampler", Recorder):
+    prompt = some_tokens(300)
+    with recorded_logits() as seen:
         truth = answer(open_engine(architecture, None), prompt).tokens
         # This draft also changes how the prompt is cut into chunks.
         engine = open_engine(architecture, "last_layer")

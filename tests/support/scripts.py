@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dflash_gguf.runtime.tree import Tree
+from dflash_gguf.runtime.engine import scheduler_of
+from dflash_gguf.runtime.planning.planner import Planner
+from dflash_gguf.runtime.planning.rows import verify_entries
+from dflash_gguf.runtime.target.tree import Tree
 
 from .targets import VOCAB
 from .tokenizer import FIRST_MERGE
@@ -20,11 +23,39 @@ def wrong(token, offset=1):
     return (token + offset) % VOCAB
 
 
+class ScriptedPlanner(Planner):
+    """Verifies what the latest script for a sequence's prompt says. Width 1 stays plain."""
+
+    def __init__(self, limits, parallel):
+        super().__init__(limits, parallel)
+        self.scripts = []
+
+    def begin(self, running, lookup, has_draft):
+        for sequence in running:
+            # What the draft is asked for, which unlike `auto` does not depend on timing.
+            sequence.width = 1 if sequence.width == 1 else 4
+        return super().begin(running, lookup, has_draft)
+
+    def allocate(self, plan, drafted):
+        trees = {s: self.tree(s, drafted.guesses.get(s)) for s in plan.decoding}
+        return verify_entries(trees, self.limits.equal_lengths) + plan.prompts
+
+    def tree(self, sequence, drafted):
+        text = sequence.tokens
+        script = next((s for s in self.scripts if s.truth[: len(text)] == text), self.scripts[0])
+        if sequence.width == 1:
+            return Tree.chain(text[-1:])
+        if drafted:
+            script.guesses += drafted(())[:1]
+        ahead = script.truth[len(text) :][: min(sequence.room, script.width - 1)]
+        return script.tree(text[-1], ahead, next(script.turns) % script.width)
+
+
 @dataclass
 class Chains:
     """Guesses `width - 1` tokens of `truth`, with a miss that moves through every slot in turn.
 
-    The draft still runs, and what it would have guessed is kept in `guesses`.
+    The draft still runs, and its first guess of each round is kept in `guesses`.
     """
 
     truth: list[int]
@@ -36,19 +67,16 @@ class Chains:
 
     def install(self, engine):
         """Plan the engine's later generations."""
-        engine._planner = lambda *_: self
+        scheduler = scheduler_of(engine)
+        if not isinstance(scheduler.planner, ScriptedPlanner):
+            scheduler.planner = ScriptedPlanner(
+                scheduler.planner.limits, len(scheduler.target.slots)
+            )
+        scheduler.planner.scripts.insert(0, self)
         return self
-
-    def plan(self, text, behind, room, propose):
-        self.guesses.append(propose(4, 1, None))
-        ahead = self.truth[len(text) :][: min(room, self.width - 1)]
-        return self.tree(text[-1], ahead, next(self.turns) % self.width)
 
     def tree(self, anchor, ahead, miss):
         return Tree.chain([anchor, *(wrong(t) if i == miss else t for i, t in enumerate(ahead))])
-
-    def learn(self, path, tokens, rows, seconds):
-        pass
 
 
 class Forks(Chains):

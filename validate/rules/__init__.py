@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from ...formats.errors import DFlashError
 from ..findings import Rule
-from . import contract, engine, file, pair, probe, source, target
+from . import contract, engine, file, pair, probe, small_model, source, target
 
 GROUPS = {
     "File": (file,),
     "Contract": (contract,),
-    "Pair": (pair, target),
+    "Pair": (pair, target, small_model),
     "Engine": (engine,),
     "Source": (source,),
     "Live probe": (probe,),

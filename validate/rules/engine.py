@@ -26,7 +26,7 @@ DEGRADED = Rule(
 
 
 def check(
-    engine: str, verdicts: Mapping[str, Verdict], draft: DraftFile, target: TargetFile | None
+    engine: str, verdicts: Mapping[str, Verdict], draft: DraftFile | None, target: TargetFile | None
 ) -> Iterator[Finding]:
     """Turn `engine`'s verdict into a finding whose fix is the way out that exists."""
     own = verdicts[engine]
@@ -38,6 +38,7 @@ def check(
     dialects = ENGINES[engine].dialects
     if (
         dialects
+        and draft
         and draft.sized
         and draft.dialect not in dialects
         and verdict(engine, draft.spec, dialects[0], target).status != "refused"

@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Literal
 
 from ...formats.draft_file import DraftFile
-from ...formats.entries import Array, decode_text
+from ...formats.entries import decode_text
 from ...formats.target_file import TargetFile
+from ...formats.tokenizer_keys import Vocabulary
 from ..findings import ALL, BUUN, IK, LLAMA_CPP, OURS, RECONVERT, Finding, Rule
 from ..memory import format_bytes
 
@@ -30,7 +31,8 @@ VOCAB_SIZE = Rule(
     "P002",
     "vocabulary-size-mismatch",
     "error",
-    "The two have different numbers of tokens. llama.cpp does not compare them.",
+    "The two have different numbers of tokens. llama.cpp does not compare a DFlash draft's. "
+    "A small model may differ by 128 tokens of padding.",
     _RIGHT_TARGET,
     frozenset({OURS}),
 )
@@ -166,6 +168,8 @@ EMBEDDING_CAPTURED = Rule(
     "Measure it: `dflash-gguf validate {draft} --target {target} --probe`",
 )
 
+# By how many tokens llama.cpp and its forks let two vocabularies differ in size.
+MOST_PADDING = 128
 _PADDING = re.compile(rb"\[PAD\d+\]")
 
 
@@ -275,25 +279,26 @@ def _check_vocabulary(draft: DraftFile, target: TargetFile) -> Iterator[Finding]
     size = draft.spec.vocab_size
     if size and size != target.vocab_size:
         message = f"the draft has {size} tokens and the target {target.vocab_size}"
-        stops = {IK, OURS} if abs(size - target.vocab_size) > 128 else None
+        stops = {IK, OURS} if abs(size - target.vocab_size) > MOST_PADDING else None
         yield VOCAB_SIZE.finding(message, stops=stops)
     if (own := draft.vocabulary) is None:
         return
-    if own.kind != target.vocabulary.kind:
-        kinds = f"{own.kind[:40]!r} and the target's {target.vocabulary.kind[:40]!r}"
-        yield VOCAB_TYPE.finding(f"the draft's tokenizer is {kinds}")
+    yield from check_tokens(own, target.vocabulary)
     ours, theirs = own.pre_tokenizer, target.vocabulary.pre_tokenizer
     if ours and ours != theirs:
         yield PRE_TOKENIZER.finding(
             f"the pre-tokenizer is {ours!r:.40}, the target's {theirs!r:.40}"
         )
-    yield from _check_tokens(own.tokens, target.vocabulary.tokens)
 
 
-def _check_tokens(own: Array, theirs: Array) -> Iterator[Finding]:
-    if own == theirs:
+def check_tokens(own: Vocabulary, theirs: Vocabulary) -> Iterator[Finding]:
+    """Whether each id that both have means the same to the draft and to the target."""
+    if own.kind != theirs.kind:
+        kinds = f"{own.kind[:40]!r} and the target's {theirs.kind[:40]!r}"
+        yield VOCAB_TYPE.finding(f"the draft's tokenizer is {kinds}")
+    if own.tokens == theirs.tokens:
         return
-    pairs = zip(own.byte_strings(), theirs.byte_strings(), strict=False)
+    pairs = zip(own.tokens.byte_strings(), theirs.tokens.byte_strings(), strict=False)
     differing = [
         (token, ours, other)
         for token, (ours, other) in enumerate(pairs)

@@ -70,22 +70,24 @@ _LACKS = re.compile(
 )
 
 
-def check(target: TargetFile, trial: TrialLoad | None) -> Iterator[Finding]:
-    """The findings of `trial`, or that there was none."""
+def check(target: TargetFile, trial: TrialLoad | None, role: str = "target") -> Iterator[Finding]:
+    """The findings of `trial`, or that there was none. A small model's `role` is `draft`."""
     if target.foreign_types:
         types = ", ".join(map(str, sorted(target.foreign_types)))
-        yield UNSUPPORTED.finding(f"libllama does not support the target's tensor type {types}")
+        yield UNSUPPORTED.finding(f"libllama does not support the {role}'s tensor type {types}")
+    elif trial is None and role != "target":
+        yield NOT_TRIED.finding(f"left unchecked: whether libllama loads the {role}")
     elif trial is None:
         unchecked = "whether libllama loads the target, can capture its layers, and finds it causal"
         yield NOT_TRIED.finding(f"left unchecked: {unchecked}")
     elif trial.failure and _LACKS.search(trial.failure):
-        yield UNSUPPORTED.finding(f"libllama does not support the target: {trial.failure}")
+        yield UNSUPPORTED.finding(f"libllama does not support the {role}: {trial.failure}")
     elif trial.failure:
-        yield DAMAGED.finding(f"libllama cannot load the target: {trial.failure}")
+        yield DAMAGED.finding(f"libllama cannot load the {role}: {trial.failure}")
     else:
         if trial.missing_layers:
             layers = ", ".join(map(str, trial.missing_layers))
             message = f"layer {layers} of this {target.architecture} target cannot be captured"
             yield NOT_CAPTURED.finding(message)
-        if not trial.causal:
+        if not trial.causal and role == "target":
             yield NOT_CAUSAL.finding("the target is not causal, so a draft would change its text")

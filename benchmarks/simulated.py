@@ -1,0 +1,51 @@
+"""A strong DFlash draft, simulated: an untrained one runs for its cost, and its guesses are scripted."""
+
+import random
+
+import dflash_gguf as dg
+from dflash_gguf.runtime.core.sequence import Sequence
+from dflash_gguf.runtime.engine import scheduler_of
+from dflash_gguf.runtime.proposers.dflash.proposer import DFlash
+from dflash_gguf.runtime.proposers.protocol import Choices
+
+BLOCK = 16
+# The lower, the more often a slot is either nearly sure or quite unsure.
+CONCENTRATION = 1.5
+# How the probability that the first choice leaves is shared among the next three.
+RUNNERS_UP = (0.4, 0.15, 0.07)
+
+
+def hit_rate(tokens_per_round: float) -> float:
+    """How often a slot must be right for a whole block to commit that many tokens."""
+    rates = (step / 1000 for step in range(1000))
+    return next(rate for rate in rates if sum(rate**n for n in range(BLOCK)) >= tokens_per_round)
+
+
+class Simulated(DFlash):
+    """Each choice is right as often as its probability says. Slots are independent of each other."""
+
+    def __init__(self, engine: dg.Engine, tokens_per_round: float) -> None:
+        scheduler = scheduler_of(engine)
+        real = scheduler.draft
+        assert isinstance(real, DFlash)
+        super().__init__(real.model, scheduler.target.context, scheduler.target.file.path)
+        scheduler.draft, self._rate = self, hit_rate(tokens_per_round)
+        # The answer that the target is going to give.
+        self.answer: list[int] = []
+
+    def guess_blocks(
+        self, sequences: list[Sequence], width: int, choices: int, head_rows: int
+    ) -> tuple[dict[Sequence, list[Choices]], float]:
+        blocks, seconds = super().guess_blocks(sequences, width, choices, head_rows)
+        for sequence, block in blocks.items():
+            done = len(sequence.tokens) - sequence.prompt_length
+            for depth, truth in enumerate(self.answer[done:][: len(block)]):
+                rng = random.Random(hash((sequence.prompt_length, done, depth)))
+                block[depth] = self._choices(truth, rng)[:choices]
+        return blocks, seconds
+
+    def _choices(self, truth: int, rng: random.Random) -> Choices:
+        first = rng.betavariate(CONCENTRATION * self._rate, CONCENTRATION * (1 - self._rate))
+        chances = [first, *(min(first, share * (1 - first)) for share in RUNNERS_UP)]
+        (right,) = rng.choices(range(5), [*chances, max(1 - sum(chances), 0)])
+        return [(truth if i == right else truth ^ (i + 1), p) for i, p in enumerate(chances)]

@@ -1,0 +1,1 @@
+"""Continuous batching: sequences, the slots that they run in, and one `step`."""

@@ -1,0 +1,38 @@
+"""What one pass of the target runs, and what came of it."""
+
+from dataclasses import dataclass
+
+from ..target.model import Segment
+from .sequence import Sequence
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A sequence's rows: a chunk of its prompt, or its anchor with the guesses after it."""
+
+    sequence: Sequence
+    segment: Segment
+    is_prompt: bool = False
+    # So many of a chain's last rows only make it as long as the others, and are never accepted.
+    filler: int = 0
+
+
+Batch = list[Entry]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The nodes of an entry that are now text, and the tokens that were drawn after them."""
+
+    path: list[int]
+    tokens: list[int]
+    # How many of those tokens had been guessed.
+    guessed: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A verdict for each entry. `seconds` covers the pass, sampling and rolling back."""
+
+    verdicts: list[Verdict]
+    seconds: float

@@ -1,0 +1,124 @@
+"""`Scheduler`: one `step` moves every running sequence."""
+
+import time
+from dataclasses import dataclass
+
+from ..checks import NATIVE_ERRORS, native_failure
+from ..planning.planner import Planner
+from ..proposers.lookup import Lookup
+from ..proposers.protocol import Proposal, Proposer
+from ..target.model import LanguageModel
+from .runner import run_batch
+from .sequence import Sequence
+from .slots import SlotPool
+
+# A later turn often rewrites the last few tokens of this one's prompt, such as a thinking tag.
+_CHECKPOINT_MARGIN = 8
+
+
+@dataclass(frozen=True)
+class RoundTime:
+    """A step's seconds: in the draft, in the target's pass with sampling, and in all."""
+
+    draft: float = 0.0
+    verify: float = 0.0
+    whole: float = 0.0
+    rows: int = 0
+
+
+class Scheduler:
+    """Runs as many sequences at once as `target` has slots. The rest wait, in order of arrival.
+
+    Any thread may append to `sequences`. Everything else is for one thread at a time.
+    """
+
+    def __init__(self, target: LanguageModel, draft: Proposer | None, planner: Planner) -> None:
+        self.target, self.draft, self.planner = target, draft, planner
+        self.lookup: Proposer = Lookup()
+        self.sequences: list[Sequence] = []
+        # Set this to a list to have every step that reads no prompt timed.
+        self.round_times: list[RoundTime] | None = None
+        self.slots = SlotPool(target.slots)
+        self._caches_sound = True
+
+    def step(self) -> None:
+        """Run one pass of the target. If it is interrupted, the next step starts afresh."""
+        if not self._caches_sound:
+            self._start_over()
+        self._caches_sound = False
+        running: list[Sequence] = []
+        try:
+            if running := self._admit():
+                self._advance(running)
+            self._caches_sound = True
+        except NATIVE_ERRORS as error:
+            self._blame(running or self.sequences.copy(), error)
+
+    def _advance(self, running: list[Sequence]) -> None:
+        started = time.perf_counter()
+        plan = self.planner.begin(running, self.lookup, self.draft is not None)
+        drafting = time.perf_counter()
+        drafted = Proposal()
+        if self.draft and plan.to_draft:
+            drafted = self.draft.propose(plan.to_draft, plan.budget)
+        drafting = time.perf_counter() - drafting
+        batch = self.planner.allocate(plan, drafted)
+        outcome = run_batch(self.target, self.draft, batch)
+        self.planner.observe(plan, batch, outcome)
+        for entry, verdict in zip(batch, outcome.verdicts, strict=True):
+            entry.sequence.commit(verdict.guessed)
+        if self.round_times is not None and not plan.prompts:
+            rows = sum(len(entry.segment.tree.tokens) for entry in batch)
+            whole = time.perf_counter() - started
+            self.round_times.append(RoundTime(drafting, outcome.seconds, whole, rows))
+
+    def _admit(self) -> list[Sequence]:
+        """Give slots to waiting sequences, and return those that run in this step."""
+        for sequence in [sequence for sequence in self.sequences if sequence.finished]:
+            sequence.slot = None
+            self.sequences.remove(sequence)
+        holders = [sequence for sequence in self.sequences if sequence.slot]
+        for sequence in [s for s in self.sequences if not (s.slot or s.updates)]:
+            if len(holders) == len(self.target.slots):
+                displaced = next((holder for holder in holders if holder.paused), None)
+                if displaced is None:
+                    break
+                displaced.slot = None
+                holders.remove(displaced)
+            self._seat(sequence, holders)
+            holders.append(sequence)
+        running = [sequence for sequence in holders if not sequence.paused]
+        return [sequence for sequence in running if sequence.suspect][:1] or running
+
+    def _seat(self, sequence: Sequence, holders: list[Sequence]) -> None:
+        slot, shared = self.slots.take(sequence.tokens[:-1], [holder.slot for holder in holders])
+        kept = slot.rewind(shared)
+        if self.draft:
+            needed = self.draft.rewind(slot, kept)
+            if sequence.uses_draft:
+                kept = slot.rewind(needed)
+        slot.expect_rewind(sequence.prompt_length - _CHECKPOINT_MARGIN)
+        sequence.slot = slot
+        if sequence.started:
+            # It has to read its text again, so it keeps the slot for long enough to repay that.
+            sequence.lead = max(sequence.lead, len(sequence.tokens) - kept)
+        else:
+            sequence.started, sequence.cached_tokens = time.perf_counter(), kept
+
+    def _blame(self, running: list[Sequence], error: Exception) -> None:
+        """A failure is a sequence's own only if it recurs when that runs alone on empty caches."""
+        for sequence in running:
+            if sequence.suspect:
+                fix = "Try --kernels ggml or another file."
+                sequence.error = native_failure(error, self.target.file.path, "running it", fix)
+            sequence.suspect = True
+
+    def _start_over(self) -> None:
+        """Empty the caches. Each sequence then reads its text again, and goes on."""
+        self.target.wipe()
+        if self.draft:
+            self.draft.wipe()
+        for sequence in self.sequences.copy():
+            sequence.slot = None
+            if len(sequence.tokens) > sequence.prompt_length:
+                sequence.commit()

@@ -1,0 +1,99 @@
+"""`Sequence`: all that belongs to one generation."""
+
+import secrets
+import time
+from collections import deque
+from dataclasses import dataclass
+from queue import SimpleQueue
+
+from ...cython_ext.model import Model
+from ...cython_ext.sampler import Sampler
+from ...formats.errors import DFlashError
+from ..options import SamplingParams, Width
+from ..planning.gate import Gates
+from ..proposers.dflash.shortlist import Shortlist
+from ..proposers.ngrams import NgramIndex
+from ..target.slot import Slot
+
+# The steps that a stream runs ahead of its reader before it pauses.
+_LEAD = 4
+
+
+@dataclass(frozen=True)
+class Update:
+    """What one step did for a sequence, as its reader gets it."""
+
+    # The text now has this many tokens, and the first `guessed` of the new ones were guesses.
+    length: int
+    guessed: int
+    # How many are in the target's cache.
+    cached: int
+    time: float
+
+
+class Sequence:
+    """A prompt and its answer so far. Its last token, the anchor, is in no cache yet.
+
+    Whichever thread steps the scheduler writes to it. Its reader only takes `updates`, and may set
+    `aborted`.
+    """
+
+    def __init__(
+        self, model: Model, prompt: list[int], params: SamplingParams, width: Width, context: int
+    ) -> None:
+        self.tokens, self.prompt_length = prompt, len(prompt)
+        self.params, self.width, self._context = params, width, context
+        self.max_length = min(len(prompt) + (params.max_tokens or context), context)
+        seed = secrets.randbelow(2**32 - 1) if params.seed is None else params.seed
+        # It appends to `tokens`.
+        self.sampler = Sampler(model, params, seed, self.tokens)
+
+        self.slot: Slot | None = None
+        # When it first got one, and how much of the prompt was there already.
+        self.started, self.cached_tokens = 0.0, 0
+        self.ngrams = NgramIndex()
+        self.shortlist = Shortlist(model.vocab_size)
+        self.gates: Gates | None = None
+        self.uses_draft = width != 1
+        # It was in a pass that failed, and runs alone until it has made a token.
+        self.suspect = False
+
+        self.updates: deque[Update] = deque()
+        self.lead: float = _LEAD
+        # Rung after each step, for a reader that waits while another thread runs it.
+        self.doorbell: SimpleQueue[None] = SimpleQueue()
+        self.reader = 0
+        self.error: DFlashError | None = None
+        self.aborted = False
+
+    @property
+    def room(self) -> int:
+        """How many more tokens may come."""
+        return self.max_length - len(self.tokens)
+
+    @property
+    def free_cells(self) -> int:
+        """How many rows its slot has room for, the anchor's among them."""
+        return self._context - len(self.tokens) + 1
+
+    @property
+    def finished(self) -> bool:
+        """Whether it has ended, for any reason."""
+        stopped = self.aborted or self.error is not None or self.params.cancelled
+        return stopped or self.sampler.ended or not self.room
+
+    @property
+    def paused(self) -> bool:
+        """Whether its reader has fallen behind."""
+        return len(self.updates) >= self.lead
+
+    @property
+    def decoding(self) -> bool:
+        """Whether the answer has begun, and its slot holds all but the anchor."""
+        cached = len(self.slot.tokens) if self.slot else 0
+        return self.prompt_length <= cached == len(self.tokens) - 1
+
+    def commit(self, guessed: int = 0) -> None:
+        """Hand the reader what has been sampled since the last time."""
+        cached = len(self.slot.tokens) if self.slot else 0
+        self.updates.append(Update(len(self.tokens), guessed, cached, time.perf_counter()))

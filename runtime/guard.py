@@ -1,0 +1,131 @@
+"""Keeping loaded models safe from other threads, signal handlers, forks and changing files."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from ..cython_ext import openmp
+from ..formats.errors import DFlashError
+
+State = TypeVar("State")
+T = TypeVar("T")
+
+
+class MappedFile:
+    """A model file as it was when loaded. Deleting or renaming it does no harm."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        self._loaded = self._version()
+
+    def require_unchanged(self) -> None:
+        """Raise if it was written to: its weights would be another model's, or missing."""
+        if self._version() != self._loaded:
+            fix = "Load it again. To replace a model in use, write another file and rename that."
+            raise DFlashError(self._path, "it has changed since it was loaded", fix)
+
+    def _version(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
+
+
+class Guard(Generic[State]):
+    """Lends native state to one call at a time, until it is closed. Errors name `paths[0]`."""
+
+    def __init__(
+        self,
+        state: State,
+        paths: Iterable[Path],
+        threads: int,
+        on_close: Callable[[State], None] = lambda _: None,
+    ) -> None:
+        paths = list(paths)
+        self._state: State | None = state
+        self._path, self._files = paths[0], [MappedFile(path) for path in paths]
+        self._on_close = on_close
+        self._lock = threading.RLock()
+        self._busy = False
+        # Why it may no longer be used, and the fix.
+        self._refusal: tuple[str, str] | None = None
+        # Without OpenMP, ggml's own threads stay behind in the parent.
+        self._survives_fork = threads == 1 or openmp.IN_USE
+        _guards.add(self)
+
+    @property
+    def state(self) -> State:
+        """The state, for what is safe while another thread runs it."""
+        state = self._state
+        if self._refusal:
+            raise DFlashError(self._path, *self._refusal)
+        assert state is not None
+        return state
+
+    def run(self, work: Callable[[State], T]) -> T:
+        """Do `work` once no other thread is using the state."""
+        with self._lock:
+            return self._lend(work)
+
+    def try_run(self, work: Callable[[State], object]) -> bool:
+        """Do `work`, or return False at once if another thread is using the state."""
+        try:
+            if not self._lock.acquire(blocking=False):
+                return False
+            self._lend(work)
+            return True
+        finally:
+            # With no call before it, so that Ctrl-C cannot leave the lock held.
+            try:  # noqa: SIM105
+                self._lock.release()
+            except RuntimeError:
+                pass
+
+    def close(self) -> None:
+        """Refuse all further use, and free the state once the work in progress has ended."""
+        self._refusal = "it has been closed", "Open it again."
+        with self._lock:
+            if not self._busy:
+                self._free()
+
+    def _lend(self, work: Callable[[State], T]) -> T:
+        if self._busy:
+            cause = "it was called from inside its own pass, as by a signal handler"
+            raise DFlashError(self._path, cause, "Set a flag there, and call it afterwards.")
+        try:
+            self._busy = True
+            state = self.state
+            for file in self._files:
+                file.require_unchanged()
+            return work(state)
+        finally:
+            self._busy = False
+            if self._refusal:
+                self._free()
+
+    def _free(self) -> None:
+        state, self._state, self._files = self._state, None, []
+        if state is not None:
+            self._on_close(state)
+
+    def after_fork(self) -> None:
+        """In the child, go on only if the parent was between two passes."""
+        self._lock = threading.RLock()
+        if (self._busy or not self._survives_fork) and not self._refusal:
+            self._refusal = "it was in use when this process forked", "Open it in the child."
+            # Never freed: that could wait for threads that the child does not have.
+            _stranded.append(self._state)
+            self._state, self._busy = None, False
+
+
+def _after_fork() -> None:
+    for guard in _guards:
+        guard.after_fork()
+
+
+_guards: weakref.WeakSet[Guard[Any]] = weakref.WeakSet()
+_stranded: list[object] = []
+os.register_at_fork(before=openmp.release_team, after_in_child=_after_fork)

@@ -1,0 +1,1 @@
+"""`bench` and the live probe."""

@@ -1,0 +1,56 @@
+"""The target's answers that the live probe judges a draft by."""
+
+from ...formats.errors import DFlashError
+from ...formats.target_file import TargetFile
+from ..checks import native_errors
+from ..options import THINKING, EngineConfig, Progress, Request
+from ..target.model import LanguageModel
+from ..text.prompts import prompt_tokens
+from .replay import Recording, record
+from .sample_prompts import PROMPTS
+
+PROBE_FIX = "Validate it without --probe."
+# Mostly what drafts are good at, since a slip can only show where there is something to lose.
+# The later batches are answered only while some variant is undecided.
+BATCHES = (
+    (*PROMPTS["code"][:3], *PROMPTS["arithmetic"][:3], *PROMPTS["explanation"][:2]),
+    (*PROMPTS["code"][3:], *PROMPTS["arithmetic"][3:]),
+    (*PROMPTS["summary"], *PROMPTS["advice"], *PROMPTS["writing"]),
+)
+_TOKENS = 80
+# Only a small gain is still undecided by then, and it takes more text to show.
+_LATER_TOKENS = 240
+_CONTEXT = 2048
+# At first a block starts only this often, which settles all but the closest variants.
+SPARSE = 4
+_LEAST_BLOCKS = 24
+
+
+def probe_config(target: TargetFile, threads: int | None) -> EngineConfig:
+    """The options that the probe loads models with."""
+    return EngineConfig(context=max(2, min(_CONTEXT, target.context_length)), threads=threads)
+
+
+def record_batch(
+    target: LanguageModel, layers: list[int], batch: int, progress: Progress
+) -> list[Recording]:
+    """The answers to those prompts of one of `BATCHES` that fit the context."""
+    file, texts = target.file, []
+    # Most drafts are trained on answers without thinking.
+    options = {THINKING: False} if file.template_mentions(THINKING) else None
+    for done, prompt in enumerate(BATCHES[batch], 1):
+        request = Request(prompt, raw=file.chat_template is None, template_options=options)
+        try:
+            tokens = prompt_tokens(target, request)
+        except DFlashError as error:
+            if error.subject != "prompt":
+                raise
+        else:
+            limit = min(_LATER_TOKENS if batch else _TOKENS, target.size - len(tokens))
+            with native_errors(file.path, "running it", PROBE_FIX):
+                texts.append(record(target, layers, tokens, limit))
+        progress(done, len(BATCHES[batch]))
+    if not batch and sum(len(text.anchors(SPARSE)) for text in texts) < _LEAST_BLOCKS:
+        cause = "its answers to the built-in prompts are too short to judge a draft by"
+        raise DFlashError(file.path, cause, "Try `dflash-gguf bench` on your own.")
+    return texts

@@ -1,0 +1,173 @@
+"""Plain against drafted decoding, measured in turns on one engine, and against ggml's kernels."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+from typing import Any, Literal
+
+from ...formats.draft_file import DraftFile
+from ...formats.errors import DFlashError, StrPath
+from ...validate.memory import AUTO_ROWS
+from ..checks import MAX_POSITION, check_whole
+from ..core.scheduler import RoundTime
+from ..engine import Engine, scheduler_of
+from ..loading import open_pair
+from ..options import THINKING, Progress, Width, check_width
+from ..results import Result
+from .acceptance import acceptance_by_position
+from .bench_results import Benchmark, Comparison, Setting, verdict
+
+_WARM_UP = "Explain how to sort a list of numbers, with an example in Python."
+_WARM_UP_TOKENS = 48
+_WIDTHS = (2, 4, 8, 16)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One answer, with the times of its rounds."""
+
+    result: Result
+    rounds: list[RoundTime]
+
+
+# Answers a prompt, with the options of `Engine.generate`.
+Contender = Callable[..., Run]
+# Plain decoding on ggml's kernels is the one contender that is no width.
+Name = Width | Literal["ggml"]
+
+
+def timed(engine: Engine, width: Width, prompt: str, **options: Any) -> Run:
+    """With its first two arguments given, a `Contender`."""
+    rounds = scheduler_of(engine).round_times = []
+    return Run(engine.generate(prompt, width=width, **options), rounds)
+
+
+def benchmark(
+    target: StrPath,
+    draft: StrPath | None,
+    prompts: Sequence[tuple[str, str]],
+    *,
+    widths: Sequence[Width] = (),
+    max_tokens: int,
+    raw: bool = False,
+    thinking: bool | None = None,
+    progress: Progress | None = None,
+    **config: Any,
+) -> Benchmark:
+    """Measure `prompts`, each with its kind. `config` goes to the engine.
+
+    Unless `thinking` picks one, a template that can think is measured both ways.
+    """
+    check_whole("max_tokens", max_tokens, 2, MAX_POSITION)
+    for width in widths:
+        check_width("width", width)
+    target_file, draft_file = open_pair(target, draft)
+    if not widths:
+        # A small model's guesses cost a pass each, and the lookup has no use for a fixed width.
+        longest = draft_file.spec.block_size if isinstance(draft_file, DraftFile) else 8
+        widths = ["auto", *(width for width in _WIDTHS if draft_file and width <= longest)]
+    if not (drafted := [width for width in dict.fromkeys(widths) if width != 1]):
+        raise DFlashError("width", "1 is plain decoding", "Give auto or a larger width.")
+    template = None if raw else target_file.chat_template
+    modes: list[bool | None] = [None]
+    if template and target_file.template_mentions(THINKING):
+        modes = [False, True] if thinking is None else [thinking]
+    elif thinking is not None:
+        cause = "no chat template with enable_thinking is in use"
+        raise DFlashError("--thinking", cause, "Leave the flag out.")
+    rows = max(AUTO_ROWS if width == "auto" else width for width in drafted)
+
+    comparisons: list[Comparison] = []
+
+    def advance(done: int, total: int) -> None:
+        if progress:
+            progress(len(comparisons) * total + done, len(modes) * total)
+
+    draft = draft_file.path if draft_file else None
+    with ExitStack() as engines:
+        engine = engines.enter_context(Engine(target_file.path, draft, width=rows, **config))
+        contenders: dict[Name, Contender] = {w: partial(timed, engine, w) for w in (1, *drafted)}
+        if scheduler_of(engine).target.compute.kernels:
+            config["kernels"] = "ggml"
+            stock = Engine(target_file.path, width=1, **config)
+            contenders["ggml"] = partial(timed, engines.enter_context(stock), 1)
+        for mode in modes:
+            options = {
+                "max_tokens": max_tokens,
+                "raw": template is None,
+                "template_options": None if mode is None else {THINKING: mode},
+            }
+            comparisons.append(Comparison(mode, *compare(contenders, prompts, advance, **options)))
+    proposer = "the draft" if draft_file else "the lookup"
+    return Benchmark(len(prompts), max_tokens, comparisons, verdict(comparisons, proposer))
+
+
+def compare(
+    contenders: dict[Name, Contender],
+    prompts: Sequence[tuple[str, str]],
+    progress: Progress,
+    **options: Any,
+) -> tuple[list[Setting], float | None]:
+    """Each width against width 1, and the speed of that over `ggml`'s if it is a contender.
+
+    All are warmed up, and take turns to go first.
+    """
+    order = list(contenders)
+    total = (len(prompts) + 1) * len(order)
+    warm_up: dict[str, Any] = options | {"max_tokens": min(options["max_tokens"], _WARM_UP_TOKENS)}
+    for done, name in enumerate(order):
+        progress(done, total)
+        contenders[name](_WARM_UP, **warm_up)
+    runs: dict[Name, list[Run]] = {name: [] for name in order}
+    for index, (_, prompt) in enumerate(prompts):
+        for turn in range(len(order)):
+            name = order[(index + turn) % len(order)]
+            runs[name].append(contenders[name](prompt, **options))
+            progress((index + 1) * len(order) + turn + 1, total)
+    kinds = [kind for kind, _ in prompts]
+    settings = [_summarise(name, kinds, runs[name], runs[1]) for name in order if name != "ggml"]
+    return settings, _summarise(1, kinds, runs[1], runs["ggml"]).speedup if "ggml" in runs else None
+
+
+def _summarise(width: Width, kinds: list[str], runs: list[Run], plain: list[Run]) -> Setting:
+    pairs = list(zip(runs, plain, strict=True))
+    by_kind: dict[str, list[tuple[Run, Run]]] = {}
+    decoded = []
+    for kind, pair in zip(kinds, pairs, strict=True):
+        if all(run.result.stats.round_lengths for run in pair):
+            decoded.append(pair)
+            by_kind.setdefault(kind, []).append(pair)
+    if not decoded:
+        fix = "Raise --max-tokens, or give prompts with longer answers."
+        raise DFlashError("prompts", "every answer ended at its first token", fix)
+    lengths = [length for run in runs for length in run.result.stats.round_lengths]
+    rounds = [time for run in runs for time in run.rounds] or [RoundTime()]
+    return Setting(
+        width=width,
+        tokens_per_second=_speed([run for run, _ in decoded]),
+        speedup=_speedup(decoded),
+        speedup_by_prompt=[_speedup([pair]) for pair in decoded],
+        speedup_by_kind={kind: _speedup(some) for kind, some in by_kind.items()},
+        tokens_per_round=fmean(lengths),
+        acceptance=acceptance_by_position(
+            lengths, (max(lengths) if width == "auto" else width) - 1
+        ),
+        rows_per_round=fmean(time.rows for time in rounds),
+        draft_ms=1000 * fmean(time.draft for time in rounds),
+        verify_ms=1000 * fmean(time.verify for time in rounds),
+        rest_ms=1000 * fmean(time.whole - time.draft - time.verify for time in rounds),
+        same_text=sum(run.result.tokens == other.result.tokens for run, other in pairs),
+    )
+
+
+def _speed(runs: list[Run]) -> float:
+    """All tokens over all time."""
+    stats = [run.result.stats for run in runs]
+    seconds = sum(sum(s.round_lengths) / s.decode_tokens_per_second for s in stats)
+    return sum(sum(s.round_lengths) for s in stats) / seconds
+
+
+def _speedup(pairs: list[tuple[Run, Run]]) -> float:
+    return _speed([run for run, _ in pairs]) / _speed([plain for _, plain in pairs])

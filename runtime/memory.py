@@ -1,0 +1,62 @@
+"""Whether models fit in memory. The system would grant too much, and then kill the process."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..cython_ext import kernels
+from ..formats.draft_file import DraftFile
+from ..formats.errors import DFlashError
+from ..formats.header import TensorInfo
+from ..formats.target_file import TargetFile
+from ..validate.memory import cache_memory, format_bytes, ring_memory
+from .options import CACHE_TYPES, EngineConfig
+from .system import free_memory
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Bytes that, unlike a mapped file's, the system cannot take back."""
+
+    # The caches that `context` sizes, and those that `draft_context` does.
+    caches: int = 0
+    rings: int = 0
+    # The repacked copies of the weights, which can be done without.
+    packed: int = 0
+
+    def __add__(self, other: "Footprint") -> "Footprint":
+        return Footprint(
+            self.caches + other.caches, self.rings + other.rings, self.packed + other.packed
+        )
+
+    def leaves_room_to_repack(self) -> bool:
+        """Whether all of it fits. Raises if not even the caches do."""
+        needed, free = self.caches + self.rings, free_memory()
+        if needed > free:
+            option = "context" if self.caches >= self.rings else "draft_context"
+            cause = f"the caches need {format_bytes(needed)} of memory"
+            fix = "Lower it or the parallel generations, or use --cache-type q8_0."
+            raise DFlashError(option, f"{cause}, and {format_bytes(free)} is free", fix)
+        return needed + self.packed <= free
+
+
+def model_footprint(
+    file: TargetFile, config: EngineConfig, context: int, snapshots: int
+) -> Footprint:
+    """That of a target or a small model."""
+    caches = cache_memory(file, context, snapshots, CACHE_TYPES[config.cache_type])
+    # An embedding is only looked up, unless it is the head too.
+    unpacked = {file.embedding.name} - {file.head.name}
+    matrices = (tensor for name, tensor in file.tensors.items() if name not in unpacked)
+    return Footprint(caches=config.parallel * sum(caches), packed=_packed(matrices))
+
+
+def dflash_footprint(file: DraftFile, config: EngineConfig, context: int) -> Footprint:
+    """That of a DFlash draft, for texts of `context` tokens."""
+    window = min(context, config.draft_context)
+    ring = ring_memory(file.spec, window, CACHE_TYPES[config.cache_type])
+    matrices = (tensor for role, tensor in file.tensors.items() if role != "embedding")
+    return Footprint(rings=config.parallel * ring, packed=_packed(matrices))
+
+
+def _packed(tensors: Iterable[TensorInfo]) -> int:
+    return sum(t.nbytes for t in tensors if len(t.shape) > 1 and kernels.packs(t.type))

@@ -1,0 +1,1 @@
+"""Sharing the rows of a pass among prompts and guesses, by measured cost."""

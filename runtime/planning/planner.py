@@ -1,0 +1,213 @@
+"""Sharing the rows of each pass, for the most tokens a second over all callers."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import pairwise
+from statistics import fmean
+
+from ...validate.memory import AUTO_ROWS
+from ..core.batch import Batch, Outcome
+from ..core.sequence import Sequence
+from ..proposers.protocol import DraftBudget, Guesses, Proposal, Proposer
+from ..target.tree import Tree
+from .averages import Average
+from .calibration import Calibration
+from .costs import PassCosts
+from .gate import Gate, Gates
+from .rows import Limits, fixed_chain, prompt_entries, verify_entries
+from .search import Node, Root, as_tree, expected_tokens, grow, grow_level
+
+_PLAIN_ROUND_EVERY = 128
+# The lookup counts as copying when it expects this many tokens.
+_COPYING = 2.0
+# While others are decoding, a prompt chunk may take as long as this many plain passes.
+_LONGEST_STALL = 8
+_LEAST_CHUNK = 16
+# In tokens. Among several callers, no draft repays rows that are dearer than this.
+_DEAREST_ROW = 0.6
+
+
+@dataclass
+class Plan:
+    """One round as it takes shape. Prices are in tokens that the time could have made."""
+
+    prompts: Batch
+    decoding: list[Sequence]
+    # The rows of each sequence of fixed width. The others are `auto`.
+    widths: dict[Sequence, int]
+    # What n guesses for the `auto` sequences cost.
+    prices: list[float]
+    budget: DraftBudget
+    copied: dict[Sequence, Guesses] = field(default_factory=dict)
+    nodes: dict[Sequence, list[Node]] = field(default_factory=dict)
+    to_draft: list[Sequence] = field(default_factory=list)
+    # The gate that let each `auto` sequence through to the draft.
+    gates: dict[Sequence, Gate] = field(default_factory=dict)
+    draft_seconds: float = 0.0
+
+
+class Throughput:
+    """Running means of a round's expected tokens and of its cost."""
+
+    def __init__(self) -> None:
+        self.tokens, self.cost = Average(0.0, weight=0.05), Average(0.0, weight=0.05)
+
+
+class Planner:
+    """Maximises each round's expected tokens less the tokens that its time is worth.
+
+    It holds what an engine has learnt of its machine and its proposers.
+    """
+
+    def __init__(self, limits: Limits, parallel: int) -> None:
+        self.limits = limits
+        self.costs = PassCosts(AUTO_ROWS + 2 * (parallel - 1))
+        self.calibration = Calibration()
+        # By the number of sequences that decode together.
+        self._throughput: defaultdict[int, Throughput] = defaultdict(Throughput)
+        # Those of the text that drafted last, which a new text starts from.
+        self._gates = Gates(Gate(), Gate())
+        # Trees start small, and each accepted guess allows one more.
+        self._max_guesses = 2
+        self._last_shape = (0, 0)
+        self._read_prompt_last = False
+
+    def begin(self, running: list[Sequence], lookup: Proposer, has_draft: bool) -> Plan:
+        """Fix the prompt chunks, plan with the lookup alone, and say for whom to run the draft."""
+        prompts, decoding = self._split(running)
+        rows = sum(len(entry.segment.tree.tokens) for entry in prompts)
+        room = (self.limits.chunk if prompts else self.limits.outputs) - rows
+        widths = {
+            sequence: min(sequence.width, sequence.room + 1, room // len(decoding))
+            for sequence in decoding
+            if sequence.width != "auto"
+        }
+        auto = [sequence for sequence in decoding if sequence not in widths]
+        taken = len(auto) + sum(widths.values())
+        prices, budget = self._price(len(decoding), rows + taken, room - taken if auto else 0)
+        plan = Plan(prompts, decoding, widths, prices, budget)
+        fixed = [sequence for sequence, width in widths.items() if width > 1]
+        plan.copied = lookup.propose(auto if has_draft else auto + fixed, budget).guesses
+        plan.nodes = self._grow(plan, auto, {})
+        if has_draft:
+            plan.gates = self._open_gates(plan)
+            plan.to_draft = [
+                s for s in decoding if s in plan.gates or (s in fixed and s.uses_draft)
+            ]
+        return plan
+
+    def allocate(self, plan: Plan, drafted: Proposal) -> Batch:
+        """The pass to run, now that the draft has guessed."""
+        if gates := {s: gate for s, gate in plan.gates.items() if s in drafted.guesses}:
+            undrafted, plan.draft_seconds = plan.nodes, drafted.seconds
+            plan.nodes = self._grow(plan, list(undrafted), drafted.guesses)
+            self._credit(plan, gates, undrafted)
+        trees: dict[Sequence, Tree] = {}
+        for sequence in plan.decoding:
+            if sequence in plan.nodes:
+                trees[sequence] = as_tree(plan.nodes[sequence])
+            else:
+                guesses = drafted.guesses.get(sequence) or plan.copied.get(sequence)
+                trees[sequence] = fixed_chain(sequence, guesses, plan.widths[sequence])
+        return verify_entries(trees, self.limits.equal_lengths) + plan.prompts
+
+    def observe(self, plan: Plan, batch: Batch, outcome: Outcome) -> None:
+        """Learn from a pass's time, and from which guesses were right."""
+        trees = [entry.segment.tree for entry in batch]
+        rows = sum(len(tree.tokens) for tree in trees)
+        shape = rows, sum(max(tree.branches()) + 1 for tree in trees)
+        rebuilt, self._last_shape = shape != self._last_shape, shape
+        for entry, verdict in zip(batch, outcome.verdicts, strict=True):
+            if nodes := plan.nodes.get(entry.sequence):
+                for index, token in zip(verdict.path, verdict.tokens, strict=False):
+                    for guess, kind, probability in nodes[index].candidates:
+                        self.calibration.record(kind, probability, guess == token)
+                self._max_guesses = min(self._max_guesses + verdict.guessed, self.costs.max_rows)
+        if plan.prompts:
+            self.costs.record_prompt(rows, outcome.seconds)
+            return
+        self.costs.record(rows, outcome.seconds, rebuilt)
+        if not plan.widths:
+            throughput = self._throughput[len(batch)]
+            throughput.tokens.record(sum(map(expected_tokens, plan.nodes.values())))
+            throughput.cost.record(self.costs.of(rows) + plan.draft_seconds / self.costs.one_row)
+
+    def _split(self, running: list[Sequence]) -> tuple[Batch, list[Sequence]]:
+        """This pass's prompt chunks, and the sequences that decode in it."""
+        decoding = [sequence for sequence in running if sequence.decoding]
+        reading = [sequence for sequence in running if sequence not in decoding]
+        rows = self.limits.chunk
+        if decoding:
+            unobtrusive = max(int(_LONGEST_STALL / self.costs.prompt_row), _LEAST_CHUNK)
+            rows = min(rows - len(decoding), unobtrusive)
+        if self.limits.equal_lengths and reading:
+            # Prompts and answers take turns.
+            self._read_prompt_last = not (decoding and self._read_prompt_last)
+            reading, decoding = (reading[:1], []) if self._read_prompt_last else ([], decoding)
+        return prompt_entries(reading, rows), decoding
+
+    def _price(self, callers: int, rows: int, free: int) -> tuple[list[float], DraftBudget]:
+        """The prices of guesses on top of `rows` rows, of which `free` would fit."""
+        costs, learnt = self.costs, self._throughput[callers]
+        # The tokens that a pass of one row is worth: never fewer than plain decoding makes.
+        rate = callers / costs.of(max(callers, 1))
+        if learnt.cost.value:
+            rate = max(rate, learnt.tokens.value / learnt.cost.value)
+        # Every cost is measured against a plain pass, so one is timed now and then.
+        plain = costs.passes % _PLAIN_ROUND_EVERY == 0
+        count = 0 if plain else min(free, self._max_guesses, costs.max_rows - callers)
+        totals = [rate * costs.of(rows + guesses) for guesses in range(count + 1)]
+        steps = [after - before for before, after in pairwise(totals)]
+        budget = DraftBudget(rate / costs.one_row, steps, self.calibration.draft_chance)
+        prices = [
+            total - totals[0] + (rate * costs.rebuild if size != self._last_shape[0] else 0)
+            for size, total in enumerate(totals, rows)
+        ]
+        return prices, budget
+
+    def _grow(
+        self, plan: Plan, sequences: list[Sequence], drafted: dict[Sequence, Guesses]
+    ) -> dict[Sequence, list[Node]]:
+        roots = [
+            Root(
+                sequence.tokens[-1],
+                plan.copied[sequence],
+                drafted.get(sequence),
+                min(self.limits.guesses, sequence.room - 1),
+                self.limits.branches,
+            )
+            for sequence in sequences
+        ]
+        search = grow_level if self.limits.equal_lengths and len(roots) > 1 else grow
+        return dict(zip(sequences, search(roots, plan.prices, self.calibration), strict=True))
+
+    def _open_gates(self, plan: Plan) -> dict[Sequence, Gate]:
+        """The `auto` sequences for which the draft may pay in this round."""
+        callers, steps = len(plan.decoding), plan.budget.rows
+        if not steps or (callers > 1 and fmean(steps[:callers]) > _DEAREST_ROW):
+            return {}
+        opened = {}
+        for sequence, nodes in plan.nodes.items():
+            if not sequence.uses_draft or sequence.room < 2:
+                continue
+            gates = sequence.gates = sequence.gates or self._gates.for_new_text()
+            gate = gates.copying if expected_tokens(nodes) > _COPYING else gates.novel
+            if gate.is_open(callers):
+                opened[sequence], self._gates = gate, gates
+            else:
+                gate.skip()
+        return opened
+
+    def _credit(
+        self, plan: Plan, gates: dict[Sequence, Gate], undrafted: dict[Sequence, list[Node]]
+    ) -> None:
+        """Tell each gate what drafting won its sequence, less its share of rows and time."""
+        before, after = (
+            sum(len(n) - 1 for n in trees.values()) for trees in (undrafted, plan.nodes)
+        )
+        row_price = (plan.prices[after] - plan.prices[before]) / (after - before or 1)
+        draft_price = plan.budget.second * plan.draft_seconds / len(gates)
+        for sequence, gate in gates.items():
+            old, new = undrafted[sequence], plan.nodes[sequence]
+            won = expected_tokens(new) - expected_tokens(old)
+            gate.record(won - row_price * (len(new) - len(old)) - draft_price, len(plan.decoding))

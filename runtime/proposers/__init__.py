@@ -1,0 +1,1 @@
+"""What guesses the next tokens: a DFlash draft, a small model, or the text itself."""

@@ -1,0 +1,97 @@
+"""A DFlash draft as a proposer: a whole block of guesses from the target's hidden states."""
+
+import time
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+from ....cython_ext.context import Context
+from ...core.sequence import Sequence
+from ...options import MAX_WIDTH, Width
+from ...target.slot import Slot
+from ..protocol import CHOICES, Choices, DraftBudget, Guesses, Proposal, Proposer, give_up_on
+from .block_size import BlockSize
+from .model import DFlashModel, DraftCache
+
+
+class DFlash(Proposer):
+    """Sequences of one `width` share a pass. A fixed width scores the whole head."""
+
+    def __init__(self, model: DFlashModel, target_context: Context, path: Path) -> None:
+        self.model, self._target_context, self._path = model, target_context, path
+        self._block_size = BlockSize(min(model.spec.block_size, MAX_WIDTH))
+
+    def propose(self, sequences: list[Sequence], budget: DraftBudget) -> Proposal:
+        by_width: defaultdict[Width, list[Sequence]] = defaultdict(list)
+        for sequence in sequences:
+            fixed = sequence.width != "auto"
+            by_width[min(int(sequence.width), sequence.room + 1) if fixed else "auto"].append(
+                sequence
+            )
+        guesses: dict[Sequence, Guesses] = {}
+        usual_seconds = 0.0
+        for width, group in by_width.items():
+            if width == "auto":
+                slots = self._block_size.choose(budget)
+                blocks, seconds = self.guess_blocks(group, slots, CHOICES, self._head_rows(group))
+                if blocks:
+                    usual_seconds = self._block_size.record(
+                        slots, [*blocks.values()], seconds, budget
+                    )
+            else:
+                blocks, _ = self.guess_blocks(group, width, 1, 0)
+            guesses |= {sequence: partial(_at_depth, block) for sequence, block in blocks.items()}
+        return Proposal(guesses, usual_seconds)
+
+    def accept(self, slot: Slot, rows: list[int]) -> None:
+        cache, start = self.model.caches[slot.index], len(slot.tokens)
+        # A recurrent target may have gone further back than the draft had to.
+        seen = max(cache.end - start, 0)
+        if rows := rows[seen:]:
+            positions = range(start + seen, start + seen + len(rows))
+            cache.append(self._target_context.features(rows), positions)
+
+    def rewind(self, slot: Slot, length: int) -> int:
+        cache = self.model.caches[slot.index]
+        # It ends sooner if the slot's last text ran without the draft.
+        return cache.rewind(min(length, cache.end))
+
+    def wipe(self) -> None:
+        self.model.wipe()
+
+    def _head_rows(self, sequences: list[Sequence]) -> int:
+        """How many leading rows of the head to score, or 0 for all."""
+        for sequence in sequences:
+            sequence.shortlist.follow(sequence.tokens)
+        trim = self.model.can_trim_head and all(s.shortlist.useful for s in sequences)
+        return sequences[0].shortlist.head_rows if trim else 0
+
+    def _cache(self, sequence: Sequence) -> DraftCache:
+        assert sequence.slot
+        return self.model.caches[sequence.slot.index]
+
+    def guess_blocks(
+        self, sequences: list[Sequence], width: int, choices: int, head_rows: int
+    ) -> tuple[dict[Sequence, list[Choices]], float]:
+        """The blocks that came out finite, and the seconds of their pass alone."""
+        graph = self.model.blocks([self._cache(s) for s in sequences], width, head_rows)
+        started = time.perf_counter()
+        results = graph.propose(
+            [sequence.tokens[-1] for sequence in sequences],
+            [len(sequence.tokens) - 1 for sequence in sequences],
+            choices,
+            [sequence.shortlist.extra for sequence in sequences] if head_rows else None,
+        )
+        seconds, blocks = time.perf_counter() - started, {}
+        for sequence, block in zip(sequences, results, strict=True):
+            if block is None:
+                self._cache(sequence).wipe()
+                give_up_on(sequence, self._path)
+            else:
+                blocks[sequence] = block
+        return blocks, seconds
+
+
+def _at_depth(block: list[Choices], path: tuple[int, ...]) -> Choices:
+    """A slot's choices do not depend on what was chosen before it."""
+    return block[len(path)] if len(path) < len(block) else []

@@ -1,0 +1,72 @@
+"""What the scheduler asks of anything that guesses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from ...formats.errors import warn
+from ..core.sequence import Sequence
+from ..target.slot import Slot
+
+# Tokens with their probabilities, the likeliest first.
+Choices = list[tuple[int, float]]
+# Given the guesses so far after a sequence's anchor, what may come next.
+Guesses = Callable[[tuple[int, ...]], Choices]
+
+# How many choices a draft offers for each token under `auto`.
+CHOICES = 4
+
+
+@dataclass(frozen=True)
+class DraftBudget:
+    """What time and rows are worth in this round, in tokens."""
+
+    second: float
+    # The price of one more row in the target's pass, of a second one, and so on.
+    rows: list[float]
+    # From a guess's depth and its probability in the draft, the chance that it is right.
+    chance: Callable[[int, float], float]
+
+    def row_price(self, taken: int) -> float:
+        """The price of a further row once `taken` have been added: a whole token past the last."""
+        return self.rows[taken] if taken < len(self.rows) else 1.0
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Guesses for those sequences that got any, and the seconds that such a call usually takes."""
+
+    guesses: dict[Sequence, Guesses] = field(default_factory=dict)
+    seconds: float = 0.0
+
+
+class Proposer(Protocol):
+    """One that keeps no cache of its own only has to `propose`."""
+
+    def propose(self, sequences: list[Sequence], budget: DraftBudget) -> Proposal:
+        """Guess after each anchor. A sequence of fixed `width` gets that many rows, if it can."""
+
+    def accept(self, slot: Slot, rows: list[int]) -> None:
+        """These rows of the target's last pass are about to be appended to `slot`."""
+        return
+
+    def rewind(self, slot: Slot, length: int) -> int:
+        """`slot` goes on with another text after `length` tokens.
+
+        Returns the position from which this proposer has to see the target's rows.
+        """
+        return length
+
+    def wipe(self) -> None:
+        """Forget every text."""
+        return
+
+
+def give_up_on(sequence: Sequence, draft: Path) -> None:
+    """Go on without a draft whose output for `sequence` is not finite."""
+    sequence.uses_draft = False
+    warn(
+        f"{draft}: its output is not finite, so this text goes on without it. "
+        "Check it with `dflash-gguf validate --probe`; --cache-type f32 may help."
+    )

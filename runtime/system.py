@@ -1,0 +1,34 @@
+"""The cores and the memory that this process may use."""
+
+import os
+import re
+from pathlib import Path
+
+from .options import MAX_THREADS
+
+
+def default_threads() -> int:
+    """One for each physical core that this process may use, within its container's quota."""
+    if not hasattr(os, "sched_getaffinity"):
+        return min(os.cpu_count() or 1, MAX_THREADS)
+    cores = {
+        _read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu
+        for cpu in os.sched_getaffinity(0)
+    }
+    quota = re.fullmatch(r"(\d+) (\d+)\s*", _read("/sys/fs/cgroup/cpu.max"))
+    return max(1, min(len(cores), int(quota[1]) // int(quota[2]) if quota else MAX_THREADS))
+
+
+def free_memory() -> int:
+    """Bytes, within its container's limit."""
+    free = re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", _read("/proc/meminfo"))
+    limit = 1024 * sum(map(int, free)) or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    quota = _read("/sys/fs/cgroup/memory.max").strip()
+    return min(limit, int(quota)) if quota.isdigit() else limit
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""

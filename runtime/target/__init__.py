@@ -1,0 +1,1 @@
+"""A model in libllama, and the ways to roll its cache back."""

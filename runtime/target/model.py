@@ -1,0 +1,131 @@
+"""A language model in libllama, with a slot for each text that it runs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gguf import GGMLQuantizationType as Type
+
+from ...cython_ext.compute import Compute
+from ...cython_ext.context import Context
+from ...cython_ext.model import Model
+from ...formats.target_file import TargetFile
+from ..checks import native_errors
+from ..options import CACHE_TYPES, MAX_WIDTH, EngineConfig
+from .slot import RecurrentSlot, Slot
+from .tree import Tree
+from .trial_load import require_loadable
+
+MAX_ROWS = 256
+MAX_BRANCHES = 8
+# Of all slots together. With many callers there are no free rows for branches anyway.
+_SEQUENCE_IDS = 32
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One slot's rows in a pass. The last `outputs` of them get logits."""
+
+    slot: Slot
+    tree: Tree
+    outputs: int = 1
+
+
+class LanguageModel:
+    """A target, or a small model that drafts for one. It can capture the outputs of `layers`.
+
+    Each slot holds `size` tokens. Verifying up to `rows` rows of one is quick to undo.
+    """
+
+    def __init__(
+        self,
+        compute: Compute,
+        file: TargetFile,
+        config: EngineConfig,
+        size: int,
+        layers: Sequence[int] = (),
+        rows: int = 1,
+    ) -> None:
+        self.compute, self.file, self.size = compute, file, size
+        require_loadable(file, layers, compute.threads)
+        gpu_layers = -1 if config.gpu_layers is None else config.gpu_layers
+        with native_errors(file.path, "loading it", "Download or convert it again."):
+            self.weights = Model(compute, file.paths, gpu_layers, file.end_tokens)
+        self.recurrent, count = self.weights.recurrent, config.parallel
+        pinned = self.weights.sliding and not self.recurrent and count > 1
+        forks = rows > 2 and file.shares_cache and not (self.recurrent or self.weights.sliding)
+        self.branches = max(1, min(MAX_BRANCHES, _SEQUENCE_IDS // count)) if forks else 1
+        ids = 2 if pinned else self.branches
+        # The last layer is computed only for rows that have logits.
+        reads_last_layer = max(layers, default=-1) >= file.layer_count - 1
+        self._all_outputs = reads_last_layer or not file.selects_outputs
+        # The most rows of a pass that have logits, and the most that read a prompt.
+        self.max_outputs = MAX_WIDTH if count == 1 else MAX_ROWS
+        self.chunk = MAX_WIDTH if self._all_outputs else MAX_ROWS
+        kind, flash = _cache_format(config)
+        fix = "Try a smaller --context, or --cache-type f16."
+        with native_errors(file.path, "setting up its cache", fix):
+            self.context = Context(
+                self.weights,
+                size=max(count * size, MAX_ROWS),
+                batch_size=max(self.chunk, self.max_outputs),
+                outputs=self.max_outputs,
+                key_type=kind,
+                value_type=kind,
+                flash=flash,
+                layers=layers,
+                native_taps=file.has_layer_taps,
+                sequences=count * ids,
+                snapshots=rows - 1 if self.recurrent else 0,
+            )
+        self.slots = [
+            RecurrentSlot(self.context, i)
+            if self.recurrent
+            else Slot(self.context, i, range(i * ids, (i + 1) * ids), pinned)
+            for i in range(count)
+        ]
+
+    def run(self, segments: Sequence[Segment]) -> list[int]:
+        """One pass. Returns where each segment's rows start. Each slot must then be told what to
+        `append` or `keep`."""
+        described, starts, rows = [], [], 0
+        for segment in segments:
+            slot, tree = segment.slot, segment.tree
+            if segment.outputs > 1:
+                slot.expect_rollback(len(tree.tokens))
+            positions = [len(slot.tokens) + depth for depth in tree.depths()]
+            outputs = len(tree.tokens) if self._all_outputs else segment.outputs
+            described.append((tree.tokens, positions, slot.sequence_ids(tree), outputs))
+            starts.append(rows)
+            rows += len(tree.tokens)
+        self.context.decode(described)
+        return starts
+
+    def feed(self, slot: Slot, tokens: list[int], outputs: int = 1) -> Iterator[int]:
+        """Extend one text, and yield the rows of each pass. The last has logits for `outputs`."""
+        # Counted from the end, so that the rows with logits share the last pass.
+        for end in reversed(range(len(tokens), 0, -self.chunk)):
+            chunk = tokens[max(end - self.chunk, 0) : end]
+            self.run([Segment(slot, Tree.chain(chunk), outputs if end == len(tokens) else 1)])
+            slot.append(chunk)
+            yield len(chunk)
+
+    def catch_up(self, slot: Slot, text: list[int], length: int) -> None:
+        """Run what the slot lacks of the first `length` tokens of `text`."""
+        for _ in self.feed(slot, text[len(slot.tokens) : length]):
+            pass
+
+    def wipe(self) -> None:
+        """Empty every slot, and zero the memory too: a masked NaN still poisons attention."""
+        self.context.clear(zero=True)
+        for slot in self.slots:
+            slot.clear()
+
+
+def _cache_format(config: EngineConfig) -> tuple[Type, bool | None]:
+    """The type of the K/V cache, and whether to use flash attention."""
+    kind, flash = CACHE_TYPES[config.cache_type], config.flash_attention
+    if flash is None and kind == Type.F32:
+        flash = False  # libllama's flash attention would narrow the cache to f16
+    if flash is False and kind == Type.Q8_0:
+        kind = Type.F16  # libllama cannot quantise values then, nor check that keys fit
+    return kind, flash
