@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := api cli convert cython_ext formats runtime validate
-NATIVE := $(wildcard cython_ext/*.pyx cython_ext/*.pxd cython_ext/csrc/*)
+NATIVE := $(shell find cython_ext -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 # A strict editable install links each file, so it is repeated when the list of files changes.
 FILES := $(shell find $(PACKAGES) -name '*.py' -o -name '*.pyi' | sort | cksum | cut -d' ' -f1)
 INSTALLED := $(VENV)/installed-$(FILES)

@@ -13,7 +13,7 @@ from setuptools.command.build_ext import build_ext
 NATIVE = Path("cython_ext")
 FOLDERS = ("formats", "cython_ext", "validate", "convert", "runtime", "cli")
 # Plain C that a module links in, by module name.
-C_SOURCES = {"kernels": sorted(NATIVE.glob("csrc/*.c"))}
+C_SOURCES = {"kernels": sorted(NATIVE.glob("csrc/**/*.c"))}
 # libllama throws; only C++ can turn that into a Python exception.
 CATCHES_EXCEPTIONS = {"context", "model", "sampler"}
 # The modules with loops to vectorise. The rest build in half the time without -O3.
@@ -37,7 +37,7 @@ def extension(source: Path) -> Extension:
     return Extension(
         f"dflash_gguf.cython_ext.{source.stem}",
         [path.as_posix() for path in (source, *C_SOURCES.get(source.stem, ()))],
-        depends=[path.as_posix() for path in NATIVE.glob("csrc/*.h")],
+        depends=[path.as_posix() for path in NATIVE.glob("csrc/**/*.h")],
         language="c++" if source.stem in CATCHES_EXCEPTIONS else "c",
         include_dirs=[str(NATIVE / "csrc"), str(llama.locate_file("include"))],
         library_dirs=[str(llama.locate_file("llama_cpp/lib"))],

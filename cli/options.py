@@ -71,7 +71,8 @@ setup_options = _together(
         type=click.Choice(KERNELS),
         default=EngineConfig.kernels,
         show_default=True,
-        help="ggml turns our own CPU kernels off.",
+        metavar="auto|ggml|SET",
+        help="ggml turns our own CPU kernels off. A name such as avx2 picks their instruction set.",
     ),
     click.option(
         "--cache-type",

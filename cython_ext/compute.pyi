@@ -6,7 +6,11 @@ class Compute:
     threads: int
     kernels: Kernels | None
     def __init__(
-        self, threads: int, own_kernels: bool, devices: Sequence[str] = (), repack: bool = True
+        self,
+        threads: int,
+        instruction_set: str | None,
+        devices: Sequence[str] = (),
+        repack: bool = True,
     ) -> None: ...
 
 def take_error() -> str: ...

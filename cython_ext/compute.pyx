@@ -78,14 +78,15 @@ def add_rpc_server(bytes endpoint):
 cdef class Compute:
     """What a target and its draft share. It runs one graph at a time.
 
-    Without `repack`, ggml's kernels read the weights where the file is mapped.
+    Without an `instruction_set`, ggml's kernels run. Without `repack`, they read the weights where
+    the file is mapped.
     """
 
-    def __cinit__(self, int threads, bint own_kernels, devices=(), bint repack=True):
+    def __cinit__(self, int threads, str instruction_set, devices=(), bint repack=True):
         if len(devices) > MAX_DEVICES:
             raise RuntimeError(f"ggml schedules at most {MAX_DEVICES} devices")
         self.threads, self.repack = threads, repack
-        self.kernels = Kernels(threads) if own_kernels else None
+        self.kernels = Kernels(instruction_set, threads) if instruction_set else None
         cdef device_t *device
         for i, name in enumerate([*devices, "CPU"]):
             device = ggml_backend_dev_by_name(name.encode())

@@ -3,6 +3,7 @@ from libc.stdint cimport int32_t
 from .ggml_api cimport T
 
 cdef class Kernels:
+    cdef readonly str instruction_set
     cdef void *state
     cdef void take_over(self, T node) noexcept nogil
     cdef void forget(self, T weights) noexcept nogil

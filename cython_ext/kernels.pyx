@@ -5,8 +5,8 @@ cimport cython
 from .ggml_api cimport ggml_type
 
 cdef extern from "kernels.h" nogil:
-    bint dg_cpu_supported()
-    void *dg_kernels_new(int threads)
+    const char *dg_isa_name(int index)
+    void *dg_kernels_new(int set, int threads)
     void dg_kernels_free(void *)
     bint dg_take_over(void *, T node)
     bint dg_packs(ggml_type)
@@ -21,8 +21,12 @@ cdef extern from "cells.h" nogil:
     bint dg_cells_observe(void *, T node)
 
 
-def cpu_supported():
-    return dg_cpu_supported()
+def instruction_sets():
+    """The names of those that this CPU runs, the fastest first."""
+    names = []
+    while dg_isa_name(len(names)):
+        names.append(dg_isa_name(len(names)).decode())
+    return names
 
 
 def packs(int kind):
@@ -32,8 +36,9 @@ def packs(int kind):
 
 @cython.final
 cdef class Kernels:
-    def __cinit__(self, int threads):
-        self.state = dg_kernels_new(threads)
+    def __cinit__(self, str instruction_set, int threads):
+        self.instruction_set = instruction_set
+        self.state = dg_kernels_new(instruction_sets().index(instruction_set), threads)
         if not self.state:
             raise MemoryError
 

@@ -3,7 +3,7 @@
 from importlib.metadata import version
 
 from ..cython_ext import LLAMA_CPP_PYTHON, compute
-from .devices import own_kernels_work
+from .self_check import choose_instruction_set
 
 
 def describe_build() -> str:
@@ -14,5 +14,5 @@ def describe_build() -> str:
     return (
         f"dflash-gguf {version('dflash-gguf')} (llama-cpp-python {LLAMA_CPP_PYTHON})\n"
         f"back ends: {', '.join(backends)}\n"
-        f"kernels: {'AVX2' if own_kernels_work() else 'ggml'}"
+        f"kernels: {choose_instruction_set('auto') or 'ggml'}"
     )

@@ -1,19 +1,15 @@
 """Choosing the devices, threads and kernels that a model runs on."""
 
-import functools
 import re
 import socket
 from weakref import WeakKeyDictionary
 
-import numpy as np
-from gguf import GGMLQuantizationType as Type
-from gguf import dequantize, quantize
-
-from ..cython_ext import compute, kernels, single_op, tensors
+from ..cython_ext import compute
 from ..formats.errors import DFlashError, warn
 from .checks import native_errors
 from .memory import Footprint
 from .options import EngineConfig, as_strings
+from .self_check import choose_instruction_set
 from .system import default_threads
 
 _ENDPOINT = re.compile(r"([\w.-]+):(\d{1,5})", re.ASCII)
@@ -40,34 +36,16 @@ def open_compute(config: EngineConfig, footprint: Footprint) -> compute.Compute:
     if config.gpu_layers == 0:
         chosen = []
     repack = bool(chosen) or footprint.leaves_room_to_repack()
-    own = config.kernels == "auto" and not chosen and own_kernels_work()
-    if own and not repack:
+    instruction_set = None if chosen else choose_instruction_set(config.kernels, footprint.types)
+    if instruction_set and not repack:
         warn("too little memory is free to repack the weights, so ggml's kernels run from the file")
-        own = False
+        instruction_set = None
     with native_errors("device", "starting it", "Choose another with --device."):
-        opened = compute.Compute(config.threads or default_threads(), own, chosen, repack)
+        opened = compute.Compute(
+            config.threads or default_threads(), instruction_set, chosen, repack
+        )
     _connected[opened] = [e for e, names in servers.items() if set(names) & set(chosen)]
     return opened
-
-
-@functools.cache
-def own_kernels_work() -> bool:
-    """Whether this CPU has our kernels, and ggml lets them take over a graph."""
-    # An accelerator such as BLAS would be handed nodes that only the CPU back end can run.
-    if not kernels.cpu_supported() or compute.device_names(accelerators=True):
-        return False
-    values = np.sin(np.arange(19 * 64, dtype=np.float32)).reshape(19, 64)
-    weights, x = quantize(values[:16], Type.Q8_0), values[16:]
-    trial = compute.Compute(1, True)
-    product, taken = single_op.multiply(
-        trial,
-        tensors.weights(trial, Type.Q8_0, (16, 64), weights),
-        tensors.weights(trial, Type.F32, x.shape, x),
-    )
-    if taken and np.allclose(product[0], x @ dequantize(weights, Type.Q8_0).T, atol=0.01):
-        return True
-    warn("the AVX2 kernels failed their self-check, so ggml's own kernels run instead")
-    return False
 
 
 def _connect(endpoint: str) -> list[str]:

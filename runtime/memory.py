@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from gguf import GGMLQuantizationType as Type
+
 from ..cython_ext import kernels
 from ..formats.draft_file import DraftFile
 from ..formats.errors import DFlashError
@@ -22,10 +24,15 @@ class Footprint:
     rings: int = 0
     # The repacked copies of the weights, which can be done without.
     packed: int = 0
+    # The types of those weights.
+    types: frozenset[Type] = frozenset()
 
     def __add__(self, other: "Footprint") -> "Footprint":
         return Footprint(
-            self.caches + other.caches, self.rings + other.rings, self.packed + other.packed
+            self.caches + other.caches,
+            self.rings + other.rings,
+            self.packed + other.packed,
+            self.types | other.types,
         )
 
     def leaves_room_to_repack(self) -> bool:
@@ -47,7 +54,7 @@ def model_footprint(
     # An embedding is only looked up, unless it is the head too.
     unpacked = {file.embedding.name} - {file.head.name}
     matrices = (tensor for name, tensor in file.tensors.items() if name not in unpacked)
-    return Footprint(caches=config.parallel * sum(caches), packed=_packed(matrices))
+    return Footprint(caches=config.parallel * sum(caches)) + _packed(matrices)
 
 
 def dflash_footprint(file: DraftFile, config: EngineConfig, context: int) -> Footprint:
@@ -55,8 +62,9 @@ def dflash_footprint(file: DraftFile, config: EngineConfig, context: int) -> Foo
     window = min(context, config.draft_context)
     ring = ring_memory(file.spec, window, CACHE_TYPES[config.cache_type])
     matrices = (tensor for role, tensor in file.tensors.items() if role != "embedding")
-    return Footprint(rings=config.parallel * ring, packed=_packed(matrices))
+    return Footprint(rings=config.parallel * ring) + _packed(matrices)
 
 
-def _packed(tensors: Iterable[TensorInfo]) -> int:
-    return sum(t.nbytes for t in tensors if len(t.shape) > 1 and kernels.packs(t.type))
+def _packed(tensors: Iterable[TensorInfo]) -> Footprint:
+    packed = [tensor for tensor in tensors if len(tensor.shape) > 1 and kernels.packs(tensor.type)]
+    return Footprint(packed=sum(t.nbytes for t in packed), types=frozenset(t.type for t in packed))

@@ -5,10 +5,11 @@
 // Repacked weights and scratch memory. Serves one running graph at a time.
 typedef struct dg_kernels dg_kernels;
 
-bool dg_cpu_supported(void);
+// The instruction sets that this CPU runs, the fastest first, and then NULL.
+const char *dg_isa_name(int index);
 
-// NULL where the CPU is not supported or memory ran out.
-dg_kernels *dg_kernels_new(int threads);
+// `set` is one of those indices. NULL if memory ran out.
+dg_kernels *dg_kernels_new(int set, int threads);
 void dg_kernels_free(dg_kernels *kernels);
 
 // Call for every node before its graph runs. Returns whether our kernel now computes it.

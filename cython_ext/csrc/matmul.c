@@ -6,9 +6,7 @@
 #include "ops.h"
 #include "store.h"
 
-#ifndef CHUNK_BYTES
-#define CHUNK_BYTES (32 << 10)
-#endif
+enum { CHUNK_BYTES = 32 << 10 };
 
 // The rows that go through one expert, as a run of slots. A dense product is a single job.
 typedef struct { int expert, first_slot, rows; } job;
@@ -31,14 +29,10 @@ typedef struct {
     int job_count;
 } product;
 
-static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
-
-static int64_t runs_of(int64_t count, int64_t length) { return (count + length - 1) / length; }
-
-static plan make_plan(const struct ggml_tensor *node) {
+static plan make_plan(const isa *set, const struct ggml_tensor *node) {
     const struct ggml_tensor *weights = node->src[0];
-    const act_format *format = dg_weight_format(weights->type)->activations;
-    plan p = {.blocks = runs_of(weights->ne[0], format->length)};
+    const act_format *format = &format_of(set, weights->type)->activations;
+    plan p = {.blocks = ceil_div(weights->ne[0], format->length)};
     p.rows = p.blocks * format->size * ggml_nrows(node);
     p.jobs = p.rows + ggml_nrows(node) * sizeof(int);
     p.job_count = p.jobs + weights->ne[2] * sizeof(job);
@@ -46,19 +40,19 @@ static plan make_plan(const struct ggml_tensor *node) {
     return p;
 }
 
-size_t dg_matmul_scratch(const struct ggml_tensor *node) { return make_plan(node).size; }
+size_t dg_matmul_scratch(const isa *set, const struct ggml_tensor *node) { return make_plan(set, node).size; }
 
-bool dg_matmul_supports(const struct ggml_tensor *node) {
+bool dg_matmul_supports(const isa *set, const struct ggml_tensor *node) {
     const struct ggml_tensor *weights = node->src[0], *x = node->src[1];
     const bool experts = node->op == GGML_OP_MUL_MAT_ID;
     for (int i = experts ? 3 : 2; i < GGML_MAX_SRC; i++)
         if (node->src[i]) return false;
-    const weight_format *format = dg_weight_format(weights->type);
+    const weight_format *format = format_of(set, weights->type);
     return format && weights->ne[0] % format->length == 0
         && weights->buffer && ggml_backend_buffer_is_host(weights->buffer)
         && ggml_backend_buffer_get_usage(weights->buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS
         && ggml_is_contiguous(weights) && weights->ne[3] == 1
-        && (experts ? weights->ne[1] % GROUP == 0 : weights->ne[2] == 1)
+        && (experts || weights->ne[2] == 1)
         && x->type == GGML_TYPE_F32 && x->nb[0] == sizeof(float)
         && node->type == GGML_TYPE_F32 && ggml_is_contiguous(node) && !ggml_is_empty(node);
 }
@@ -122,17 +116,19 @@ static void quantize_share(const product *p, int thread, int threads) {
 static void run_groups(const product *p, job j, int64_t first, int64_t last) {
     const int64_t width = p->node->ne[0];
     const packed_matrix *matrix = p->matrix;
-    const char *weights = matrix->data + j.expert * (width / GROUP) * matrix->group_size;
+    const char *weights = matrix->data + j.expert * ceil_div(matrix->rows, matrix->group) * matrix->group_size;
     for (int tile = 0, slot; tile * MAX_TILE < j.rows; tile++) {
         const int n = tile_of(j, tile, &slot);
         const char *activations = p->activations + slot * p->blocks * p->format->size;
         for (int64_t g = first; g < last; g++) {
-            float sums[MAX_TILE][GROUP];
+            float sums[MAX_TILE][MAX_GROUP];
             matrix->format->tile(weights + g * matrix->group_size, matrix->columns, activations, n, sums);
+            const int count = (int)smaller(matrix->group, width - g * matrix->group);
             for (int r = 0; r < n; r++) {
-                float *out = (float *)p->node->data + (p->rows ? p->rows[slot + r] : slot + r) * width + g * GROUP;
-                if (width - g * GROUP >= GROUP) memcpy(out, sums[r], sizeof sums[r]);
-                else memcpy(out, sums[r], (width - g * GROUP) * sizeof(float));
+                float *out = (float *)p->node->data + (p->rows ? p->rows[slot + r] : slot + r) * width + g * matrix->group;
+                int i = 0;
+                for (; i + 4 <= count; i += 4) memcpy(out + i, sums[r] + i, 4 * sizeof(float));
+                for (; i < count; i++) out[i] = sums[r][i];
             }
         }
     }
@@ -140,10 +136,10 @@ static void run_groups(const product *p, job j, int64_t first, int64_t last) {
 
 // A thread streams through its own run of chunks, then helps the others with theirs.
 static void run_chunks(const product *p, counter *claimed, int thread, int threads) {
-    const int64_t groups = runs_of(p->node->ne[0], GROUP);
+    const int64_t groups = ceil_div(p->node->ne[0], p->matrix->group);
     const int64_t bytes = CHUNK_BYTES * (p->jobs->rows > 2 * MAX_TILE ? 4 : 1);
-    // An even span keeps two threads from writing to one cache line.
-    const int64_t span = GGML_PAD(1 + bytes / p->matrix->group_size, 2), per_job = runs_of(groups, span);
+    // Whole cache lines of output, so that two threads do not write to one.
+    const int64_t span = GGML_PAD(1 + bytes / p->matrix->group_size, MAX_GROUP / p->matrix->group), per_job = ceil_div(groups, span);
     const int64_t chunks = per_job * p->job_count;
     for (int i = 0; i < threads; i++) {
         const int owner = (thread + i) % threads;
@@ -156,7 +152,7 @@ static void run_chunks(const product *p, counter *claimed, int thread, int threa
     }
 }
 
-static void meet(counter *arrived, int expected) {
+static void barrier(counter *arrived, int expected) {
     atomic_fetch_add(&arrived->value, 1);
     for (int spins = 0; atomic_load(&arrived->value) < expected; spins++)
         if (spins > 20000) sched_yield();  // a thread has lost its core
@@ -166,21 +162,21 @@ void dg_matmul(struct ggml_tensor *node, int thread, int threads, void *packed) 
     const packed_matrix *matrix = packed;
     workspace *work = matrix->workspace;
     const struct ggml_tensor *x = node->src[1], *ids = node->src[2];
-    const plan at = make_plan(node);
+    const plan at = make_plan(work->set, node);
     char *scratch = work->matmul_scratch;
     job dense = {0, 0, (int)ggml_nrows(node)};
-    product p = {node, matrix, matrix->format->activations, at.blocks, scratch, NULL, &dense, 1};
+    product p = {node, matrix, &matrix->format->activations, at.blocks, scratch, NULL, &dense, 1};
     const bool fresh = work->quantized != x || work->routed_by != ids || work->quantized_as != p.format;
 
     if (ids) {
         p.rows = (int *)(scratch + at.rows), p.jobs = (job *)(scratch + at.jobs);
         if (fresh && thread == 0) *(int *)(scratch + at.job_count) = list_jobs(&p);
-        if (fresh) meet(&work->arrived, threads);
+        if (fresh) barrier(&work->arrived, threads);
         p.job_count = *(int *)(scratch + at.job_count);
     }
     if (fresh) {
         quantize_share(&p, thread, threads);
-        meet(&work->arrived, ids ? 2 * threads : threads);
+        barrier(&work->arrived, ids ? 2 * threads : threads);
     }
     run_chunks(&p, work->claimed, thread, threads);
 

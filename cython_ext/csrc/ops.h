@@ -3,11 +3,16 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "ggml.h"
+#include "isa.h"
+
+static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+
+static inline int64_t ceil_div(int64_t count, int64_t length) { return (count + length - 1) / length; }
 
 typedef struct { _Alignas(64) atomic_int value; } counter;
 
 typedef struct workspace {
+    const isa *set;
     int threads;
     // Both are sized before the graph runs.
     char *matmul_scratch, *attention_scratch;
@@ -20,8 +25,8 @@ typedef struct workspace {
 } workspace;
 
 // For MUL_MAT and MUL_MAT_ID nodes. The op's user data is the packed_matrix.
-bool dg_matmul_supports(const struct ggml_tensor *node);
-size_t dg_matmul_scratch(const struct ggml_tensor *node);
+bool dg_matmul_supports(const isa *set, const struct ggml_tensor *node);
+size_t dg_matmul_scratch(const isa *set, const struct ggml_tensor *node);
 void dg_matmul(struct ggml_tensor *node, int thread, int threads, void *matrix);
 
 // For FLASH_ATTN_EXT nodes. The op's user data is the workspace; its own parameters, which the
@@ -30,7 +35,6 @@ void dg_matmul(struct ggml_tensor *node, int thread, int threads, void *matrix);
 enum { SAVED_PARAMS = 8, ROW_VIEWS = 12, HALF_MINUS_INF = 0xfc00 };
 // What one row attends to. `cells` is each column's row of the cache, or NULL where they are the same.
 typedef struct { const int32_t *cells; const uint16_t *mask; int64_t columns; } row_view;
-typedef struct { float scale, max_bias, softcap; } attention_params;
 bool dg_attention_supports(const struct ggml_tensor *node);
 size_t dg_attention_scratch(const struct ggml_tensor *node);  // per thread
 void dg_attention(struct ggml_tensor *node, int thread, int threads, void *work);

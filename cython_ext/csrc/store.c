@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "ggml-backend.h"
+#include "ops.h"
 
 // Matrices share large mappings, so that small ones get huge pages too.
 enum { MAPPING_SIZE = 256 << 20, RELEASE_EVERY = 8 << 20 };
@@ -14,7 +15,7 @@ enum { MAPPING_SIZE = 256 << 20, RELEASE_EVERY = 8 << 20 };
 static size_t page_up(size_t bytes) { return GGML_PAD(bytes, (size_t)sysconf(_SC_PAGESIZE)); }
 
 static size_t packed_size(const packed_matrix *matrix) {
-    return page_up((size_t)(matrix->rows + GROUP - 1) / GROUP * matrix->group_size);
+    return page_up((size_t)(matrix->experts * ceil_div(matrix->rows, matrix->group)) * matrix->group_size);
 }
 
 static char *allocate(matrix_store *store, size_t size) {
@@ -43,33 +44,39 @@ static void pack(const packed_matrix *matrix, const struct ggml_tensor *weights)
     const bool mapped = strcmp(ggml_backend_buffer_name(weights->buffer), "CPU_Mapped") == 0;
     const size_t block_size = ggml_row_size(weights->type, format->length), blocks = matrix->group_size / format->size;
     const uint8_t *from = weights->data, *released = from;
-    for (int64_t row = 0; row < matrix->rows; row++) {
-        char *group = matrix->data + row / GROUP * matrix->group_size;
-        for (size_t b = 0; b < blocks; b++, from += block_size) format->pack(from, row % GROUP, group + b * format->size);
-        if (mapped && (from - released >= RELEASE_EVERY || row + 1 == matrix->rows)) {
+    const int64_t groups = ceil_div(matrix->rows, matrix->group), total = matrix->experts * matrix->rows;
+    for (int64_t index = 0; index < total; index++) {
+        const int64_t expert = index / matrix->rows, row = index % matrix->rows;
+        char *group = matrix->data + (expert * groups + row / matrix->group) * matrix->group_size;
+        const int lane = (int)(row % matrix->group);
+        for (size_t b = 0; b < blocks; b++, from += block_size) format->pack(from, lane, group + b * format->size);
+        if (mapped && (from - released >= RELEASE_EVERY || index + 1 == total)) {
             release(weights->data, from);
             released = from;
         }
     }
 }
 
-static bool covers(const packed_matrix *matrix, const struct ggml_tensor *weights) {
-    return matrix->source == weights->data && matrix->format == dg_weight_format(weights->type)
-        && matrix->columns == weights->ne[0] && matrix->rows >= ggml_nrows(weights);
+static bool covers(const packed_matrix *matrix, const weight_format *format, const struct ggml_tensor *weights) {
+    const bool has_rows = weights->ne[2] == 1 ? matrix->rows >= weights->ne[1] : matrix->rows == weights->ne[1] && matrix->experts >= weights->ne[2];
+    return matrix->source == weights->data && matrix->format == format && matrix->columns == weights->ne[0] && has_rows;
 }
 
-packed_matrix *dg_store_get(matrix_store *store, const struct ggml_tensor *weights) {
+packed_matrix *dg_store_get(matrix_store *store, const isa *set, const struct ggml_tensor *weights) {
+    const weight_format *format = format_of(set, weights->type);
     // A graph asks in the order of packing, so the next one is nearly always it.
     packed_matrix *matrix = store->recent ? store->recent->next : NULL;
-    if (!matrix || !covers(matrix, weights))
-        for (matrix = store->first; matrix && !covers(matrix, weights);) matrix = matrix->next;
+    if (!matrix || !covers(matrix, format, weights))
+        for (matrix = store->first; matrix && !covers(matrix, format, weights);) matrix = matrix->next;
     if (matrix) return store->recent = matrix;
 
     if (!(matrix = calloc(1, sizeof *matrix))) return NULL;
     matrix->source = weights->data;
-    matrix->format = dg_weight_format(weights->type);
+    matrix->format = format;
     matrix->columns = weights->ne[0];
-    matrix->rows = ggml_nrows(weights);
+    matrix->rows = weights->ne[1];
+    matrix->experts = weights->ne[2];
+    matrix->group = set->group;
     matrix->group_size = weights->ne[0] / matrix->format->length * matrix->format->size;
     if (!(matrix->data = allocate(store, packed_size(matrix)))) {
         free(matrix);

@@ -1,11 +1,12 @@
 // The repacked copies of weight tensors, found by the address of the original.
 #pragma once
-#include "layout.h"
+#include "isa.h"
 
 typedef struct packed_matrix {
     const void *source;
     const weight_format *format;
-    int64_t columns, rows;  // the rows of all experts together
+    int64_t columns, rows, experts;
+    int group;  // rows; each expert starts a new one
     size_t group_size;
     char *data;
     struct packed_matrix *next;  // in order of first use
@@ -19,6 +20,6 @@ typedef struct {
 } matrix_store;
 
 // Packs on first use. A tensor's leading rows find the whole tensor's copy. NULL without memory.
-packed_matrix *dg_store_get(matrix_store *store, const struct ggml_tensor *weights);
+packed_matrix *dg_store_get(matrix_store *store, const isa *set, const struct ggml_tensor *weights);
 void dg_store_forget(matrix_store *store, const void *source);
 void dg_store_free(matrix_store *store);

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "avx2.h"
 #include "kernels.h"
 #include "ops.h"
 #include "store.h"
@@ -16,23 +15,15 @@ struct dg_kernels {
     struct ggml_context *templates;
 };
 
-bool dg_cpu_supported(void) {
-#ifdef DG_X86
-    // Every CPU with the first two has F16C as well.
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#else
-    return false;
-#endif
-}
-
 static void *zeroed_lines(size_t size) {
     void *memory = aligned_alloc(64, GGML_PAD(size, 64));
     return memory ? memset(memory, 0, size) : NULL;
 }
 
-dg_kernels *dg_kernels_new(int threads) {
-    dg_kernels *kernels = dg_cpu_supported() ? zeroed_lines(sizeof *kernels) : NULL;
+dg_kernels *dg_kernels_new(int set, int threads) {
+    dg_kernels *kernels = dg_isa_at(set) ? zeroed_lines(sizeof *kernels) : NULL;
     if (!kernels) return NULL;
+    kernels->work.set = dg_isa_at(set);
     kernels->work.threads = threads;
     kernels->work.claimed = zeroed_lines(threads * sizeof(counter));
     kernels->templates = ggml_init((struct ggml_init_params){ggml_tensor_overhead(), NULL, true});
@@ -55,8 +46,6 @@ void dg_forget(dg_kernels *kernels, const struct ggml_tensor *weights) {
     dg_store_forget(&kernels->store, weights->data);
 }
 
-bool dg_packs(enum ggml_type type) { return type < GGML_TYPE_COUNT && dg_weight_format(type); }
-
 static bool reserve(char **scratch, size_t *size, size_t wanted) {
     if (wanted <= *size) return true;
     char *larger = aligned_alloc(64, GGML_PAD(wanted, 64));
@@ -78,9 +67,9 @@ static void become_custom(dg_kernels *kernels, struct ggml_tensor *node, ggml_cu
 bool dg_take_over(dg_kernels *kernels, struct ggml_tensor *node) {
     workspace *work = &kernels->work;
     work->quantized = NULL;  // a reused graph has the same tensors with new values
-    if ((node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID) && dg_matmul_supports(node)) {
-        packed_matrix *matrix = dg_store_get(&kernels->store, node->src[0]);
-        if (!matrix || !reserve(&work->matmul_scratch, &work->matmul_size, dg_matmul_scratch(node))) return false;
+    if ((node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID) && dg_matmul_supports(work->set, node)) {
+        packed_matrix *matrix = dg_store_get(&kernels->store, work->set, node->src[0]);
+        if (!matrix || !reserve(&work->matmul_scratch, &work->matmul_size, dg_matmul_scratch(work->set, node))) return false;
         matrix->workspace = work;
         become_custom(kernels, node, dg_matmul, matrix);
         return true;

@@ -17,7 +17,7 @@ _ROWS = 3
 
 def _try(paths: list[str], layers: list[int], native_taps: bool, threads: int) -> dict[str, object]:
     # The weights stay mapped as they are, so the load that follows finds them in the page cache.
-    model = Model(Compute(threads, False, repack=False), paths, 0)
+    model = Model(Compute(threads, None, repack=False), paths, 0)
     model.tokenize(b"Hello, world 1\n")
     model.piece(0)
     context = Context(

@@ -7,10 +7,10 @@ from gguf import dequantize, quantize
 
 from dflash_gguf.cython_ext import single_op
 from dflash_gguf.cython_ext.compute import Compute
-from support.native import needs_avx2, upload
+from support.native import every_set, upload
 
 pytestmark = [
-    needs_avx2,
+    every_set,
     pytest.mark.parametrize("kind", [Type.F16, Type.F32, Type.Q8_0], ids=lambda kind: kind.name),
 ]
 SCALE = 0.2
@@ -26,8 +26,8 @@ def problem(rows, heads=4, kv_heads=2, size=32, cells=72):
     return 2 * rng.normal(size=(heads, rows, size)).astype(np.float32), k, v, mask
 
 
-def attend(kind, q, k, v, mask, softcap=0, sinks=None, threads=1):
-    compute = Compute(threads, True)
+def attend(isa, kind, q, k, v, mask, softcap=0, sinks=None, threads=1):
+    compute = Compute(threads, isa)
     result, ours = single_op.attend(
         compute,
         upload(compute, q),
@@ -42,7 +42,7 @@ def attend(kind, q, k, v, mask, softcap=0, sinks=None, threads=1):
     return result
 
 
-def check(kind, q, k, v, mask, softcap=0, sinks=None, threads=1):
+def check(isa, kind, q, k, v, mask, softcap=0, sinks=None, threads=1):
     keys, values = (
         np.repeat(dequantize(quantize(x, kind), kind), len(q) // len(x), axis=0) for x in (k, v)
     )
@@ -52,54 +52,56 @@ def check(kind, q, k, v, mask, softcap=0, sinks=None, threads=1):
     if sinks is not None:
         total = np.logaddexp(total, sinks[:, None, None])
     expected = (np.exp(scores - total) @ values).transpose(1, 0, 2)
-    actual = attend(kind, q, k, v, mask, softcap, sinks, threads)
+    actual = attend(isa, kind, q, k, v, mask, softcap, sinks, threads)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4)
 
 
-def test_1_to_33_rows(kind):
+def test_1_to_33_rows(isa, kind):
     for rows in range(1, 34):
-        check(kind, *problem(rows))
+        check(isa, kind, *problem(rows))
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
-def test_head_counts_and_sizes(kind, threads):
+def test_head_counts_and_sizes(isa, kind, threads):
     sizes = [(1, 1, 32), (9, 3, 64), (5, 5, 96), (64, 1, 32), (2, 1, 512), (3, 1, 40)]
     for heads, kv_heads, size in sizes[: -1 if kind == Type.Q8_0 else None]:
-        check(kind, *problem(5, heads, kv_heads, size, cells=264), threads=threads)
+        check(isa, kind, *problem(5, heads, kv_heads, size, cells=264), threads=threads)
 
 
 @pytest.mark.parametrize("softcap", [0, 1.5])
 @pytest.mark.parametrize("sinks", [None, np.array([-30.0, 0.0, 4.0, 60.0])])
-def test_sinks_and_softcap(kind, softcap, sinks):
-    check(kind, *problem(7), softcap, sinks)
+def test_sinks_and_softcap(isa, kind, softcap, sinks):
+    check(isa, kind, *problem(7), softcap, sinks)
 
 
-def test_huge_scores_do_not_overflow(kind):
+def test_huge_scores_do_not_overflow(isa, kind):
     q, k, v, mask = problem(3)
-    check(kind, 100 * q, k, v, mask)
+    check(isa, kind, 100 * q, k, v, mask)
 
 
-def test_a_query_that_sees_nothing_gives_zeros(kind):
+def test_a_query_that_sees_nothing_gives_zeros(isa, kind):
     q, k, v, mask = problem(3)
     mask[1] = -np.inf
-    assert not attend(kind, q, k, v, mask)[1].any()
-    assert not attend(kind, q[:, 1:2], k, v, mask[1:2]).any()
+    assert not attend(isa, kind, q, k, v, mask)[1].any()
+    assert not attend(isa, kind, q[:, 1:2], k, v, mask[1:2]).any()
 
 
-def test_a_row_does_not_depend_on_the_others_or_on_threads(kind):
+def test_a_row_does_not_depend_on_the_others_or_on_threads(isa, kind):
     q, k, v, mask = problem(33)
-    alone = np.concatenate([attend(kind, q[:, [i]], k, v, mask[[i]]) for i in range(33)])
+    alone = np.concatenate([attend(isa, kind, q[:, [i]], k, v, mask[[i]]) for i in range(33)])
     for count in range(2, 34):
         rows = np.random.default_rng(count).permutation(33)[:count]
-        together = attend(kind, q[:, rows], k, v, mask[rows], threads={5: 2, 17: 3}.get(count, 1))
+        together = attend(
+            isa, kind, q[:, rows], k, v, mask[rows], threads={5: 2, 17: 3}.get(count, 1)
+        )
         np.testing.assert_array_equal(together, alone[rows])
 
 
-def test_masked_cells_between_a_querys_own_change_no_bit(kind):
+def test_masked_cells_between_a_querys_own_change_no_bit(isa, kind):
     q, k, v, mask = problem(4)
     _, wide_k, wide_v, wide_mask = problem(4, cells=200)
     own = np.sort(np.random.default_rng(0).permutation(200)[:72])
     wide_mask[:] = -np.inf
     wide_k[:, own], wide_v[:, own], wide_mask[:, own] = k, v, mask
-    spread = attend(kind, q, wide_k, wide_v, wide_mask)
-    np.testing.assert_array_equal(spread, attend(kind, q, k, v, mask))
+    spread = attend(isa, kind, q, wide_k, wide_v, wide_mask)
+    np.testing.assert_array_equal(spread, attend(isa, kind, q, k, v, mask))

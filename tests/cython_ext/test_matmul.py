@@ -7,20 +7,29 @@ from gguf import GGMLQuantizationType as Type
 
 from dflash_gguf.cython_ext import single_op, tensors
 from dflash_gguf.cython_ext.compute import Compute
-from support.native import needs_avx2, upload
+from support.native import every_set, upload
 
-# Where a block keeps its f16 scales, and the largest integer that activations are rounded to.
+# Where a block keeps its f16 scales.
 QUANTISED = {
-    Type.Q4_K: ((0, 2), 127),
-    Type.Q5_K: ((0, 2), 127),
-    Type.Q6_K: ((208,), 127),
-    Type.Q4_0: ((0,), 127),
-    Type.Q5_0: ((0,), 127),
-    Type.Q8_0: ((0,), 32767),
+    Type.Q2_K: (80, 82),
+    Type.Q3_K: (108,),
+    Type.Q4_K: (0, 2),
+    Type.Q5_K: (0, 2),
+    Type.Q6_K: (208,),
+    Type.IQ4_XS: (0,),
+    Type.Q4_0: (0,),
+    Type.Q4_1: (0, 2),
+    Type.Q5_0: (0,),
+    Type.Q5_1: (0, 2),
+    Type.Q8_0: (0,),
+    Type.IQ4_NL: (0,),
+    Type.MXFP4: (),
 }
 TYPES = [*QUANTISED, Type.F32, Type.F16, Type.BF16]
+# The largest integer that activations are rounded to.
+TOP = 127
 
-pytestmark = [needs_avx2, pytest.mark.parametrize("kind", TYPES, ids=lambda kind: kind.name)]
+pytestmark = [every_set, pytest.mark.parametrize("kind", TYPES, ids=lambda kind: kind.name)]
 
 
 @pytest.fixture
@@ -31,17 +40,19 @@ def rng():
 class Matrix:
     """Random blocks, so every bit pattern occurs, or blocks that repeat the bytes `fill`."""
 
-    def __init__(self, rng, kind, rows, blocks, *, experts=(), fill=None):
+    def __init__(self, isa, rng, kind, rows, blocks, *, experts=(), fill=None):
         length, size = GGML_QUANT_SIZES[kind]
-        self.kind, self.columns = kind, blocks * max(length, 8)
+        self.isa, self.kind, self.columns = isa, kind, blocks * max(length, 8)
         self.shape = (*experts, rows, self.columns)
         if kind in QUANTISED:
             data = rng.integers(0, 256, (*experts, rows, blocks, size), np.uint8)
             if fill is not None:
                 data[:] = np.resize(fill, rows)[:, None, None]
-            for at in QUANTISED[kind][0]:
+            for at in QUANTISED[kind]:
                 scales = rng.normal(0, 0.01, (*data.shape[:-1], 1)).astype(np.float16)
                 data[..., at : at + 2] = scales.view(np.uint8)
+            if kind == Type.MXFP4:
+                data[..., 0] = rng.integers(118, 124, data.shape[:-1])
             self.data = data.reshape(*experts, rows, -1)
         else:
             values = rng.normal(size=self.shape) if fill is None else np.full(self.shape, 65000.0)
@@ -49,7 +60,7 @@ class Matrix:
         self.values = dequantize(self.data, kind).astype(np.float64)
 
     def times(self, x, threads=1, experts=None):
-        compute = Compute(threads, True)
+        compute = Compute(threads, self.isa)
         weights = tensors.weights(compute, self.kind, self.shape, self.data)
         ids = None if experts is None else upload(compute, experts, Type.I32)
         product, ours = single_op.multiply(compute, weights, upload(compute, x), ids)
@@ -58,9 +69,8 @@ class Matrix:
 
     def lossless(self, rng, *rows):
         """Activations that the kernel's rounding keeps, so that only float error remains."""
-        top = QUANTISED.get(self.kind, ((), 127))[1]
-        x = rng.integers(-top, top + 1, (*rows, self.columns)).astype(np.float64)
-        x[..., ::32] = top
+        x = rng.integers(-TOP, TOP + 1, (*rows, self.columns)).astype(np.float64)
+        x[..., ::32] = TOP
         return x * 2.0 ** rng.integers(-12, 0, (*rows, 1))
 
     def check(self, x, threads=1):
@@ -68,36 +78,36 @@ class Matrix:
         assert (error <= 2e-6 * abs(x).sum(-1, keepdims=True) * abs(self.values).max(-1)).all()
 
 
-def test_1_to_33_rows(kind, rng):
-    matrix = Matrix(rng, kind, 19, 3)
+def test_1_to_33_rows(isa, kind, rng):
+    matrix = Matrix(isa, rng, kind, 19, 3)
     for rows in range(1, 34):
         matrix.check(matrix.lossless(rng, rows))
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
-def test_odd_shapes(kind, threads, rng):
+def test_odd_shapes(isa, kind, threads, rng):
     for outputs, blocks, rows in [(1, 1, 1), (7, 9, 5), (9, 33, 2), (257, 2, 13), (8, 1, 70)]:
-        matrix = Matrix(rng, kind, outputs, blocks)
+        matrix = Matrix(isa, rng, kind, outputs, blocks)
         matrix.check(matrix.lossless(rng, rows), threads)
 
 
-def test_extreme_blocks_do_not_overflow(kind, rng):
-    matrix = Matrix(rng, kind, 16, 9, fill=[0x00, 0xFF, 0x80, 0x7F, 0x0F, 0xF0, 0x81, 0xAA])
+def test_extreme_blocks_do_not_overflow(isa, kind, rng):
+    matrix = Matrix(isa, rng, kind, 16, 9, fill=[0x00, 0xFF, 0x80, 0x7F, 0x0F, 0xF0, 0x81, 0xAA])
     signs = [np.resize(pattern, matrix.columns) for pattern in ([1], [-1], [1, -1], [1, 1, -1, -1])]
     matrix.check(np.array([*signs, *np.sign(matrix.values)], np.float64))
 
 
-def test_rounding_of_activations_is_half_a_step_at_most(kind, rng):
-    matrix = Matrix(rng, kind, 24, 4)
+def test_rounding_of_activations_is_half_a_step_at_most(isa, kind, rng):
+    matrix = Matrix(isa, rng, kind, 24, 4)
     x = rng.normal(size=(9, matrix.columns)).astype(np.float32)
-    step = abs(x).max() / QUANTISED[kind][1] if kind in QUANTISED else 1e-5
+    step = abs(x).max() / TOP if kind in QUANTISED else 1e-5
     # Independent errors, uniform within half a step, have this deviation.
     deviation = step / np.sqrt(12) * np.linalg.norm(matrix.values, axis=1)
     assert (abs(matrix.times(x) - x @ matrix.values.T) < 5 * deviation).all()
 
 
-def test_a_row_does_not_depend_on_the_others_or_on_threads(kind, rng):
-    matrix = Matrix(rng, kind, 41, 5)
+def test_a_row_does_not_depend_on_the_others_or_on_threads(isa, kind, rng):
+    matrix = Matrix(isa, rng, kind, 41, 5)
     x = rng.normal(size=(33, matrix.columns)) * 10.0 ** rng.integers(-4, 5, (33, 1))
     alone = np.concatenate([matrix.times(row[None]) for row in x])
     for count in range(2, 34):
@@ -106,8 +116,8 @@ def test_a_row_does_not_depend_on_the_others_or_on_threads(kind, rng):
         np.testing.assert_array_equal(matrix.times(x[rows], threads), alone[rows])
 
 
-def test_zeros_and_nan_stay_in_their_rows(kind, rng):
-    matrix = Matrix(rng, kind, 8, 2)
+def test_zeros_and_nan_stay_in_their_rows(isa, kind, rng):
+    matrix = Matrix(isa, rng, kind, 8, 2)
     x = rng.normal(size=(4, matrix.columns))
     x[0], x[1, 3], x[2, -1] = 0, np.nan, np.inf
     product = matrix.times(x)
@@ -117,8 +127,8 @@ def test_zeros_and_nan_stay_in_their_rows(kind, rng):
 
 
 @pytest.mark.parametrize("inputs", [1, 3], ids=["shared input", "input per expert"])
-def test_experts(kind, inputs, rng):
-    matrix = Matrix(rng, kind, 24, 2, experts=(5,))
+def test_experts(isa, kind, inputs, rng):
+    matrix = Matrix(isa, rng, kind, 24, 2, experts=(5,))
     for tokens, threads in [(1, 1), (2, 3), (7, 1), (33, 2)]:
         x = matrix.lossless(rng, tokens, inputs)
         ids = np.array([rng.permutation(5)[:3] for _ in range(tokens)])
@@ -128,10 +138,10 @@ def test_experts(kind, inputs, rng):
         np.testing.assert_array_equal(product[-1:], matrix.times(x[-1:], 1, ids[-1:]))
 
 
-def test_freed_weights_are_not_mistaken_for_new_ones_at_their_address(kind, rng):
-    compute = Compute(1, True)
+def test_freed_weights_are_not_mistaken_for_new_ones_at_their_address(isa, kind, rng):
+    compute = Compute(1, isa)
     for _ in range(6):
-        matrix = Matrix(rng, kind, 8, 1)
+        matrix = Matrix(isa, rng, kind, 8, 1)
         x = matrix.lossless(rng, 2)
         weights = tensors.weights(compute, kind, matrix.shape, matrix.data)
         product, _ = single_op.multiply(compute, weights, upload(compute, x))

@@ -15,7 +15,7 @@ from support import targets
 from support.checkpoints import refused
 from support.drafts import FEATURES
 from support.gguf_edit import Gguf, draft_gguf
-from support.native import needs_avx2
+from support.native import needs_our_kernels
 from support.targets import CONTEXT, LAYERS, VOCAB
 
 NAN = float("nan")
@@ -193,7 +193,7 @@ def test_caches_that_would_not_fit_in_memory(pair, monkeypatch):
         dg.Drafter(draft, target, draft_context=1 << 18)
 
 
-@needs_avx2
+@needs_our_kernels
 def test_weights_that_would_not_fit_repacked_run_from_the_file(pair, monkeypatch):
     target, draft = pair()
     options = {"threads": 1, "context": 16, "width": 4}

@@ -16,7 +16,7 @@ from support.checkpoints import refused
 from support.gguf_edit import Gguf
 from support.interrupts import interrupt
 from support.logits import recorded_logits
-from support.native import needs_avx2
+from support.native import needs_our_kernels
 from support.scripts import Chains, Forks, some_tokens
 from support.targets import ARCHITECTURES, Q8_0, target_io
 
@@ -47,7 +47,10 @@ def passes():
 @pytest.mark.parametrize(
     ("proposer", "options"),
     [
-        *(pytest.param(p, {}, marks=needs_avx2) for p in ("lookup", "dflash", "itself", "script")),
+        *(
+            pytest.param(p, {}, marks=needs_our_kernels)
+            for p in ("lookup", "dflash", "itself", "script")
+        ),
         ("itself", GGML),
     ],
     ids=str,
@@ -93,7 +96,7 @@ def test_random_traffic_leaves_every_text_as_it_is_alone(architecture, proposer,
             checked += 1
 
 
-@needs_avx2
+@needs_our_kernels
 @pytest.mark.parametrize("cache_type", ["f16", "q8_0"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_logits_are_the_same_bits_alone_and_among_others(architecture, cache_type, pair, passes):

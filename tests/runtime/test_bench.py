@@ -11,7 +11,7 @@ from dflash_gguf.runtime.measure.acceptance import acceptance_by_position
 from dflash_gguf.runtime.measure.bench import Run, benchmark, compare, timed
 from dflash_gguf.runtime.measure.bench_results import Comparison, Setting, verdict
 from dflash_gguf.runtime.measure.sample_prompts import PROMPTS, spread
-from support.native import needs_avx2
+from support.native import needs_our_kernels
 
 
 def test_figures_and_turns():
@@ -75,7 +75,7 @@ def test_rounds_are_timed_by_part(pair, monkeypatch):
             assert run.rounds[0] == RoundTime(draft=1, verify=1, whole=5, rows=width)
 
 
-@needs_avx2
+@needs_our_kernels
 def test_without_a_draft_the_lookup_and_the_kernels_are_measured(pair):
     result = benchmark(pair()[0], None, spread(1), max_tokens=6, thinking=False, threads=1)
     (comparison,) = result.comparisons

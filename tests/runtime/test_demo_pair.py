@@ -8,7 +8,7 @@ import pytest
 
 import dflash_gguf as dg
 from support import authors
-from support.native import needs_avx2
+from support.native import needs_our_kernels
 
 PROMPTS = Path(__file__).with_name("prompts.txt").read_text().splitlines()
 TOKENS, WIDTH = 96, 8
@@ -44,7 +44,7 @@ def test_tokens_rounds_and_logits_are_the_authors(prompt, parts):
     np.testing.assert_allclose(block, expected.first_block_logits, rtol=0, atol=1e-2)
 
 
-@needs_avx2
+@needs_our_kernels
 def test_auto_gives_the_plain_text_on_quantised_files(demo_pair, tmp_path):
     target = dg.convert_model(authors.DEMO_TARGET, output=tmp_path / "target.gguf", type="q8_0")
     draft = dg.convert_model(demo_pair[1], target, tmp_path / "draft.gguf", type="q8_0")

@@ -3,21 +3,23 @@
 from unittest import mock
 
 import pytest
+from gguf import GGMLQuantizationType as Type
 
 import dflash_gguf as dg
 from dflash_gguf.cython_ext import compute, kernels, single_op
-from dflash_gguf.runtime import devices, system
+from dflash_gguf.runtime import self_check, system
 from dflash_gguf.runtime.engine import scheduler_of
 from support.checkpoints import refused
-from support.native import needs_avx2
+from support.native import every_set, needs_our_kernels
 from support.scripts import some_tokens
 
 
 @pytest.fixture(autouse=True)
 def unchecked():
-    devices.own_kernels_work.cache_clear()
+    checks = self_check._multiplies_rightly, self_check._attends_rightly
+    [check.cache_clear() for check in checks]
     yield
-    devices.own_kernels_work.cache_clear()
+    [check.cache_clear() for check in checks]
 
 
 def uses_ours(engine):
@@ -28,7 +30,7 @@ def text(engine):
     return engine.generate(some_tokens(9), max_tokens=20, width=4).tokens
 
 
-@needs_avx2
+@needs_our_kernels
 def test_ours_are_the_default(open_engine):
     assert uses_ours(open_engine())
     assert uses_ours(open_engine(devices=["CPU"], gpu_layers=0))
@@ -36,18 +38,21 @@ def test_ours_are_the_default(open_engine):
 
 
 @pytest.mark.filterwarnings("error")
-def test_without_avx2_ggmls_run(open_engine):
-    with mock.patch.object(kernels, "cpu_supported", return_value=False):
+def test_on_a_cpu_without_a_fast_set_ggmls_run(open_engine):
+    with mock.patch.object(kernels, "instruction_sets", return_value=["generic"]):
         engine = open_engine()
     assert not uses_ours(engine)
     assert text(engine) == text(open_engine(kernels="ggml"))
 
 
-@needs_avx2
-@pytest.mark.parametrize(("error", "taken"), [(1.0, True), (float("nan"), True), (0.0, False)])
+@needs_our_kernels
+@pytest.mark.parametrize(("error", "taken"), [(1.01, True), (float("nan"), True), (1.0, False)])
 def test_after_a_failed_self_check_ggmls_run(error, taken, open_engine):
-    def faulty(*operands, multiply=single_op.multiply):
-        return multiply(*operands)[0] + error, taken
+    def faulty(on, *operands, multiply=single_op.multiply):
+        product, _ = multiply(on, *operands)
+        return (
+            (product, True) if on.kernels.instruction_set == "generic" else (product * error, taken)
+        )
 
     with (
         mock.patch.object(single_op, "multiply", faulty),
@@ -58,10 +63,24 @@ def test_after_a_failed_self_check_ggmls_run(error, taken, open_engine):
     assert text(engine) == text(open_engine(kernels="ggml"))
 
 
-@needs_avx2
+@needs_our_kernels
 @pytest.mark.parametrize("architecture", ["llama", "qwen3moe", "qwen35"])
 def test_threads_do_not_change_the_text(architecture, open_engine):
     assert text(open_engine(architecture, threads=3)) == text(open_engine(architecture))
+
+
+@every_set
+@pytest.mark.filterwarnings("error")
+def test_a_set_can_be_named_and_passes_its_check_for_every_type(isa, open_engine):
+    assert self_check.choose_instruction_set(isa, [t for t in Type if kernels.packs(t)]) == isa
+    engine = open_engine(kernels=isa)
+    assert scheduler_of(engine).target.compute.kernels.instruction_set == isa
+    assert text(engine) == text(open_engine())
+
+
+def test_a_set_that_this_cpu_lacks_is_refused(open_engine):
+    with refused("^kernels: this CPU does not have"):
+        open_engine(kernels="avx2" if "neon" in kernels.instruction_sets() else "neon")
 
 
 def test_layers_need_a_device(open_engine):

@@ -9,7 +9,7 @@ import pytest
 import dflash_gguf as dg
 from dflash_gguf.runtime.target.tree import Tree
 from support.checkpoints import refused
-from support.native import needs_avx2
+from support.native import needs_our_kernels
 from support.scripts import Chains, Forks, some_tokens
 from support.targets import VOCAB
 from support.tokenizer import EOS
@@ -69,7 +69,7 @@ def test_frequencies_are_the_targets(options, engine, logits_after):
         assert (abs(counts - expected) <= BOUND * np.sqrt(expected) + 1).all()
 
 
-@needs_avx2
+@needs_our_kernels
 @pytest.mark.parametrize(
     "options",
     [

@@ -7,7 +7,7 @@ import dflash_gguf as dg
 from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.proposers.dflash.shortlist import Shortlist
 from support.drafts import FEATURES
-from support.native import needs_avx2
+from support.native import needs_our_kernels
 
 
 def filled(engine, lengths):
@@ -29,7 +29,7 @@ def test_blocks_that_share_a_pass_guess_what_they_do_alone(case, open_engine):
         np.testing.assert_allclose(block, alone, rtol=0, atol=2e-3)
 
 
-@needs_avx2
+@needs_our_kernels
 def test_the_trimmed_head_ranks_its_tokens_as_the_whole_head_does(pair):
     model = filled(dg.Engine(*pair(vocab=20_000), threads=1, parallel=2), [9, 9])
     wholes, shortlists = [], [Shortlist(20_000), Shortlist(20_000)]

@@ -11,11 +11,11 @@ from dflash_gguf.runtime.proposers.protocol import DraftBudget
 from support.checkpoints import refused
 from support.commands import invoke
 from support.gguf_edit import Gguf
-from support.native import needs_avx2
+from support.native import needs_our_kernels
 from support.scripts import some_tokens
 from support.targets import HIDDEN, Q8_0, VOCAB
 
-pytestmark = needs_avx2
+pytestmark = needs_our_kernels
 PROMPT = some_tokens(21)
 KINDS = ("llama", "gemma4", "qwen35", "qwen3next")
 

@@ -14,7 +14,7 @@ from dflash_gguf.runtime.proposers.dflash.model import DraftCache
 from dflash_gguf.runtime.target.model import LanguageModel
 from dflash_gguf.runtime.target.slot import Slot
 from support.logits import recorded_logits
-from support.native import needs_avx2
+from support.native import needs_our_kernels
 from support.scripts import Chains, Forks, some_tokens
 from support.targets import ARCHITECTURES, HIDDEN, LAYERS, Q8_0, target_io
 
@@ -65,7 +65,7 @@ def test_a_miss_at_every_position(architecture, case, kernels, open_engine, pair
     [
         {},
         {"case": "last_layer"},
-        pytest.param({"cache_type": "q8_0"}, marks=needs_avx2),
+        pytest.param({"cache_type": "q8_0"}, marks=needs_our_kernels),
         {"flash_attention": False, "cache_type": "f32"},
         {"kernels": "ggml", "cache_type": "f32"},
     ],
@@ -116,7 +116,7 @@ def test_a_refused_rollback_runs_the_text_again(architecture, open_engine):
     assert any(refusals)
 
 
-@needs_avx2
+@needs_our_kernels
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_auto_and_every_width_give_the_plain_text(architecture, pair):
     target, draft = pair(architecture, type=Q8_0)
@@ -128,7 +128,7 @@ def test_auto_and_every_width_give_the_plain_text(architecture, pair):
         assert answer(engine, prompt, width=width, max_tokens=40).tokens == truth, width
 
 
-@needs_avx2
+@needs_our_kernels
 @pytest.mark.parametrize("cache_type", ["f16", "q8_0"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_logits_are_the_same_bits_at_every_width(architecture, cache_type, pair):
@@ -147,7 +147,7 @@ def test_logits_are_the_same_bits_at_every_width(architecture, cache_type, pair)
         np.testing.assert_array_equal(logits(width), alone)
 
 
-@needs_avx2
+@needs_our_kernels
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_logits_are_the_same_bits_with_and_without_a_draft(architecture, open_engine):
     prompt = some_tokens(300)

@@ -7,7 +7,10 @@ from gguf import quantize
 
 from dflash_gguf.cython_ext import kernels, tensors
 
-needs_avx2 = pytest.mark.skipif(not kernels.cpu_supported(), reason="this CPU has no AVX2")
+needs_our_kernels = pytest.mark.skipif(
+    kernels.instruction_sets() == ["generic"], reason="this CPU runs ggml's kernels by default"
+)
+every_set = pytest.mark.parametrize("isa", kernels.instruction_sets())
 
 
 def upload(compute, values, kind=Type.F32):

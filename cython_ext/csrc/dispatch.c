@@ -1,0 +1,47 @@
+// The instruction sets of this build, and the kernels that need no choice of one.
+#include <math.h>
+
+#include "isa.h"
+#include "kernels.h"
+
+extern const isa dg_avx512_vnni, dg_avx_vnni, dg_avx2, dg_vnni_emulated, dg_neon, dg_generic;
+
+static const isa *const sets[] = {
+#if defined(__x86_64__)
+    &dg_avx512_vnni,
+#if __has_include(<avxvnniintrin.h>)
+    &dg_avx_vnni,
+#endif
+    &dg_avx2,
+    &dg_vnni_emulated,
+#elif defined(__aarch64__)
+    &dg_neon,
+#endif
+    &dg_generic,
+};
+
+const isa *dg_isa_at(int index) {
+    for (size_t i = 0; i < sizeof sets / sizeof *sets; i++)
+        if (sets[i]->supported() && index-- == 0) return sets[i];
+    return NULL;
+}
+
+const char *dg_isa_name(int index) {
+    const isa *set = dg_isa_at(index);
+    return set ? set->name : NULL;
+}
+
+bool dg_packs(enum ggml_type type) { return format_of(&dg_generic, type); }
+
+int dg_argmax(const float *logits, int count) {
+    int32_t index;
+    float value;
+    dg_isa_at(0)->floats->select_largest(logits, count, 1, &index, &value);
+    return index;
+}
+
+float dg_top_k(const float *logits, int count, int k, int32_t *indices, float *values) {
+    const float_kernels *floats = dg_isa_at(0)->floats;
+    floats->select_largest(logits, count, k, indices, values);
+    return values[0] + logf(floats->sum_exponentials(logits, count, values[0]));
+}

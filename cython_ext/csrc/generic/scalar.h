@@ -1,0 +1,103 @@
+// The operations that each instruction set supplies, in plain C: this is their definition.
+#pragma once
+#include <math.h>
+
+#include "vectors.h"
+
+#define EACH_LANE for (int lane = 0; lane < LANES; lane++)
+
+// Narrow sums are pairs of 16-bit sums in each lane, which overflow after a few products.
+#define NARROW_SUMS 0
+// `multiply_full` takes its activations as 16 bits each, in the order 0, 2, 1, 3.
+#define WIDE_ACTIVATIONS 0
+// It takes its weights as unsigned bytes with this zero point; if 0, as signed bytes.
+#define FULL_ZERO 0
+
+// A signed byte for each lane.
+INLINE ints load_bytes(const void *from) {
+    ints values;
+    EACH_LANE values[lane] = ((const int8_t *)from)[lane];
+    return values;
+}
+
+// Two unsigned bytes for each lane, as its 16-bit halves.
+INLINE ints load_byte_pairs(const void *from) {
+    const uint8_t *bytes = from;
+    ints values;
+    EACH_LANE values[lane] = bytes[2 * lane] | bytes[2 * lane + 1] << 16;
+    return values;
+}
+
+// An unsigned 16-bit number for each lane.
+INLINE ints load_shorts(const void *from) {
+    uint16_t shorts[LANES];
+    memcpy(shorts, from, sizeof shorts);
+    ints values;
+    EACH_LANE values[lane] = shorts[lane];
+    return values;
+}
+
+INLINE floats load_halves(const void *from) {
+    const ints bits = load_shorts(from);
+    // Scaling rebiases the exponent, and makes subnormals normal.
+    const floats magnitude = (floats)((bits & 0x7fff) << 13) * 0x1p112f;
+    const ints not_finite = (bits & 0x7c00) == 0x7c00;
+    return (floats)((ints)magnitude | (not_finite & 0x7f800000) | (ints)((words)(bits & 0x8000) << 16));
+}
+
+INLINE floats multiply_add(floats a, floats b, floats c) {
+    EACH_LANE c[lane] = fmaf(a[lane], b[lane], c[lane]);
+    return c;
+}
+
+// Each byte, from 0 to 15, through a table.
+INLINE ints look_up(const int8_t table[16], ints nibbles) {
+    uint8_t bytes[4 * LANES];
+    memcpy(bytes, &nibbles, sizeof bytes);
+    for (int i = 0; i < 4 * LANES; i++) bytes[i] = (uint8_t)table[bytes[i]];
+    return load_ints(bytes);
+}
+
+// `sums`, or 0 if `first`, plus each lane's four weights times the four activations at `x`.
+INLINE ints multiply_full(bool first, ints sums, ints weights, const void *x) {
+    int8_t bytes[LANES][4];
+    memcpy(bytes, &weights, sizeof bytes);
+    if (first) sums = (ints){0};
+    EACH_LANE for (int i = 0; i < 4; i++) sums[lane] += bytes[lane][i] * ((const int8_t *)x)[i];
+    return sums;
+}
+
+// The same for weights from 0 to 63, into sums that may be narrow.
+INLINE ints multiply_small(bool first, ints sums, ints weights, const void *x) {
+    return multiply_full(first, sums, weights, x);
+}
+
+// `total` plus such sums times each lane's scale.
+INLINE ints add_scaled(ints total, ints sums, ints scales) { return total + sums * scales; }
+
+// Such sums as whole lanes.
+INLINE ints widen(ints sums) { return sums; }
+
+// Like `multiply_full`, for two 16-bit weights in each lane and the two 16-bit numbers at `x`.
+INLINE ints multiply_pairs(bool first, ints sums, ints pairs, const int16_t *x) {
+    return (first ? (ints){0} : sums) + (pairs & 0xffff) * x[0] + (pairs >> 16) * x[1];
+}
+
+INLINE floats maximum(floats a, floats b) {
+    EACH_LANE a[lane] = a[lane] > b[lane] ? a[lane] : b[lane];
+    return a;
+}
+
+INLINE bool any_above(floats values, float floor) {
+    bool any = false;
+    EACH_LANE any |= values[lane] > floor;
+    return any;
+}
+
+// The sum of each of four vectors' lanes, all in one order.
+INLINE void store_four_sums(float *to, const floats vectors[4]) {
+    for (int i = 0; i < 4; i++) {
+        to[i] = 0;
+        EACH_LANE to[i] += vectors[i][lane];
+    }
+}

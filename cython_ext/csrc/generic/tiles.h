@@ -1,0 +1,213 @@
+// The inner loops of a matrix product. Each unpacks a vector of weights once and runs every
+// activation row past it, so the rows share the cost of unpacking and of reading memory.
+//
+// LANES weight rows form a group. A `quad` holds four consecutive bytes of each, so a lane owns one
+// output row and nothing is summed across lanes:
+//
+//     | row 0: b0 b1 b2 b3 | row 1: b0 b1 b2 b3 | ... |
+//
+// Integer sums are exact, and the floats after them have one order.
+#pragma once
+#include "activations.h"
+
+typedef uint8_t quad[4 * LANES];
+
+enum { PREFETCH_AHEAD = 256 * LANES };
+
+#define EACH_ROW UNROLL for (int r = 0; r < n; r++)
+#define EACH_BYTE 0x01010101u
+
+// Where registers are few, the totals stay in memory past four rows and leave them to the sums.
+#ifdef FEW_REGISTERS
+#define PARK(total) \
+    if (n > 4) __asm__ volatile("" : "+m"(total))
+#else
+#define PARK(total)
+#endif
+
+// ---- For packers
+
+INLINE uint32_t word_at(const uint8_t *bytes, int index) { return (uint32_t)load_i32(bytes + 4 * index); }
+
+INLINE void interleave(const void *bytes, int quads, int row, quad *to) {
+    for (int i = 0; i < quads; i++) memcpy(&to[i][4 * row], (const char *)bytes + 4 * i, 4);
+}
+
+// Of `count` words of four weights, store `bits` bits from bit `from` of each weight. Each byte of a
+// quad then holds those of 8 / `bits` consecutive words, the first in its lowest bits.
+INLINE void pack_plane(const uint32_t *weights, int count, int from, int bits, int row, quad *to) {
+    const int fields = 8 / bits;
+    for (int i = 0; i < count / fields; i++) {
+        uint32_t word = 0;
+        UNROLL for (int f = 0; f < fields; f++) word |= (weights[i * fields + f] >> from & ((1u << bits) - 1) * EACH_BYTE) << f * bits;
+        memcpy(&to[i][4 * row], &word, 4);
+    }
+}
+
+// ---- For unpackers
+
+// `bits` bits from bit `from` of each byte, moved to bit `to`.
+INLINE ints field(const quad bytes, int from, int bits, int to) {
+    const words x = (words)load_ints(bytes);
+    return (ints)((from > to ? x >> (from - to) : x << (to - from)) & (((1u << bits) - 1) << to) * EACH_BYTE);
+}
+
+// Word `index` of a plane, moved to bit `to`.
+INLINE ints plane(const quad *quads, int bits, int index, int to) {
+    return field(quads[index / (8 / bits)], index % (8 / bits) * bits, bits, to);
+}
+
+INLINE void prefetch(const char *at, size_t bytes) {
+    UNROLL for (size_t i = 0; i < bytes; i += 64) __builtin_prefetch(at + PREFETCH_AHEAD + i);
+}
+
+INLINE ints multiply(quantisation kind, bool first, ints sums, ints weights, const int8_t *q, int column) {
+    const int8_t *x = q + column * ACT_BYTES(kind.full);
+    return kind.full ? multiply_full(first, sums, weights, x) : multiply_small(first, sums, weights, x);
+}
+
+// ---- Blocks of 256 weights: d * scale * weight - dmin * min, with a scale and a min for each sub-block
+
+typedef struct {
+    quantisation kind;
+    size_t size;
+    // How many quads a narrow sum holds.
+    int run;
+    // Quad `i` of the 16 in quarter `part`.
+    ints (*weights)(const void *block, int part, int i);
+    // Those of sub-block `s` of that quarter.
+    ints (*scales)(const void *block, int part, int s);
+    // Those of sub-blocks 2i and 2i + 1, as 16-bit halves. NULL for a type without any.
+    ints (*mins)(const void *block, int i);
+} block_256;
+
+// A block starts with `d` for each row and, if it has mins, `dmin`.
+INLINE void tile_256(block_256 type, const char *block, int64_t columns, const char *acts, int stride, int n, floats *out) {
+    const quantisation kind = type.kind;
+    const size_t act_size = sizeof(act_256) + 256 * ACT_BYTES(kind.full);
+    const int quads = kind.sub / 4, run = NARROW_SUMS && !kind.full ? type.run : quads;
+#define ACT ((const act_256 *)(acts + r * act_size))
+    for (; columns > 0; columns -= 256, block += type.size, acts += stride * act_size) {
+        ints total[MAX_TILE], sums[MAX_TILE];
+        EACH_ROW total[r] = sums[r] = (ints){0};
+        NO_UNROLL for (int part = 0; part < 4; part++) {
+            prefetch(block + part * type.size / 4, type.size / 4);
+            UNROLL for (int i = 0; i < 16; i++) {
+                const bool biased = kind.zero && i % quads == 0;
+                if (biased) EACH_ROW sums[r] = broadcast_i32(ACT->bias[(16 * part + i) / quads]);
+                const ints weights = type.weights(block, part, i);
+                EACH_ROW sums[r] = multiply(kind, i % run == 0 && !biased, sums[r], weights, ACT->q, 64 * part + 4 * i);
+                if (i % run != run - 1) continue;
+                const ints scales = type.scales(block, part, i / quads);
+                EACH_ROW {
+                    total[r] = kind.full ? total[r] + sums[r] * scales : add_scaled(total[r], sums[r], scales);
+                    PARK(total[r]);
+                }
+            }
+        }
+        if (type.mins) UNROLL for (int i = 0; i < 128 / kind.sub; i++) {
+            const ints mins = type.mins(block, i);
+            EACH_ROW sums[r] = multiply_pairs(i == 0, sums[r], mins, ACT->sums + 2 * i);
+        }
+        const floats d = load_halves(block);
+        EACH_ROW {
+            floats y = d * to_floats(total[r]);
+            if (type.mins) y = multiply_add(-load_halves(block + 2 * LANES), to_floats(sums[r]), y);
+            out[r] = multiply_add(y, broadcast_f32(ACT->d), out[r]);
+        }
+    }
+#undef ACT
+}
+
+// ---- Blocks of 32 weights: d * weight + offset
+
+typedef struct {
+    quantisation kind;
+    size_t size;
+    // Quad `i` of its 8.
+    ints (*weights)(const void *block, int i);
+    floats (*d)(const void *block);
+    // NULL for a type without one.
+    floats (*offset)(const void *block);
+} block_32;
+
+INLINE floats leading_halves(const void *block) { return load_halves(block); }
+
+INLINE void tile_32(block_32 type, const char *block, int64_t columns, const char *acts, int stride, int n, floats *out) {
+    const quantisation kind = type.kind;
+    const size_t act_size = sizeof(act_32) + 32 * ACT_BYTES(kind.full);
+#define ACT ((const act_32 *)(acts + r * act_size))
+    for (; columns > 0; columns -= 32, block += type.size, acts += stride * act_size) {
+        prefetch(block, type.size);
+        ints sums[MAX_TILE];
+        EACH_ROW sums[r] = broadcast_i32(kind.zero ? ACT->bias : 0);
+        UNROLL for (int i = 0; i < 8; i++) {
+            const ints weights = type.weights(block, i);
+            EACH_ROW sums[r] = multiply(kind, i == 0 && !kind.zero, sums[r], weights, ACT->q, 4 * i);
+        }
+        const floats d = type.d(block);
+        EACH_ROW {
+            out[r] = multiply_add(to_floats(kind.full ? sums[r] : widen(sums[r])), d * ACT->d, out[r]);
+            if (type.offset) out[r] = multiply_add(type.offset(block), broadcast_f32(ACT->sum), out[r]);
+            PARK(out[r]);
+        }
+    }
+#undef ACT
+}
+
+// ---- Float weights: each column has its rows together
+
+typedef struct {
+    size_t size;  // of one column
+    floats (*weights)(const void *column);
+} float_column;
+
+INLINE void tile_float(float_column type, const char *block, int64_t columns, const char *acts, int stride, int n, floats *out) {
+    for (const float *x = (const float *)acts; columns > 0; columns -= 32, x += 32 * stride) {
+        floats sums[MAX_TILE];
+        EACH_ROW sums[r] = (floats){0};
+        const int count = columns < 32 ? (int)columns : 32;
+        NO_UNROLL for (int at = 0; at < count; at += 8, block += 8 * type.size) {
+            prefetch(block, 8 * type.size);
+            UNROLL for (int i = 0; i < 8; i++) {
+                const floats weights = type.weights(block + i * type.size);
+                EACH_ROW sums[r] = multiply_add(weights, broadcast_f32(x[32 * r + at + i]), sums[r]);
+            }
+        }
+        EACH_ROW out[r] += sums[r];
+    }
+}
+
+// ---- A type's `weight_format`, from its description `name` and its packer `pack_name`
+
+// Each row count gets its own copy of the loop, with its sums in registers. The sets that exist
+// only to check the others make do with one.
+#define TILE_OF(count, loop, type, first, act_size)                                  \
+    {                                                                                \
+        floats sums[count];                                                          \
+        UNROLL for (int r = 0; r < count; r++) sums[r] = (floats){0};                \
+        loop(type, group, columns, acts + (first) * (act_size), rows, count, sums);  \
+        UNROLL for (int r = 0; r < count; r++) store_floats(out[(first) + r], sums[r]); \
+    }
+#if ROWS_AT_ONCE == 1
+#define TILE_BODY(loop, type, act_size) for (int row = 0; row < rows; row++) TILE_OF(1, loop, type, row, act_size)
+#else
+#define TILE_CASE(count, loop, type) \
+    if (rows == count) TILE_OF(count, loop, type, 0, 0)
+#define TILE_BODY(loop, type, act_size) \
+    TILE_CASE(1, loop, type) TILE_CASE(2, loop, type) TILE_CASE(3, loop, type) TILE_CASE(4, loop, type) \
+    TILE_CASE(5, loop, type) TILE_CASE(6, loop, type) TILE_CASE(7, loop, type) TILE_CASE(8, loop, type)
+#endif
+#define DEFINE_TILE(name, loop, act_size)                                                                                   \
+    static TARGET void tile_##name(const char *group, int64_t columns, const char *acts, int rows, float (*out)[MAX_GROUP]) { \
+        TILE_BODY(loop, name, act_size)                                                                                     \
+    }
+
+#define DEFINE_QUANTISED(name, length, full)                                                          \
+    DEFINE_TILE(name, tile_##length, sizeof(act_##length) + length * ACT_BYTES(full))                 \
+    static TARGET void quantize_##name(const float *values, int count, void *block) {                 \
+        (void)count;                                                                                  \
+        quantize_##length(name.kind, values, block);                                                  \
+    }                                                                                                 \
+    static const weight_format format_##name = {                                                      \
+        length, sizeof(packed_##name), pack_##name, {length, sizeof(act_##length) + length * ACT_BYTES(full), quantize_##name}, tile_##name}

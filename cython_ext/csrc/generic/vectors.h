@@ -1,0 +1,41 @@
+// Vectors of LANES 32-bit lanes. The files in this folder are written in them, once for all sets.
+//
+// A set's source defines LANES and TARGET, includes this, defines the few operations that C has no
+// operator for, and then includes `formats.h` or `floats.h`. `scalar.h` says what those compute.
+#pragma once
+#include <string.h>
+
+#include "../isa.h"
+
+#define INLINE static inline __attribute__((always_inline)) TARGET
+#define UNROLL _Pragma("GCC unroll 16")
+#define NO_UNROLL _Pragma("GCC unroll 1")
+
+typedef int32_t ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+typedef float floats __attribute__((vector_size(4 * LANES)));
+
+INLINE int32_t load_i32(const void *from) {
+    int32_t value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+INLINE ints load_ints(const void *from) {
+    ints values;
+    memcpy(&values, from, sizeof values);
+    return values;
+}
+
+INLINE floats load_floats(const void *from) { return (floats)load_ints(from); }
+
+INLINE void store_floats(void *to, floats values) { memcpy(to, &values, sizeof values); }
+
+INLINE ints broadcast_i32(int32_t value) { return value + (ints){0}; }
+
+INLINE floats broadcast_f32(float value) { return value - (floats){0}; }
+
+INLINE floats to_floats(ints values) { return __builtin_convertvector(values, floats); }
+
+// Adding this leaves a small float rounded to an integer, in the low bits of the sum.
+#define ROUNDER 12582912.f

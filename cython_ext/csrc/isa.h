@@ -1,0 +1,66 @@
+// A record of kernels for each instruction set. The drivers call these and use no intrinsics.
+#pragma once
+#include "ggml.h"
+
+enum { MAX_GROUP = 16, MAX_TILE = 8, CELL_BLOCK = 16 };
+
+// One group of weight rows times 1 to MAX_TILE activation rows of `columns` values, which are laid
+// out block by block with the rows side by side. A row's result is the same bits whatever the
+// other rows are.
+typedef void tile_fn(const char *group, int64_t columns, const char *activations, int rows, float (*out)[MAX_GROUP]);
+
+typedef struct {
+    int length;  // values in a block; the last block of a row may be short
+    size_t size;
+    void (*quantize)(const float *values, int count, void *block);
+} act_format;
+
+typedef struct {
+    int length;   // weights of one row in a block
+    size_t size;  // of a packed block, which holds that many of each row of a group
+    void (*pack)(const uint8_t *block, int row, void *packed);
+    act_format activations;
+    tile_fn *tile;
+} weight_format;
+
+// Queries against up to CELL_BLOCK rows of a K/V cache. The count of rows is a multiple of 8.
+typedef struct {
+    int queries, cells, size;
+    enum ggml_type type;
+    const char *rows[CELL_BLOCK];
+} cell_block;
+
+typedef struct {
+    float scale, max_bias, softcap;
+} attention_params;
+
+typedef struct {
+    // Write the rows out as floats, one after another.
+    void (*stage)(const cell_block *block, float *staged);
+    // scores[i][column + c] = q[i] . rows[c]
+    void (*score)(const cell_block *block, const float *const *q, float *const *scores, int64_t column);
+    // out[i] += weights[i][column + c] * rows[c], in the order of c
+    void (*accumulate_values)(const cell_block *block, float *const *out, float *const *weights, int64_t column);
+    // Turn scores into unnormalised weights. Returns their sum, which does not depend on their order.
+    float (*exponentiate)(float *scores, const uint16_t *mask, int64_t count, attention_params params, float sink);
+    // The k largest, best first.
+    void (*select_largest)(const float *logits, int count, int k, int32_t *indices, float *values);
+    float (*sum_exponentials)(const float *logits, int count, float peak);
+} float_kernels;
+
+typedef struct {
+    const char *name;
+    bool (*supported)(void);
+    // The weight rows that are packed together: one for each 32-bit lane of a vector.
+    int group;
+    // By ggml type. NULL for a type that has no tile.
+    const weight_format *const *formats;
+    const float_kernels *floats;
+} isa;
+
+// The sets that this CPU runs, the fastest first, and then NULL.
+const isa *dg_isa_at(int index);
+
+static inline const weight_format *format_of(const isa *set, enum ggml_type type) {
+    return (unsigned)type < GGML_TYPE_COUNT ? set->formats[type] : NULL;
+}

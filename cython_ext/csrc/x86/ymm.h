@@ -1,0 +1,26 @@
+// What the sets with 256-bit vectors share. `generic/scalar.h` says what each computes.
+#pragma once
+#include <immintrin.h>
+
+#define LANES 8
+#define FEW_REGISTERS
+#include "../generic/vectors.h"
+
+INLINE ints load_bytes(const void *from) { return (ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from)); }
+
+INLINE ints load_byte_pairs(const void *from) { return (ints)_mm256_cvtepu8_epi16(_mm_loadu_si128(from)); }
+
+INLINE ints load_shorts(const void *from) { return (ints)_mm256_cvtepu16_epi32(_mm_loadu_si128(from)); }
+
+INLINE floats load_halves(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
+
+INLINE floats multiply_add(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
+
+INLINE ints look_up(const int8_t table[16], ints nibbles) {
+    return (ints)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)), (__m256i)nibbles);
+}
+
+// Every CPU with the first two has F16C as well.
+static bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+
+extern const float_kernels dg_avx2_floats;
