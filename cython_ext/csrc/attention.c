@@ -9,7 +9,7 @@
 
 // Past MAX_DIRECT queries a block of cells is first copied out as floats. In the cache they lie a
 // power of two apart, and would evict each other between the queries' turns.
-enum { MAX_QUERIES = 48, MAX_DIRECT = 4, MAX_HEAD = 512 };
+enum { MAX_QUERIES = 48, MAX_DIRECT = 8, MAX_HEAD = 512 };
 
 // One thread's task: `count` queries of one sequence for each of `heads` adjacent KV heads. Few
 // queries get many heads, so that the cache is read in long runs.
@@ -51,24 +51,21 @@ static const char *cache_row(const struct ggml_tensor *cache, const bundle *b, i
     return cell < 0 ? NULL : (const char *)cache->data + cell * cache->nb[1] + b->first_head * cache->nb[2];
 }
 
-// Each head's turn fetches its share of a later block, in the order in which that lies in memory.
-static void prefetch_share(const struct ggml_tensor *cache, const bundle *b, int64_t column, int head, size_t head_bytes) {
-    for (int part = head * CELL_BLOCK; part < (head + 1) * CELL_BLOCK; part++) {
-        const char *row = cache_row(cache, b, column + part / b->heads);
-        for (size_t i = 0; row && i < head_bytes; i += 64) __builtin_prefetch(row + part % b->heads * cache->nb[2] + i, 0, 2);
-    }
-}
-
 // One sweep over the keys, for the scores, or over the values, for the outputs.
 static void sweep(const float_kernels *floats, const struct ggml_tensor *cache, bool keys, const bundle *b, float *staged) {
     static const float zeros[MAX_HEAD];
     const size_t head_bytes = ggml_row_size(cache->type, cache->ne[0]);
     for (int64_t column = b->first; column < b->last; column += CELL_BLOCK) {
-        const char *rows[CELL_BLOCK];
-        for (int c = 0; c < CELL_BLOCK; c++) rows[c] = cache_row(cache, b, column + c);
+        const char *rows[2 * CELL_BLOCK];
+        for (int c = 0; c < 2 * CELL_BLOCK; c++) rows[c] = cache_row(cache, b, column + c);
         cell_block block = {b->count, (int)smaller(CELL_BLOCK, b->last - column), (int)cache->ne[0], cache->type, {0}};
-        for (int head = 0; head < b->heads; head++) {
-            prefetch_share(cache, b, column + CELL_BLOCK, head, head_bytes);
+        for (int head = 0, next_row = CELL_BLOCK, next_head = 0; head < b->heads; head++) {
+            // Each head's turn fetches its share of the next block, in the order of memory.
+            for (int part = 0; part < CELL_BLOCK; part++) {
+                const char *row = rows[next_row];
+                for (size_t i = 0; row && i < head_bytes; i += 64) __builtin_prefetch(row + next_head * cache->nb[2] + i, 0, 2);
+                if (++next_head == b->heads) next_head = 0, next_row++;
+            }
             block.type = cache->type;
             for (int c = 0; c < CELL_BLOCK; c++) block.rows[c] = rows[c] ? rows[c] + head * cache->nb[2] : (const char *)zeros;
             if (b->count > MAX_DIRECT) {

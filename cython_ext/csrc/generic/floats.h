@@ -44,10 +44,15 @@ INLINE void score_four(int n, enum ggml_type type, const char *const *keys, int 
     floats sums[3][4];
     UNROLL for (int i = 0; i < 4 * n; i++) sums[i / 4][i % 4] = (floats){0};
     for (int d = 0; d < size; d += LANES) {
+        floats queries[3];
+        UNROLL for (int i = 0; i < n; i++) {
+            queries[i] = load_floats(q[i] + d);
+            HOLD(queries[i]);
+        }
         UNROLL for (int j = 0; j < 4; j++) {
             floats key = load_cached(type, keys[j], d);
             HOLD(key);
-            UNROLL for (int i = 0; i < n; i++) sums[i][j] = multiply_add(load_floats(q[i] + d), key, sums[i][j]);
+            UNROLL for (int i = 0; i < n; i++) sums[i][j] = multiply_add(queries[i], key, sums[i][j]);
         }
     }
     UNROLL for (int i = 0; i < n; i++) store_four_sums(scores[i] + column, sums[i]);

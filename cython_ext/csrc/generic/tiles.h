@@ -12,7 +12,11 @@
 
 typedef uint8_t quad[4 * LANES];
 
-enum { PREFETCH_AHEAD = 256 * LANES };
+// How many bytes ahead weights are fetched into L1 and, unless 0, into L2 before that.
+#ifndef PREFETCH_NEAR
+#define PREFETCH_NEAR 2048
+#define PREFETCH_FAR 0
+#endif
 
 #define EACH_ROW UNROLL for (int r = 0; r < n; r++)
 #define EACH_BYTE 0x01010101u
@@ -58,7 +62,10 @@ INLINE ints plane(const quad *quads, int bits, int index, int to) {
 }
 
 INLINE void prefetch(const char *at, size_t bytes) {
-    UNROLL for (size_t i = 0; i < bytes; i += 64) __builtin_prefetch(at + PREFETCH_AHEAD + i);
+    UNROLL for (size_t i = 0; i < bytes; i += 64) {
+        if (PREFETCH_FAR) __builtin_prefetch(at + PREFETCH_FAR + i, 0, 2);
+        __builtin_prefetch(at + PREFETCH_NEAR + i);
+    }
 }
 
 INLINE ints multiply(quantisation kind, bool first, ints sums, ints weights, const int8_t *q, int column) {

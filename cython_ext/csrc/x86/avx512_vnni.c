@@ -5,6 +5,9 @@
 #define TARGET __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512dq,avx512vnni")))
 #define ROWS_AT_ONCE MAX_TILE
 #define LANES 16
+// On Zen 4, one step straight into L1 streams a quarter less at four rows.
+#define PREFETCH_NEAR 1024
+#define PREFETCH_FAR 8192
 #include "../generic/vectors.h"
 
 INLINE ints load_bytes(const void *from) { return (ints)_mm512_cvtepi8_epi32(_mm_loadu_si128(from)); }
