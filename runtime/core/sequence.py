@@ -12,7 +12,7 @@ from ...formats.errors import DFlashError
 from ..options import SamplingParams, Width
 from ..planning.gate import Gates
 from ..proposers.dflash.shortlist import Shortlist
-from ..proposers.ngrams import NgramIndex
+from ..proposers.matcher import Matcher
 from ..target.slot import Slot
 
 # The steps that a stream runs ahead of its reader before it pauses.
@@ -51,7 +51,7 @@ class Sequence:
         self.slot: Slot | None = None
         # When it first got one, and how much of the prompt was there already.
         self.started, self.cached_tokens = 0.0, 0
-        self.ngrams = NgramIndex()
+        self.matcher = Matcher()
         self.shortlist = Shortlist(model.vocab_size)
         self.gates: Gates | None = None
         self.uses_draft = width != 1

@@ -17,9 +17,9 @@ from .gate import Gate, Gates
 from .rows import Limits, fixed_chain, prompt_entries, verify_entries
 from .search import Node, Root, as_tree, expected_tokens, grow, grow_level
 
-_PLAIN_ROUND_EVERY = 128
+_PLAIN_ROUND_EVERY = 512
 # The lookup counts as copying when it expects this many tokens.
-_COPYING = 2.0
+_COPYING = 3.0
 # While others are decoding, a prompt chunk may take as long as this many plain passes.
 _LONGEST_STALL = 8
 _LEAST_CHUNK = 16

@@ -11,6 +11,11 @@ from .calibration import BOTH, LOOKUP, LOOKUP_ALONE, RIVAL, Calibration, draft_k
 _LOOK_AHEAD = 4
 # A row always costs something, however flat the measured times are.
 _LEAST_CHANCE = 0.02
+# How strongly a match counts beside a draft. A token that the draft did not list starts with a
+# share of what its list leaves, and a little more for drafts that are sure and wrong.
+_MATCH_EVIDENCE = 3.0
+_UNLISTED_SHARE = 0.2
+_LEAST_PROBABILITY = 0.01
 
 # A possible next token: its id, the kind of guess, and the probability that its proposer gives it.
 Candidate = tuple[int, int, float]
@@ -112,14 +117,15 @@ def _candidates(root: Root, path: tuple[int, ...]) -> list[Candidate]:
     if not (looked_up := root.lookup(path)):
         return [(token, draft_kind(len(path)), probability) for token, probability in drafted]
     copied, trust = looked_up[0]
-    merged: list[Candidate] = []
-    kind, claimed = LOOKUP, trust
-    if drafted:
-        kind, claimed = LOOKUP_ALONE, trust * (1 - drafted[0][1] / 2)
-    for token, probability in drafted:
-        if token == copied:
-            kind, claimed = BOTH, 1 - (1 - probability) * (1 - trust)
-        else:
-            merged.append((token, RIVAL, probability * (1 - trust)))
-    merged.insert(sum(other[2] > claimed for other in merged), (copied, kind, claimed))
-    return merged
+    if not drafted:
+        return [(copied, LOOKUP, trust)]
+    # The match multiplies the odds of its token, so a draft that is sure of another still wins.
+    weights = dict(drafted)
+    unlisted = max(1 - sum(weights.values()), 0)
+    kind = BOTH if copied in weights else LOOKUP_ALONE
+    own = weights.pop(copied, _UNLISTED_SHARE * unlisted + _LEAST_PROBABILITY)
+    raised = own * (1 + _MATCH_EVIDENCE * trust / (1 - trust))
+    total = 1 - own + raised
+    merged = [(token, RIVAL, probability / total) for token, probability in weights.items()]
+    merged.append((copied, kind, raised / total))
+    return sorted(merged, key=lambda candidate: -candidate[2])

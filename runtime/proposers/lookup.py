@@ -1,25 +1,31 @@
 """Guessing that the text repeats itself. It needs no draft."""
 
-from functools import partial
-
 from ..core.sequence import Sequence
-from .ngrams import LONGEST_MATCH
+from .matcher import Matcher, Scores
 from .protocol import Choices, DraftBudget, Proposal, Proposer
 
-# A match of this many tokens claims an even chance. Calibration corrects the claims.
-_EVEN_MATCH = 4
+# Less than the last token alone scores.
+_LEAST_SCORE = 0.19
+_SUREST = 0.95
 
 
 class Lookup(Proposer):
-    """Offers the token that followed the best earlier match of the text's end."""
+    """Offers the token that followed the earlier place that is most like the text's end."""
 
     def propose(self, sequences: list[Sequence], budget: DraftBudget) -> Proposal:
-        for sequence in sequences:
-            sequence.ngrams.follow(sequence.tokens)
-        return Proposal({sequence: partial(_copy, sequence) for sequence in sequences})
+        return Proposal({s: _Copies(s.matcher, s.tokens).after for s in sequences})
 
 
-def _copy(sequence: Sequence, path: tuple[int, ...]) -> Choices:
-    text = sequence.tokens
-    at, matched = sequence.ngrams.find(text, (*text[-LONGEST_MATCH:], *path)[-LONGEST_MATCH:])
-    return [(text[at], matched / (matched + _EVEN_MATCH))] if matched else []
+class _Copies:
+    """One round's guesses for one text. A path is asked for after its parent."""
+
+    def __init__(self, matcher: Matcher, text: list[int]) -> None:
+        self._matcher = matcher
+        self._scores: dict[tuple[int, ...], Scores] = {(): matcher.scores(text)}
+
+    def after(self, path: tuple[int, ...]) -> Choices:
+        if path not in self._scores:
+            self._scores[path] = self._matcher.extend(self._scores[path[:-1]], path[-1])
+        token, score = self._matcher.best(self._scores[path])
+        # A rough chance, which calibration corrects.
+        return [(token, _SUREST * score**1.5)] if score > _LEAST_SCORE else []

@@ -14,7 +14,7 @@ from dflash_gguf.runtime.planning.rows import Limits
 from dflash_gguf.runtime.planning.search import Root, as_tree, grow, grow_level
 from dflash_gguf.runtime.proposers.dflash.block_size import BlockSize
 from dflash_gguf.runtime.proposers.lookup import Lookup
-from dflash_gguf.runtime.proposers.ngrams import NgramIndex
+from dflash_gguf.runtime.proposers.matcher import Matcher
 from dflash_gguf.runtime.proposers.protocol import Proposal
 
 NOVEL = list(range(1000, 3000))
@@ -26,7 +26,7 @@ class Text:
     width, uses_draft, gates, free_cells = "auto", True, None, 1000
 
     def __init__(self, truth, cached=7, known=8):
-        self.truth, self.tokens, self.ngrams = truth, truth[:known], NgramIndex()
+        self.truth, self.tokens, self.matcher = truth, truth[:known], Matcher()
         self.slot = SimpleNamespace(tokens=truth[:cached], checkpoint_at=0)
 
     @property
@@ -191,10 +191,26 @@ def test_any_trees_keep_their_limits():
             assert len(leaves) == max(tree.branches()) + 1 <= limits.max_branches
 
 
-def test_the_lookup_prefers_the_longer_match_to_the_later_one():
-    assert root([], [9, 1, 2, 3, 4, 50, 3, 4, 60, 9, 1, 2, 3, 4]).lookup(()) == [(50, 5 / 9)]
-    assert root([], [1, 2, 3]).lookup(()) == []
-    assert root([], [1, 2, 3]).lookup((1, 2)) == [(3, 2 / 6)]
+@pytest.mark.parametrize(
+    ("text", "guess"),
+    [
+        ([9, 1, 2, 3, 4, 50, 3, 4, 60, 9, 1, 2, 3, 4], [50]),
+        ([4, 50, 7, 4, 60, 8, 4], [60]),
+        ([1, 2, 3, 4, 50, 60, 1, 2, 3, 4, 51], [60]),
+        ([1, 2, 3], []),
+        ([1], []),
+    ],
+    ids=["the longer match", "the later match", "after a changed token", "nothing", "one token"],
+)
+def test_what_the_lookup_guesses(text, guess):
+    assert [token for token, _ in root([], text).lookup(())] == guess
+
+
+def test_the_matcher_gives_the_same_however_the_text_arrives():
+    text, stepwise = random.Random(0).choices(range(5), k=200), Matcher()
+    for end in (1, 2, 50, 51, 58, 190, 200):
+        scores = stepwise.scores(text[:end])
+        assert scores == pytest.approx(Matcher().scores(text[:end]), abs=0.01)
 
 
 def test_calibration_learns_each_kind_apart():

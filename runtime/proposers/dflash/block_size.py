@@ -3,18 +3,17 @@
 from ...planning.averages import Average, UsualTime
 from ..protocol import Choices, DraftBudget
 
-_TRY_LONGER_EVERY = 12
+_WIDTHS = (4, 6, 8, 12, 16, 24, 32)
+_TRY_LONGER_EVERY = 16
 # In tokens. A draft whose first guess earns less is not tried on longer blocks.
 _USEFUL = 0.1
 
 
 class BlockSize:
-    """Starts from a short block, and doubles it while the longer one earns more than it costs."""
+    """Starts from a short block, and lengthens it while that earns more than it costs."""
 
     def __init__(self, trained: int) -> None:
-        widths = [trained]
-        while widths[0] >= 8:
-            widths.insert(0, (widths[0] + 1) // 2)
+        widths = [width for width in _WIDTHS if width < trained] + [trained]
         # For one sequence's block.
         self._seconds = {width: UsualTime() for width in widths}
         # By depth: a guess's chance of being accepted, less the price of its row.
