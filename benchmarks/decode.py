@@ -8,7 +8,7 @@ from statistics import median
 import dflash_gguf as dg
 import peers
 from dflash_gguf.formats.target_file import read_target
-from dflash_gguf.runtime.measure.sample_prompts import PROMPTS
+from dflash_gguf.runtime.measure.sample_prompts import spread
 from dflash_gguf.runtime.options import Width
 from dflash_gguf.runtime.text.chat_template import ChatTemplate
 from interleave import bar_chart, interleave, print_table, ratio
@@ -20,16 +20,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     peers.add_arguments(parser)
     parser.add_argument("--max-tokens", type=int, default=128)
+    parser.add_argument("--prompts", type=int, default=24)
     parser.add_argument("--widths", type=int, nargs="+", default=range(1, 9))
     parser.add_argument("--peer-widths", type=int, nargs="+", default=(1, 2, 3, 4, 8))
     args = parser.parse_args()
     template = ChatTemplate(read_target(args.target).chat_template or "", args.target, "", "")
-    kinds = [kind for kind, texts in PROMPTS.items() for _ in texts]
+    kinds, texts = zip(*spread(args.prompts), strict=True)
     with dg.Target(args.target, context=64) as target:
         prompts = [
-            target.tokenize(template.render([{"role": "user", "content": text}]))
-            for texts in PROMPTS.values()
-            for text in texts
+            target.tokenize(template.render([{"role": "user", "content": text}])) for text in texts
         ]
     answers: dict[tuple[int, ...], set[tuple[int, ...]]] = {}
     lengths: dict[Width, list[int]] = {}
@@ -46,7 +45,7 @@ def main() -> None:
         return float(1000 * (timings["predicted_n"] - 1) / timings["predicted_ms"])
 
     def setting(name: str, width: int) -> str:
-        return f"{name}, " + ("no draft" if width == 1 else f"width {width}")
+        return f"{name}, " + ("plain" if width == 1 else f"width {width}")
 
     others = peers.from_arguments(args)
     with ExitStack() as stack:
@@ -81,8 +80,12 @@ def main() -> None:
             for keep in groups.values()
         ]
 
-    rows = [[name, median(speeds[name]), *over(AUTO, name)] for name in speeds]
-    print_table(["setting", "tokens/s", *(f"auto / this, {group}" for group in groups)], rows)
+    def worst(name: str) -> float:
+        return min(own / other for own, other in zip(speeds[AUTO], speeds[name], strict=True))
+
+    rows = [[name, median(speeds[name]), *over(AUTO, name), worst(name)] for name in speeds]
+    ratios = (f"auto / this, {group}" for group in (*groups, "worst prompt"))
+    print_table(["setting", "tokens/s", *ratios], rows)
     print("tokens a round:", {width: round(sum(n) / len(n), 2) for width, n in lengths.items()})
     print(
         "prompts with one text at every width:",

@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", type=Path)
     parser.add_argument("draft", type=Path)
     parser.add_argument("--llama-server", required=True, help="llama.cpp's llama-server")
+    parser.add_argument("--draft-flags", default=MAINLINE_DRAFT, help="llama.cpp's, for the draft")
     parser.add_argument(
         "--peer",
         nargs=3,
@@ -47,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def from_arguments(args: argparse.Namespace) -> list[Peer]:
     """llama.cpp first, then the others."""
-    mainline = Peer("llama.cpp", shlex.quote(args.llama_server), MAINLINE_DRAFT)
+    mainline = Peer("llama.cpp", shlex.quote(args.llama_server), args.draft_flags)
     return [mainline, *(Peer(*given) for given in args.peer)]
 
 

@@ -20,8 +20,6 @@ WIDTHS = (1, 4, 8, 16)
 ROUNDS = 8
 PROMPT_LENGTH = 512
 OURS = "dflash-gguf"
-# Tokens a round that the DFlash paper (arXiv 2602.06036, table 1) gives for Qwen3-4B at width 16.
-PAPER = {"GSM8K": 6.53, "HumanEval": 6.64, "MT-Bench": 4.35, "mean of seven tasks": 6.54}
 
 
 def prompt(turn: int, length: int) -> list[int]:
@@ -58,7 +56,6 @@ def main() -> None:
     peers.add_arguments(parser)
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--widths", type=int, nargs="+", default=WIDTHS)
-    parser.add_argument("--project", action="store_true", help="for a target of Qwen3-4B's shape")
     args = parser.parse_args()
     others, turns = peers.from_arguments(args), range(1, args.turns + 1)
     results = {}
@@ -78,7 +75,7 @@ def main() -> None:
             results["plain token" if width == 1 else f"round, width {width}"] = interleave(
                 contenders, turns
             )
-            if width == 1 and not args.project:
+            if width == 1:
                 contenders = {OURS: partial(our_prompt, engine)}
                 contenders |= {
                     name: partial(peer_prompt, server) for name, server in servers.items()
@@ -104,16 +101,6 @@ def main() -> None:
         ["", "peak MiB", "/ llama.cpp"],
         [[name, round(peak), peak / memory[names[0]]] for name, peak in memory.items()],
     )
-    if args.project:
-        plain, drafted = results["plain token"], results["round, width 16"]
-        print_table(
-            ["projection", "tokens a round", *(f"{name}, tokens/s" for name in (OURS, *names))],
-            [["no draft (measured)", 1, *(1000 / median(plain[name]) for name in (OURS, *names))]]
-            + [
-                [task, length, *(1000 * length / median(drafted[name]) for name in (OURS, *names))]
-                for task, length in PAPER.items()
-            ],
-        )
     if args.plot:
         bars = {
             name: [ratio(ms[names[0]], ms[name]) for ms in results.values()]

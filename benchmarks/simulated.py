@@ -1,4 +1,4 @@
-"""A strong DFlash draft, simulated: an untrained one runs for its cost, and its guesses are scripted."""
+"""A strong DFlash draft, simulated: an untrained one runs for its cost, with scripted guesses."""
 
 import random
 
@@ -22,7 +22,7 @@ def hit_rate(tokens_per_round: float) -> float:
 
 
 class Simulated(DFlash):
-    """Each choice is right as often as its probability says. Slots are independent of each other."""
+    """Each choice is right as often as its probability says. Slots are independent."""
 
     def __init__(self, engine: dg.Engine, tokens_per_round: float) -> None:
         scheduler = scheduler_of(engine)

@@ -1,9 +1,8 @@
-"""What guessing gains over plain decoding, with any proposer, and what each of `auto`'s tricks adds."""
+"""What guessing gains over plain decoding, with any proposer, and what `auto`'s tricks add."""
 
 import argparse
 import functools
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import dflash_gguf as dg
@@ -16,7 +15,7 @@ from simulated import Simulated
 from turns import Start, report, take_turns
 from workloads import WORKLOADS
 
-TRICKS = ("branches", "lookup", "trimmed-head")
+TRICKS = ("lookup", "trimmed-head")
 CONTEXT = 1024
 
 
@@ -27,9 +26,7 @@ class NoLookup(Proposer):
 
 def leave_out(engine: dg.Engine, trick: str | None) -> None:
     scheduler = scheduler_of(engine)
-    if trick == "branches":
-        scheduler.planner.limits = replace(scheduler.planner.limits, branches=1)
-    elif trick == "lookup":
+    if trick == "lookup":
         scheduler.lookup = NoLookup()
     elif trick == "trimmed-head" and isinstance(scheduler.draft, DFlash):
         scheduler.draft.model.can_trim_head = False

@@ -70,6 +70,7 @@ def _explain(ctx: click.Context, _: click.Parameter, code: str | None) -> None:
 def command(ctx: click.Context, /, draft: str, as_json: bool, **options: Any) -> None:
     """Say whether DRAFT will work, in which engines, and if not, why.
 
+    With --target, DRAFT may also be an ordinary small model.
     DRAFT and the target are GGUF files, or owner/repo/file.gguf on Hugging Face, of which only
     the header is fetched. The exit status is 1 if an error is found.
     """

@@ -36,7 +36,7 @@ cdef class Context:
     cdef readonly bint exact
     cdef cbool observe(self, T node, cbool ask) noexcept nogil
     cdef void note_left_to_ggml(self, T node) noexcept nogil
-    cdef int add_row(self, long token, int32_t position, ids, bint output) except -1
+    cdef int add_row(self, int sequence, long token, int32_t position, bint output) except -1
     cdef int checked_id(self, int sequence) except -1
     cdef float *logits(self, int row) except NULL
     cdef const float *captured(self, size_t index) noexcept

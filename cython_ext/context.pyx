@@ -77,7 +77,7 @@ cdef class Context:
 
         # One pass shows where the embedding and head are, and gets the weights repacked.
         self.seeking_io, self.exact = True, self.kernels is not None
-        self.decode([([0], [0], [(0,)], 1)])
+        self.decode([(0, [0], 0, 1)])
         self.seeking_io = False
         self.clear()
 
@@ -139,9 +139,9 @@ cdef class Context:
         self.capturing, self.rows = on, 0
 
     def decode(self, list segments):
-        """Run one pass. A segment is the rows of one text: their tokens, their positions, the
-        sequence ids of each, and how many of the last need logits."""
-        cdef int status, row, outputs, count = sum([len(segment[0]) for segment in segments])
+        """Run one pass. A segment is one sequence's rows: its id, their tokens, the position of the
+        first, and how many of the last need logits."""
+        cdef int status, row, start, outputs, count = sum([len(segment[1]) for segment in segments])
         outputs = sum([segment[3] for segment in segments])
         if not (0 < count <= self.batch_size and 0 <= outputs <= self.outputs):
             raise ValueError(f"a pass of {count} rows with {outputs} outputs does not fit")
@@ -152,9 +152,9 @@ cdef class Context:
         self.has_logits.clear()
         for i in range(self.taps.size()):
             self.taps[i].copied.clear()
-        for owner, (tokens, positions, ids, outputs) in enumerate(segments):
+        for owner, (sequence, tokens, start, outputs) in enumerate(segments):
             for row in range(len(tokens)):
-                self.add_row(tokens[row], positions[row], ids[row], row >= len(tokens) - outputs)
+                self.add_row(sequence, tokens[row], start + row, row >= len(tokens) - outputs)
                 self.owners.push_back(owner)
         if self.cell_order is not None:
             self.cell_order.begin(count, self.positions.data(), self.owners.data())
@@ -166,12 +166,10 @@ cdef class Context:
             raise RuntimeError(take_error() or f"the pass failed with status {status}")
         self.rows = count
 
-    cdef int add_row(self, long token, int32_t position, ids, bint output) except -1:
+    cdef int add_row(self, int sequence, long token, int32_t position, bint output) except -1:
         self.model.check_token(token)
         cdef int32_t[4] positions = [position, position, position, position]  # M-RoPE reads four
-        cdef int row = llama_batch_ext_add_token(self.batch, self.checked_id(ids[0]), token)
-        for sequence in ids[1:]:
-            llama_batch_ext_add_seq(self.batch, row, self.checked_id(sequence))
+        cdef int row = llama_batch_ext_add_token(self.batch, self.checked_id(sequence), token)
         llama_batch_ext_set_pos(self.batch, row, positions)
         llama_batch_ext_set_output_logits(self.batch, row, output)
         self.positions.push_back(position)

@@ -83,7 +83,6 @@ cdef extern from "llama.h" nogil:
     void llama_batch_ext_free(llama_batch_ext *)
     void llama_batch_ext_clear(llama_batch_ext *)
     int32_t llama_batch_ext_add_token(llama_batch_ext *, int32_t, int32_t)
-    cbool llama_batch_ext_add_seq(llama_batch_ext *, int32_t, int32_t)
     cbool llama_batch_ext_set_pos(llama_batch_ext *, int32_t, const int32_t *)
     cbool llama_batch_ext_set_output_logits(llama_batch_ext *, int32_t, cbool)
     int32_t llama_process(llama_context *, llama_process_type, llama_batch_ext *) except +

@@ -107,7 +107,6 @@ def load_scheduler(
         chunk=model.chunk,
         outputs=model.max_outputs,
         guesses=model.context.snapshots or AUTO_ROWS - 1,
-        branches=model.branches,
         equal_lengths=model.recurrent,
     )
     return Scheduler(model, proposer, Planner(limits, config.parallel))

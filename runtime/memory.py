@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gguf import GGMLQuantizationType as Type
-
 from ..cython_ext import kernels
 from ..formats.draft_file import DraftFile
 from ..formats.errors import DFlashError
 from ..formats.header import TensorInfo
 from ..formats.target_file import TargetFile
+from ..formats.tensor_types import TensorType
 from ..validate.memory import cache_memory, format_bytes, ring_memory
 from .options import CACHE_TYPES, EngineConfig
 from .system import free_memory
@@ -25,7 +24,7 @@ class Footprint:
     # The repacked copies of the weights, which can be done without.
     packed: int = 0
     # The types of those weights.
-    types: frozenset[Type] = frozenset()
+    types: frozenset[TensorType] = frozenset()
 
     def __add__(self, other: "Footprint") -> "Footprint":
         return Footprint(

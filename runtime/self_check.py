@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..cython_ext import compute, kernels, single_op, tensors
 from ..formats.errors import DFlashError, warn
+from ..formats.tensor_types import TensorType
 
 _REFERENCE = "generic"
 # They are only for checking the others, and slower than ggml's kernels.
@@ -18,7 +19,7 @@ _NEVER_CHOSEN = (_REFERENCE, "vnni-emulated")
 _OUTPUTS, _COLUMNS, _ROWS = 19, 512, (1, 15)
 
 
-def choose_instruction_set(wanted: str, types: Iterable[Type] = ()) -> str | None:
+def choose_instruction_set(wanted: str, types: Iterable[TensorType] = ()) -> str | None:
     """The set to run weights of `types` with, for the option `kernels`. None for ggml's kernels."""
     supported = kernels.instruction_sets()
     if wanted not in ("auto", "ggml", *supported):
@@ -63,8 +64,12 @@ def _attends_rightly(name: str) -> bool:
     """Against NumPy, which also shows that ggml lets a node be taken over."""
     q, k, v = np.random.default_rng(0).normal(size=(3, 1, 24, 64)).astype(np.float16)
     on = compute.Compute(1, name)
-    halves = [tensors.weights(on, Type.F16, x.shape, x) for x in (k, v, np.zeros((24, 24), "f2"))]
-    result, taken = single_op.attend(on, _floats(on, q.astype(np.float32)), *halves, scale=0.125)
+    keys, values, mask = (
+        tensors.weights(on, Type.F16, x.shape, x) for x in (k, v, np.zeros((24, 24), np.float16))
+    )
+    result, taken = single_op.attend(
+        on, _floats(on, q.astype(np.float32)), keys, values, mask, 0.125
+    )
     weights = np.exp(0.125 * q[0].astype(np.float32) @ k[0].T)
     return taken and _close(result[:, 0], weights / weights.sum(axis=1, keepdims=True) @ v[0])
 

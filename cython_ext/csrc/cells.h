@@ -1,7 +1,7 @@
 // Gives each sequence of a pass its own K/V cells, in the order of their positions.
 //
 // libllama lists cells by index and reuses freed ones, so the order of a sum over them would depend
-// on other sequences and on rejected guesses. Our attention reads these lists instead.
+// on the other sequences. Our attention reads these lists instead.
 #pragma once
 #include "ggml.h"
 

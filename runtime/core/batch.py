@@ -13,7 +13,7 @@ class Entry:
     sequence: Sequence
     segment: Segment
     is_prompt: bool = False
-    # So many of a chain's last rows only make it as long as the others, and are never accepted.
+    # So many of its last rows only make it as long as the others, and are never accepted.
     filler: int = 0
 
 
@@ -22,9 +22,9 @@ Batch = list[Entry]
 
 @dataclass(frozen=True)
 class Verdict:
-    """The nodes of an entry that are now text, and the tokens that were drawn after them."""
+    """How many rows of an entry are now text, and the tokens that were drawn after them."""
 
-    path: list[int]
+    kept: int
     tokens: list[int]
     # How many of those tokens had been guessed.
     guessed: int = 0

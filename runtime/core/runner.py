@@ -12,16 +12,19 @@ def run_batch(target: LanguageModel, draft: Proposer | None, batch: Batch) -> Ou
     """Extend every sequence of `batch`, and leave the caches with just their accepted rows."""
     started = time.perf_counter()
     target.context.set_capture(any(entry.sequence.uses_draft for entry in batch))
+    for entry in batch:
+        if not entry.is_prompt:
+            entry.segment.slot.expect_rollback(len(entry.segment.tokens))
     first_rows = target.run([entry.segment for entry in batch])
     verdicts, lengths = [], []
     for entry, first_row in zip(batch, first_rows, strict=True):
         verdict = _sample(target, entry, first_row)
         verdicts.append(verdict)
-        slot, tree = entry.segment.slot, entry.segment.tree
+        slot = entry.segment.slot
         if draft and entry.sequence.uses_draft:
-            draft.accept(slot, [first_row + node for node in verdict.path])
-        lengths.append(len(slot.tokens) + len(verdict.path))
-        slot.keep(tree, verdict.path)
+            draft.accept(slot, range(first_row, first_row + verdict.kept))
+        lengths.append(len(slot.tokens) + verdict.kept)
+        slot.keep(entry.segment.tokens, verdict.kept)
     # Only now, since this overwrites the pass's logits and snapshots.
     for entry, length in zip(batch, lengths, strict=True):
         target.catch_up(entry.segment.slot, entry.sequence.tokens, length)
@@ -29,23 +32,22 @@ def run_batch(target: LanguageModel, draft: Proposer | None, batch: Batch) -> Ou
 
 
 def _sample(target: LanguageModel, entry: Entry, first_row: int) -> Verdict:
-    """Draw the target's token at each node, and descend while a child guessed it."""
-    sequence, tree = entry.sequence, entry.segment.tree
-    path = list(range(len(tree.tokens))) if entry.is_prompt else [0]
-    if len(entry.segment.slot.tokens) + len(path) < len(sequence.tokens):
-        return Verdict(path, [])
+    """Draw the target's token at each row, for as long as the next row guessed it."""
+    sequence, rows = entry.sequence, entry.segment.tokens
+    kept = len(rows) if entry.is_prompt else 1
+    if len(entry.segment.slot.tokens) + kept < len(sequence.tokens):
+        return Verdict(kept, [])
     tokens: list[int] = []
     while True:
         try:
-            tokens.append(sequence.sampler.choose(target.context, first_row + path[-1]))
+            tokens.append(sequence.sampler.choose(target.context, first_row + kept - 1))
         except DFlashError as error:
             # A copy, since its traceback would keep the models loaded.
             sequence.error = DFlashError(error.subject, error.cause, error.fix)
-            return Verdict(path, tokens, len(tokens))
+            return Verdict(kept, tokens, len(tokens))
         sequence.suspect = False
-        child = tree.child(path[-1], tokens[-1])
-        if child is None or child >= len(tree.tokens) - entry.filler:
-            return Verdict(path, tokens, len(tokens) - 1)
+        if kept == len(rows) - entry.filler or rows[kept] != tokens[-1]:
+            return Verdict(kept, tokens, len(tokens) - 1)
         if sequence.sampler.ended or not sequence.room:
-            return Verdict(path, tokens, len(tokens))
-        path.append(child)
+            return Verdict(kept, tokens, len(tokens))
+        kept += 1

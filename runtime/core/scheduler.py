@@ -68,7 +68,7 @@ class Scheduler:
         for entry, verdict in zip(batch, outcome.verdicts, strict=True):
             entry.sequence.commit(verdict.guessed)
         if self.round_times is not None and not plan.prompts:
-            rows = sum(len(entry.segment.tree.tokens) for entry in batch)
+            rows = sum(len(entry.segment.tokens) for entry in batch)
             whole = time.perf_counter() - started
             self.round_times.append(RoundTime(drafting, outcome.seconds, whole, rows))
 

@@ -9,13 +9,12 @@ from ...validate.memory import AUTO_ROWS
 from ..core.batch import Batch, Outcome
 from ..core.sequence import Sequence
 from ..proposers.protocol import DraftBudget, Guesses, Proposal, Proposer
-from ..target.tree import Tree
 from .averages import Average
 from .calibration import Calibration
 from .costs import PassCosts
 from .gate import Gate, Gates
 from .rows import Limits, fixed_chain, prompt_entries, verify_entries
-from .search import Node, Root, as_tree, expected_tokens, grow, grow_level
+from .search import Chain, Sources, grow, grow_level
 
 _PLAIN_ROUND_EVERY = 512
 # The lookup counts as copying when it expects this many tokens.
@@ -39,7 +38,7 @@ class Plan:
     prices: list[float]
     budget: DraftBudget
     copied: dict[Sequence, Guesses] = field(default_factory=dict)
-    nodes: dict[Sequence, list[Node]] = field(default_factory=dict)
+    chains: dict[Sequence, Chain] = field(default_factory=dict)
     to_draft: list[Sequence] = field(default_factory=list)
     # The gate that let each `auto` sequence through to the draft.
     gates: dict[Sequence, Gate] = field(default_factory=dict)
@@ -67,15 +66,15 @@ class Planner:
         self._throughput: defaultdict[int, Throughput] = defaultdict(Throughput)
         # Those of the text that drafted last, which a new text starts from.
         self._gates = Gates(Gate(), Gate())
-        # Trees start small, and each accepted guess allows one more.
+        # Chains start short, and each accepted guess allows one more.
         self._max_guesses = 2
-        self._last_shape = (0, 0)
+        self._last_shape = (0, 0)  # rows, and sequences
         self._read_prompt_last = False
 
     def begin(self, running: list[Sequence], lookup: Proposer, has_draft: bool) -> Plan:
         """Fix the prompt chunks, plan with the lookup alone, and say for whom to run the draft."""
         prompts, decoding = self._split(running)
-        rows = sum(len(entry.segment.tree.tokens) for entry in prompts)
+        rows = sum(len(entry.segment.tokens) for entry in prompts)
         room = (self.limits.chunk if prompts else self.limits.outputs) - rows
         widths = {
             sequence: min(sequence.width, sequence.room + 1, room // len(decoding))
@@ -88,7 +87,7 @@ class Planner:
         plan = Plan(prompts, decoding, widths, prices, budget)
         fixed = [sequence for sequence, width in widths.items() if width > 1]
         plan.copied = lookup.propose(auto if has_draft else auto + fixed, budget).guesses
-        plan.nodes = self._grow(plan, auto, {})
+        plan.chains = self._grow(plan, auto, {})
         if has_draft:
             plan.gates = self._open_gates(plan)
             plan.to_draft = [
@@ -99,28 +98,27 @@ class Planner:
     def allocate(self, plan: Plan, drafted: Proposal) -> Batch:
         """The pass to run, now that the draft has guessed."""
         if gates := {s: gate for s, gate in plan.gates.items() if s in drafted.guesses}:
-            undrafted, plan.draft_seconds = plan.nodes, drafted.seconds
-            plan.nodes = self._grow(plan, list(undrafted), drafted.guesses)
+            undrafted, plan.draft_seconds = plan.chains, drafted.seconds
+            plan.chains = self._grow(plan, list(undrafted), drafted.guesses)
             self._credit(plan, gates, undrafted)
-        trees: dict[Sequence, Tree] = {}
+        rows: dict[Sequence, list[int]] = {}
         for sequence in plan.decoding:
-            if sequence in plan.nodes:
-                trees[sequence] = as_tree(plan.nodes[sequence])
+            if sequence in plan.chains:
+                rows[sequence] = [sequence.tokens[-1], *plan.chains[sequence].guesses]
             else:
                 guesses = drafted.guesses.get(sequence) or plan.copied.get(sequence)
-                trees[sequence] = fixed_chain(sequence, guesses, plan.widths[sequence])
-        return verify_entries(trees, self.limits.equal_lengths) + plan.prompts
+                rows[sequence] = fixed_chain(sequence, guesses, plan.widths[sequence])
+        return verify_entries(rows, self.limits.equal_lengths) + plan.prompts
 
     def observe(self, plan: Plan, batch: Batch, outcome: Outcome) -> None:
         """Learn from a pass's time, and from which guesses were right."""
-        trees = [entry.segment.tree for entry in batch]
-        rows = sum(len(tree.tokens) for tree in trees)
-        shape = rows, sum(max(tree.branches()) + 1 for tree in trees)
+        rows = sum(len(entry.segment.tokens) for entry in batch)
+        shape = rows, len(batch)
         rebuilt, self._last_shape = shape != self._last_shape, shape
         for entry, verdict in zip(batch, outcome.verdicts, strict=True):
-            if nodes := plan.nodes.get(entry.sequence):
-                for index, token in zip(verdict.path, verdict.tokens, strict=False):
-                    for guess, kind, probability in nodes[index].candidates:
+            if chain := plan.chains.get(entry.sequence):
+                for candidates, token in zip(chain.candidates, verdict.tokens, strict=False):
+                    for guess, kind, probability in candidates:
                         self.calibration.record(kind, probability, guess == token)
                 self._max_guesses = min(self._max_guesses + verdict.guessed, self.costs.max_rows)
         if plan.prompts:
@@ -129,7 +127,7 @@ class Planner:
         self.costs.record(rows, outcome.seconds, rebuilt)
         if not plan.widths:
             throughput = self._throughput[len(batch)]
-            throughput.tokens.record(sum(map(expected_tokens, plan.nodes.values())))
+            throughput.tokens.record(sum(chain.expected_tokens for chain in plan.chains.values()))
             throughput.cost.record(self.costs.of(rows) + plan.draft_seconds / self.costs.one_row)
 
     def _split(self, running: list[Sequence]) -> tuple[Batch, list[Sequence]]:
@@ -167,19 +165,13 @@ class Planner:
 
     def _grow(
         self, plan: Plan, sequences: list[Sequence], drafted: dict[Sequence, Guesses]
-    ) -> dict[Sequence, list[Node]]:
-        roots = [
-            Root(
-                sequence.tokens[-1],
-                plan.copied[sequence],
-                drafted.get(sequence),
-                min(self.limits.guesses, sequence.room - 1),
-                self.limits.branches,
-            )
-            for sequence in sequences
+    ) -> dict[Sequence, Chain]:
+        sources = [
+            Sources(plan.copied[s], drafted.get(s), min(self.limits.guesses, s.room - 1))
+            for s in sequences
         ]
-        search = grow_level if self.limits.equal_lengths and len(roots) > 1 else grow
-        return dict(zip(sequences, search(roots, plan.prices, self.calibration), strict=True))
+        search = grow_level if self.limits.equal_lengths and len(sources) > 1 else grow
+        return dict(zip(sequences, search(sources, plan.prices, self.calibration), strict=True))
 
     def _open_gates(self, plan: Plan) -> dict[Sequence, Gate]:
         """The `auto` sequences for which the draft may pay in this round."""
@@ -187,11 +179,11 @@ class Planner:
         if not steps or (callers > 1 and fmean(steps[:callers]) > _DEAREST_ROW):
             return {}
         opened = {}
-        for sequence, nodes in plan.nodes.items():
+        for sequence, chain in plan.chains.items():
             if not sequence.uses_draft or sequence.room < 2:
                 continue
             gates = sequence.gates = sequence.gates or self._gates.for_new_text()
-            gate = gates.copying if expected_tokens(nodes) > _COPYING else gates.novel
+            gate = gates.copying if chain.expected_tokens > _COPYING else gates.novel
             if gate.is_open(callers):
                 opened[sequence], self._gates = gate, gates
             else:
@@ -199,15 +191,17 @@ class Planner:
         return opened
 
     def _credit(
-        self, plan: Plan, gates: dict[Sequence, Gate], undrafted: dict[Sequence, list[Node]]
+        self, plan: Plan, gates: dict[Sequence, Gate], undrafted: dict[Sequence, Chain]
     ) -> None:
         """Tell each gate what drafting won its sequence, less its share of rows and time."""
-        before, after = (
-            sum(len(n) - 1 for n in trees.values()) for trees in (undrafted, plan.nodes)
-        )
+        before = sum(len(chain.guesses) for chain in undrafted.values())
+        after = sum(len(chain.guesses) for chain in plan.chains.values())
         row_price = (plan.prices[after] - plan.prices[before]) / (after - before or 1)
         draft_price = plan.budget.second * plan.draft_seconds / len(gates)
         for sequence, gate in gates.items():
-            old, new = undrafted[sequence], plan.nodes[sequence]
-            won = expected_tokens(new) - expected_tokens(old)
-            gate.record(won - row_price * (len(new) - len(old)) - draft_price, len(plan.decoding))
+            old, new = undrafted[sequence], plan.chains[sequence]
+            won, rows = (
+                new.expected_tokens - old.expected_tokens,
+                len(new.guesses) - len(old.guesses),
+            )
+            gate.record(won - rows * row_price - draft_price, len(plan.decoding))

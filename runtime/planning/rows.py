@@ -6,7 +6,6 @@ from ..core.batch import Batch, Entry
 from ..core.sequence import Sequence
 from ..proposers.protocol import Guesses
 from ..target.model import Segment
-from ..target.tree import Tree
 
 
 @dataclass(frozen=True)
@@ -16,9 +15,8 @@ class Limits:
     # Rows in all, if any reads a prompt, and if none does.
     chunk: int
     outputs: int
-    # Of one sequence's tree under `auto`.
+    # Of one sequence under `auto`.
     guesses: int
-    branches: int
     # A recurrent target rolls back only a pass in which all sequences have as many rows.
     equal_lengths: bool
 
@@ -33,31 +31,30 @@ def prompt_entries(sequences: list[Sequence], rows: int) -> Batch:
         if start < sequence.slot.checkpoint_at < end:
             end = sequence.slot.checkpoint_at
         if end > start:
-            segment = Segment(sequence.slot, Tree.chain(sequence.tokens[start:end]))
+            segment = Segment(sequence.slot, sequence.tokens[start:end])
             entries.append(Entry(sequence, segment, is_prompt=True))
             rows -= end - start
     return entries
 
 
-def fixed_chain(sequence: Sequence, guesses: Guesses | None, width: int) -> Tree:
+def fixed_chain(sequence: Sequence, guesses: Guesses | None, width: int) -> list[int]:
     """The plain algorithm: the anchor, then the likeliest guess after each row."""
     path: tuple[int, ...] = ()
     while guesses and len(path) + 1 < width and (choices := guesses(path)):
         path += (choices[0][0],)
-    return Tree.chain([sequence.tokens[-1], *path])
+    return [sequence.tokens[-1], *path]
 
 
-def verify_entries(trees: dict[Sequence, Tree], equal_lengths: bool) -> Batch:
-    """An entry for each tree. With `equal_lengths` they are chains, and are cut or filled alike."""
-    length = max((len(tree.tokens) for tree in trees.values()), default=0)
-    length = min([length, *(sequence.free_cells for sequence in trees)])
+def verify_entries(chains: dict[Sequence, list[int]], equal_lengths: bool) -> Batch:
+    """An entry for each anchor with its guesses. With `equal_lengths` they are cut or filled."""
+    longest = max(map(len, chains.values()), default=0)
+    length = min([longest, *(sequence.free_cells for sequence in chains)])
     entries = []
-    for sequence, tree in trees.items():
+    for sequence, tokens in chains.items():
         assert sequence.slot
         filler = 0
         if equal_lengths:
-            filler = max(length - len(tree.tokens), 0)
-            tree = Tree.chain(tree.tokens[:length] + tree.tokens[:1] * filler)
-        segment = Segment(sequence.slot, tree, len(tree.tokens))
-        entries.append(Entry(sequence, segment, filler=filler))
+            filler = max(length - len(tokens), 0)
+            tokens = tokens[:length] + tokens[:1] * filler
+        entries.append(Entry(sequence, Segment(sequence.slot, tokens, len(tokens)), filler=filler))
     return entries

@@ -1,10 +1,9 @@
-"""Growing every sequence's tree of guesses, likeliest first, while another row pays for itself."""
+"""Growing every sequence's chain of guesses, likeliest first, while another row pays for itself."""
 
 import heapq
 from dataclasses import dataclass, field
 
 from ..proposers.protocol import Choices, Guesses
-from ..target.tree import Tree
 from .calibration import BOTH, LOOKUP, LOOKUP_ALONE, RIVAL, Calibration, draft_kind
 
 # Stock kernels work on four rows at a time, so a dear row may be followed by free ones.
@@ -22,99 +21,88 @@ Candidate = tuple[int, int, float]
 
 
 @dataclass(frozen=True)
-class Root:
-    """One sequence's anchor, what guesses after it, and how large its tree may get."""
+class Sources:
+    """What guesses for one sequence, and how many guesses it has room for."""
 
-    anchor: int
     lookup: Guesses
     draft: Guesses | None
     max_guesses: int
-    max_branches: int
 
 
-@dataclass(slots=True)
-class Node:
-    """One row of a tree. `path` is the guesses from the anchor up to and with this one."""
+@dataclass
+class Chain:
+    """The guesses after one sequence's anchor."""
 
-    token: int
-    parent: int
-    path: tuple[int, ...] = ()
-    path_probability: float = 1.0
-    candidates: list[Candidate] = field(default_factory=list)
-    has_child: bool = False
+    guesses: list[int] = field(default_factory=list)
+    # For each guess, the chance that the target accepts it and all before it.
+    path_probabilities: list[float] = field(default_factory=list)
+    # What was on offer after the anchor, and after each guess. Calibration learns from these.
+    candidates: list[list[Candidate]] = field(default_factory=list)
+
+    @property
+    def expected_tokens(self) -> float:
+        """What verifying it should commit."""
+        return 1 + sum(self.path_probabilities)
+
+    def cut(self, count: int) -> "Chain":
+        """Its first `count` guesses."""
+        return Chain(
+            self.guesses[:count], self.path_probabilities[:count], self.candidates[: count + 1]
+        )
 
 
-def as_tree(nodes: list[Node]) -> Tree:
-    """The rows that verify `nodes`."""
-    return Tree([node.token for node in nodes], [node.parent for node in nodes])
+def grow(sources: list[Sources], prices: list[float], calibration: Calibration) -> list[Chain]:
+    """A chain for each of `sources`. `prices[n]` is what n guesses in all cost, in tokens."""
+    chains = [Chain() for _ in sources]
+    # Each chain's next guess: minus its path probability, the chain's index, and the token.
+    frontier: list[tuple[float, int, int]] = []
 
+    def look_ahead(owner: int, path_probability: float) -> None:
+        chain = chains[owner]
+        chain.candidates.append(_candidates(sources[owner], tuple(chain.guesses)))
+        chances = [(calibration.chance(kind, p), token) for token, kind, p in chain.candidates[-1]]
+        chance, token = max(chances, default=(0, 0))
+        has_room = len(chain.guesses) < sources[owner].max_guesses
+        if has_room and chance * path_probability > _LEAST_CHANCE:
+            heapq.heappush(frontier, (-chance * path_probability, owner, token))
 
-def expected_tokens(nodes: list[Node]) -> float:
-    """What verifying `nodes` should commit."""
-    return sum(node.path_probability for node in nodes)
-
-
-def grow(roots: list[Root], prices: list[float], calibration: Calibration) -> list[list[Node]]:
-    """Each root's nodes. `prices[n]` is what n guesses in all cost, in tokens."""
-    trees: list[list[Node]] = [[] for _ in roots]
-    branches = [1] * len(roots)
-    frontier: list[tuple[float, int, int, int]] = []
-
-    def add(owner: int, node: Node) -> None:
-        node.candidates = _candidates(roots[owner], node.path)
-        left = 1.0
-        for token, kind, probability in node.candidates:
-            chance = min(calibration.chance(kind, probability), left)
-            left -= chance
-            if (reached := chance * node.path_probability) > _LEAST_CHANCE:
-                heapq.heappush(frontier, (-reached, owner, len(trees[owner]), token))
-        trees[owner].append(node)
-
-    for owner, root in enumerate(roots):
-        add(owner, Node(root.anchor, -1))
+    for owner in range(len(sources)):
+        look_ahead(owner, 1)
     owners: list[int] = []
     expected, best, count = 0.0, -prices[0], 0
     while frontier:
-        negated, owner, index, token = heapq.heappop(frontier)
-        ahead = enumerate(prices[len(owners) + 1 :][:_LOOK_AHEAD], 1)
-        if not any(expected - more * negated - price > best for more, price in ahead):
+        negated, owner, token = heapq.heappop(frontier)
+        probability, ahead = -negated, prices[len(owners) + 1 :][:_LOOK_AHEAD]
+        if all(expected + n * probability - price <= best for n, price in enumerate(ahead, 1)):
             break
-        root, parent = roots[owner], trees[owner][index]
-        if len(trees[owner]) > root.max_guesses:
-            continue
-        if parent.has_child:
-            if branches[owner] == root.max_branches:
-                continue
-            branches[owner] += 1
-        parent.has_child = True
-        add(owner, Node(token, index, (*parent.path, token), -negated))
+        chains[owner].guesses.append(token)
+        chains[owner].path_probabilities.append(probability)
+        look_ahead(owner, probability)
         owners.append(owner)
-        expected -= negated
+        expected += probability
         if expected - prices[len(owners)] > best:
             best, count = expected - prices[len(owners)], len(owners)
-    for owner in owners[count:]:
-        trees[owner].pop()
-    return trees
+    return [chain.cut(owners[:count].count(owner)) for owner, chain in enumerate(chains)]
 
 
 def grow_level(
-    roots: list[Root], prices: list[float], calibration: Calibration
-) -> list[list[Node]]:
+    sources: list[Sources], prices: list[float], calibration: Calibration
+) -> list[Chain]:
     """Like `grow`, for a pass in which every chain takes as many rows as the longest."""
-    by_depth = prices[:: len(roots)]
-    chains = [grow([root], [0.0] * len(by_depth), calibration)[0] for root in roots]
+    by_depth = prices[:: len(sources)]
+    chains = [grow([one], [0.0] * len(by_depth), calibration)[0] for one in sources]
 
     def profit(depth: int) -> float:
-        return sum(expected_tokens(chain[: depth + 1]) for chain in chains) - by_depth[depth]
+        return sum(chain.cut(depth).expected_tokens for chain in chains) - by_depth[depth]
 
     depth = max(range(len(by_depth)), key=profit)
-    return [chain[: depth + 1] for chain in chains]
+    return [chain.cut(depth) for chain in chains]
 
 
-def _candidates(root: Root, path: tuple[int, ...]) -> list[Candidate]:
-    """The draft's choices after `path`, merged with the lookup's. Likeliest first."""
-    drafted: Choices = root.draft(path) if root.draft else []
-    if not (looked_up := root.lookup(path)):
+def _candidates(sources: Sources, path: tuple[int, ...]) -> list[Candidate]:
+    """The draft's choices after `path`, merged with the lookup's."""
+    drafted: Choices = sources.draft(path) if sources.draft else []
+    if not (looked_up := sources.lookup(path)):
         return [(token, draft_kind(len(path)), probability) for token, probability in drafted]
     copied, trust = looked_up[0]
     if not drafted:
@@ -127,5 +115,4 @@ def _candidates(root: Root, path: tuple[int, ...]) -> list[Candidate]:
     raised = own * (1 + _MATCH_EVIDENCE * trust / (1 - trust))
     total = 1 - own + raised
     merged = [(token, RIVAL, probability / total) for token, probability in weights.items()]
-    merged.append((copied, kind, raised / total))
-    return sorted(merged, key=lambda candidate: -candidate[2])
+    return [*merged, (copied, kind, raised / total)]

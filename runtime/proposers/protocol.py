@@ -14,7 +14,7 @@ Choices = list[tuple[int, float]]
 # Given the guesses so far after a sequence's anchor, what may come next.
 Guesses = Callable[[tuple[int, ...]], Choices]
 
-# How many choices a draft offers for each token under `auto`.
+# How many choices a draft offers for each token under `auto`. The lookup may favour one of them.
 CHOICES = 4
 
 
@@ -47,7 +47,7 @@ class Proposer(Protocol):
     def propose(self, sequences: list[Sequence], budget: DraftBudget) -> Proposal:
         """Guess after each anchor. A sequence of fixed `width` gets that many rows, if it can."""
 
-    def accept(self, slot: Slot, rows: list[int]) -> None:
+    def accept(self, slot: Slot, rows: range) -> None:
         """These rows of the target's last pass are about to be appended to `slot`."""
         return
 

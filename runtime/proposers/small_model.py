@@ -10,7 +10,6 @@ from ..core.slots import shared_prefix
 from ..planning.averages import Average, UsualTime
 from ..target.model import LanguageModel, Segment
 from ..target.slot import Slot
-from ..target.tree import Tree
 from .protocol import CHOICES, Choices, DraftBudget, Proposal, Proposer, give_up_on
 
 # The most tokens that a chain's first pass reads. An older backlog is read apart.
@@ -78,7 +77,7 @@ class SmallModel(Proposer):
         if len(unread) > _FIRST_PASS:
             # One chunk a round, so that other callers are not held up.
             backlog = unread[:-1][: self._model.chunk]
-            self._model.run([Segment(slot, Tree.chain(backlog))])
+            self._model.run([Segment(slot, backlog)])
             slot.append(backlog)
             unread = unread[len(backlog) :]
         self._agreed[slot.index] = len(slot.tokens)
@@ -86,7 +85,7 @@ class SmallModel(Proposer):
 
     def _extend(self, chains: list[_Chain], budget: DraftBudget) -> bool:
         """Add a guess to each chain, in one pass. False if the model's output is not finite."""
-        starts = self._model.run([Segment(c.slot, Tree.chain(c.unread)) for c in chains])
+        starts = self._model.run([Segment(c.slot, c.unread) for c in chains])
         for chain, start in zip(chains, starts, strict=True):
             row = start + len(chain.unread) - 1
             choices = self._model.context.likeliest(row, CHOICES, self._vocab_size)

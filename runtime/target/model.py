@@ -12,13 +12,9 @@ from ...formats.target_file import TargetFile
 from ..checks import native_errors
 from ..options import CACHE_TYPES, MAX_WIDTH, EngineConfig
 from .slot import RecurrentSlot, Slot
-from .tree import Tree
 from .trial_load import require_loadable
 
 MAX_ROWS = 256
-MAX_BRANCHES = 8
-# Of all slots together. With many callers there are no free rows for branches anyway.
-_SEQUENCE_IDS = 32
 
 
 @dataclass(frozen=True)
@@ -26,7 +22,7 @@ class Segment:
     """One slot's rows in a pass. The last `outputs` of them get logits."""
 
     slot: Slot
-    tree: Tree
+    tokens: list[int]
     outputs: int = 1
 
 
@@ -52,9 +48,6 @@ class LanguageModel:
             self.weights = Model(compute, file.paths, gpu_layers, file.end_tokens)
         self.recurrent, count = self.weights.recurrent, config.parallel
         pinned = self.weights.sliding and not self.recurrent and count > 1
-        forks = rows > 2 and file.shares_cache and not (self.recurrent or self.weights.sliding)
-        self.branches = max(1, min(MAX_BRANCHES, _SEQUENCE_IDS // count)) if forks else 1
-        ids = 2 if pinned else self.branches
         # The last layer is computed only for rows that have logits.
         reads_last_layer = max(layers, default=-1) >= file.layer_count - 1
         self._all_outputs = reads_last_layer or not file.selects_outputs
@@ -74,13 +67,13 @@ class LanguageModel:
                 flash=flash,
                 layers=layers,
                 native_taps=file.has_layer_taps,
-                sequences=count * ids,
+                sequences=2 * count if pinned else count,
                 snapshots=rows - 1 if self.recurrent else 0,
             )
         self.slots = [
             RecurrentSlot(self.context, i)
             if self.recurrent
-            else Slot(self.context, i, range(i * ids, (i + 1) * ids), pinned)
+            else Slot(self.context, i, count + i if pinned else None)
             for i in range(count)
         ]
 
@@ -89,14 +82,11 @@ class LanguageModel:
         `append` or `keep`."""
         described, starts, rows = [], [], 0
         for segment in segments:
-            slot, tree = segment.slot, segment.tree
-            if segment.outputs > 1:
-                slot.expect_rollback(len(tree.tokens))
-            positions = [len(slot.tokens) + depth for depth in tree.depths()]
-            outputs = len(tree.tokens) if self._all_outputs else segment.outputs
-            described.append((tree.tokens, positions, slot.sequence_ids(tree), outputs))
+            slot, tokens = segment.slot, segment.tokens
+            outputs = len(tokens) if self._all_outputs else segment.outputs
+            described.append((slot.index, tokens, len(slot.tokens), outputs))
             starts.append(rows)
-            rows += len(tree.tokens)
+            rows += len(tokens)
         self.context.decode(described)
         return starts
 
@@ -105,7 +95,7 @@ class LanguageModel:
         # Counted from the end, so that the rows with logits share the last pass.
         for end in reversed(range(len(tokens), 0, -self.chunk)):
             chunk = tokens[max(end - self.chunk, 0) : end]
-            self.run([Segment(slot, Tree.chain(chunk), outputs if end == len(tokens) else 1)])
+            self.run([Segment(slot, chunk, outputs if end == len(tokens) else 1)])
             slot.append(chunk)
             yield len(chunk)
 

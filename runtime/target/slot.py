@@ -1,45 +1,27 @@
 """One text's part of a model's cache, and the ways to roll it back."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
 from ...cython_ext.context import Context
-from .tree import Tree
 
 # A recurrent state, and how many of the text's tokens it has seen.
 Checkpoint = tuple[NDArray[np.uint8], int]
 
 
 class Slot:
-    """Rolls back by dropping K/V cells.
+    """libllama's sequence `index`. It rolls back by dropping K/V cells.
 
-    The text is libllama's sequence `ids[0]`. Each other id carries one branch of a tree, and shares
-    the text's cells. A `pinned` slot always shares them with `ids[1]`: libllama would otherwise
-    give the cells behind a sliding window to other sequences.
+    libllama gives cells behind a sliding window to other sequences, unless two share them. So such
+    a model's slots each have a second sequence id, the `pin`.
     """
 
-    def __init__(self, context: Context, index: int, ids: range, pinned: bool = False) -> None:
+    def __init__(self, context: Context, index: int, pin: int | None = None) -> None:
         self.index = index
         self.tokens: list[int] = []
         # The length at which it saves its state, if it has any to save.
         self.checkpoint_at = 0
-        self._context, self._ids, self._pinned = context, ids, pinned
-        # How much of the text each of the other ids shares.
-        self._shared = dict.fromkeys(ids[1:], 0)
-
-    def sequence_ids(self, tree: Tree) -> Sequence[Sequence[int]]:
-        """For each node, the ids of the branches that pass through it."""
-        branches = tree.branches()
-        if not any(branches):
-            return [self._ids[:1]] * len(branches)
-        for spare in self._ids[1 : max(branches) + 1]:
-            self._share(spare)
-        through = [{self._ids[branch]} for branch in branches]
-        for node in range(len(branches) - 1, 0, -1):
-            through[tree.parents[node]] |= through[node]
-        return [sorted(ids) for ids in through]
+        self._context, self._pin = context, pin
 
     def expect_rewind(self, length: int) -> None:
         """Prepare for a `rewind` to `length` or beyond, which the text has yet to reach."""
@@ -49,59 +31,40 @@ class Slot:
 
     def append(self, tokens: list[int]) -> None:
         """Count `tokens`, which the last pass ran, as part of the text."""
+        start = len(self.tokens)
         self.tokens += tokens
-        if self._pinned:
-            self._share(self._ids[1])
+        if self._pin is not None:
+            self._context.share(self.index, self._pin, start, len(self.tokens))
 
-    def keep(self, tree: Tree, path: list[int]) -> None:
-        """Of the last pass's `tree`, keep the nodes in `path`. If the cache cannot, it has less."""
-        start, end = len(self.tokens), len(self.tokens) + len(path)
-        branches, text = tree.branches(), self._ids[0]
-        branch = branches[path[-1]]
-        if len(path) < len(branches) and not self._context.truncate(text, start if branch else end):
-            self._fall_back()
-            return
-        if branch:
-            self._context.share(self._ids[branch], text, start, end)
-        for spare in self._ids[1 : max(branches) + 1]:
-            self._context.truncate(spare, start)
-        self.append([tree.tokens[node] for node in path])
+    def keep(self, tokens: list[int], count: int) -> None:
+        """Keep `count` of the `tokens` that the last pass ran. If the cache cannot, it has less."""
+        if count == len(tokens) or self._context.truncate(self.index, len(self.tokens) + count):
+            self.append(tokens[:count])
+        else:
+            self.clear()
 
     def rewind(self, length: int) -> int:
         """Keep at most `length` tokens, and return how many the cache could keep."""
-        if length < len(self.tokens):
-            if length and self._context.truncate(self._ids[0], length):
-                del self.tokens[length:]
-                self._unshare(length)
-            else:
-                self.clear()
+        if length < len(self.tokens) and not self._truncate(length):
+            self.clear()
         return len(self.tokens)
 
     def clear(self) -> None:
         """Forget the text."""
-        for sequence in self._ids:
-            self._context.truncate(sequence, 0)
-        self.tokens, self._shared = [], dict.fromkeys(self._shared, 0)
+        self._truncate(0)
 
-    def _fall_back(self) -> None:
-        self.clear()
-
-    def _share(self, spare: int) -> None:
-        self._context.share(self._ids[0], spare, self._shared[spare], len(self.tokens))
-        self._shared[spare] = len(self.tokens)
-
-    def _unshare(self, length: int) -> None:
-        for spare, shared in self._shared.items():
-            if shared > length:
-                self._context.truncate(spare, length)
-                self._shared[spare] = length
+    def _truncate(self, length: int) -> bool:
+        if self._pin is not None:
+            self._context.truncate(self._pin, length)
+        del self.tokens[length:]
+        return self._context.truncate(self.index, length)
 
 
 class RecurrentSlot(Slot):
     """Rolls back a short pass by libllama's snapshots, and anything else by a checkpoint."""
 
     def __init__(self, context: Context, index: int) -> None:
-        super().__init__(context, index, range(index, index + 1))
+        super().__init__(context, index)
         self._checkpoint: Checkpoint | None = None
         self._before_pass: Checkpoint | None = None
 
@@ -117,11 +80,11 @@ class RecurrentSlot(Slot):
         if len(self.tokens) == self.checkpoint_at:
             self._checkpoint = self._save()
 
-    def keep(self, tree: Tree, path: list[int]) -> None:
-        if self._before_pass and len(path) < len(tree.tokens):
-            self._fall_back()
+    def keep(self, tokens: list[int], count: int) -> None:
+        if self._before_pass and count < len(tokens):
+            self._restore(self._before_pass)
         else:
-            super().keep(tree, path)
+            super().keep(tokens, count)
 
     def rewind(self, length: int) -> int:
         if length < len(self.tokens):
@@ -133,9 +96,6 @@ class RecurrentSlot(Slot):
         super().clear()
         self._checkpoint = self._before_pass = None
 
-    def _fall_back(self) -> None:
-        self._restore(self._before_pass)
-
     def _save(self) -> Checkpoint:
         return self._context.save_recurrent(self.index), len(self.tokens)
 
@@ -143,7 +103,6 @@ class RecurrentSlot(Slot):
         if checkpoint and checkpoint[1]:
             state, length = checkpoint
             self._context.restore_recurrent(self.index, state)
-            if self._context.truncate(self.index, length):
-                del self.tokens[length:]
+            if self._truncate(length):
                 return
         self.clear()

@@ -33,7 +33,7 @@ def _try(paths: list[str], layers: list[int], native_taps: bool, threads: int) -
         sequences=1,
         snapshots=0,
     )
-    context.decode([([0] * _ROWS, list(range(_ROWS)), [(0,)] * _ROWS, _ROWS)])
+    context.decode([(0, [0] * _ROWS, 0, _ROWS)])
     return {"missing_layers": context.missing_layers(), "causal": context.causal}
 
 

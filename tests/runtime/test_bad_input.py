@@ -242,7 +242,7 @@ def test_a_stale_capture_is_an_error(engine):
     context, draft = scheduler.target.context, scheduler.draft.model.caches[0]
     with pytest.raises(ValueError, match="stale"):
         draft.append(context.features(range(9)), range(9))
-    context.decode([([300], [9], [(0,)], 1)])
+    context.decode([(0, [300], 9, 1)])
     with pytest.raises(IndexError, match="no row 8"):
         context.features([8])
     context.clear()

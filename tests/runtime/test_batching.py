@@ -17,7 +17,7 @@ from support.gguf_edit import Gguf
 from support.interrupts import interrupt
 from support.logits import recorded_logits
 from support.native import needs_our_kernels
-from support.scripts import Chains, Forks, some_tokens
+from support.scripts import Chains, some_tokens
 from support.targets import ARCHITECTURES, Q8_0, target_io
 
 KINDS = ("llama", "qwen3moe", "gemma4", "gpt-oss", "qwen35", "qwen3next")
@@ -37,7 +37,7 @@ def passes():
     seen, run = [], LanguageModel.run
 
     def spy(model, segments):
-        seen.append([len(segment.tree.tokens) for segment in segments])
+        seen.append([len(segment.tokens) for segment in segments])
         return run(model, segments)
 
     with mock.patch.object(LanguageModel, "run", spy):
@@ -74,8 +74,7 @@ def test_random_traffic_leaves_every_text_as_it_is_alone(architecture, proposer,
         truth, cancel = alone.generate(prompt, **request).tokens, threading.Event()
         texts.append(prompt + truth)
         if proposer == "script":
-            forks = scheduler_of(engine).target.branches > 1 and len(prompt) < 190
-            (Forks if forks else Chains)(prompt + truth).install(engine)
+            Chains(prompt + truth).install(engine)
         width = rng.choice(["auto", "auto", 1, 3, 7])
         open_streams.append(
             (engine.stream(prompt, **request, width=width, cancel=cancel), cancel, truth)
@@ -109,9 +108,7 @@ def test_logits_are_the_same_bits_alone_and_among_others(architecture, cache_typ
     engine = dg.Engine(target, draft, parallel=3, **options)
     assert scheduler_of(engine).target.context.exact
     for prompt, truth in zip(prompts, truths, strict=True):
-        (Forks if scheduler_of(engine).target.branches > 1 else Chains)(prompt + truth).install(
-            engine
-        )
+        Chains(prompt + truth).install(engine)
     with recorded_logits() as together:
         read_in_turns([engine.stream(prompt, max_tokens=30) for prompt in prompts])
     assert max(map(len, passes)) == 3

@@ -14,7 +14,7 @@ from dflash_gguf.runtime.target.model import LanguageModel
 from support.checkpoints import refused
 from support.gguf_edit import Gguf
 from support.interrupts import interrupt
-from support.scripts import Chains, Forks, some_tokens
+from support.scripts import Chains, some_tokens
 from support.targets import HIDDEN, target_io
 
 PROMPT = some_tokens(40)
@@ -52,11 +52,11 @@ def test_a_cached_turn_proposes_what_a_cold_one_does(
         assert first.stats.cached_tokens == (landmark if "qwen" in architecture else shared)
 
 
-def test_a_turn_after_an_accepted_branch(open_engine):
+def test_a_turn_after_one_that_ended_anywhere_in_a_round(open_engine):
     warm, cold = open_engine(), open_engine(case=None)
     text = PROMPT + tokens_of(cold)
     for count in range(2, 30):
-        Forks(text).install(warm)
+        Chains(text).install(warm)
         assert tokens_of(warm, count=count) == text[40:][:count]
         assert tokens_of(warm, text[: 40 + count], 8) == text[40 + count :][:8]
 
@@ -73,7 +73,7 @@ def test_messages_go_through_the_template_with_its_options(engine, pair):
 
 @pytest.mark.parametrize(
     ("architecture", "script"),
-    [("llama", None), ("qwen35", None), ("llama", Forks), *((kind, Chains) for kind in KINDS)],
+    [("llama", None), ("qwen35", None), *((kind, Chains) for kind in KINDS)],
 )
 def test_interleaved_streams_are_isolated(architecture, script, open_engine):
     engine = open_engine(architecture)

@@ -7,11 +7,12 @@ from types import SimpleNamespace
 import pytest
 
 from dflash_gguf.runtime.core.batch import Outcome, Verdict
+from dflash_gguf.runtime.core.slots import shared_prefix
 from dflash_gguf.runtime.planning.calibration import DRAFT_FIRST, LOOKUP, Calibration
 from dflash_gguf.runtime.planning.costs import PassCosts
 from dflash_gguf.runtime.planning.planner import Planner
 from dflash_gguf.runtime.planning.rows import Limits
-from dflash_gguf.runtime.planning.search import Root, as_tree, grow, grow_level
+from dflash_gguf.runtime.planning.search import Sources, grow, grow_level
 from dflash_gguf.runtime.proposers.dflash.block_size import BlockSize
 from dflash_gguf.runtime.proposers.lookup import Lookup
 from dflash_gguf.runtime.proposers.matcher import Matcher
@@ -43,7 +44,7 @@ class Simulation:
 
     def __init__(self, slope, free=1, parallel=1):
         self.slope, self.free, self.rng = slope, free, random.Random(0)
-        self.planner = Planner(Limits(256, 64, 15, 8, equal_lengths=False), parallel)
+        self.planner = Planner(Limits(256, 64, 15, equal_lengths=False), parallel)
         self.block_size = BlockSize(16)
         self.rows, self.blocks = [], []
 
@@ -54,7 +55,7 @@ class Simulation:
             plan = self.planner.begin(running, Lookup(), has_draft=right is not None)
             drafted = self.propose(plan, right, depth) if plan.to_draft else Proposal()
             batch = self.planner.allocate(plan, drafted)
-            self.rows.append(sum(len(entry.segment.tree.tokens) for entry in batch))
+            self.rows.append(sum(len(entry.segment.tokens) for entry in batch))
             cost = 1 + self.slope * max(self.rows[-1] - self.free, 0)
             spent += cost + drafted.seconds
             seconds = cost * self.rng.lognormvariate(0, 0.03)
@@ -75,13 +76,12 @@ class Simulation:
 
     @staticmethod
     def verify(entry):
-        text, tree, path = entry.sequence, entry.segment.tree, [0]
+        text, guesses = entry.sequence, entry.segment.tokens[1:]
         ahead = text.truth[len(text.tokens) :]
-        while child := tree.child(path[-1], ahead[len(path) - 1]):
-            path.append(child)
-        text.tokens = text.tokens + ahead[: len(path)]
+        kept = 1 + shared_prefix(guesses, ahead)
+        text.tokens = text.tokens + ahead[:kept]
         text.slot.tokens = text.tokens[:-1]
-        return Verdict(path, ahead[: len(path)], len(path) - 1)
+        return Verdict(kept, ahead[:kept], kept - 1)
 
 
 def by_depth(block):
@@ -134,12 +134,12 @@ def test_drafting_fades_as_callers_arrive():
 
 @pytest.mark.parametrize("equal_lengths", [False, True])
 def test_a_long_prompt_does_not_stall_the_others(equal_lengths):
-    planner = Planner(Limits(256, 256, 15, 1, equal_lengths), 2)
+    planner = Planner(Limits(256, 256, 15, equal_lengths), 2)
     answering, reading = Text(NOVEL), Text(NOVEL, cached=0, known=1000)
 
     def rows(running):
         batch = planner.allocate(planner.begin(running, Lookup(), False), Proposal())
-        return {entry.sequence: len(entry.segment.tree.tokens) for entry in batch}
+        return {entry.sequence: len(entry.segment.tokens) for entry in batch}
 
     assert rows([reading]) == {reading: 256}
     passes = [rows([answering, reading]) for _ in range(2)]
@@ -147,48 +147,49 @@ def test_a_long_prompt_does_not_stall_the_others(equal_lengths):
     assert passes == ([{answering: 1}, {reading: 40}] if equal_lengths else [both, both])
 
 
-def root(block, text=(1, 2), guesses=15, branches=8):
+def sources(block, text=(1, 2), guesses=15):
     sequence = Text(list(text), known=len(text))
-    lookup = Lookup().propose([sequence], None).guesses[sequence]
-    return Root(text[-1], lookup, by_depth(block), guesses, branches)
+    return Sources(Lookup().propose([sequence], None).guesses[sequence], by_depth(block), guesses)
 
 
-def test_the_tree_takes_the_likeliest_paths_that_pay():
+def test_a_chain_takes_the_likeliest_guesses_that_pay():
     block = [[(10, 0.6), (11, 0.3)], [(20, 0.9), (21, 0.05)], [(30, 0.3)]]
-    (nodes,) = grow([root(block)], [0.2 * rows for rows in range(16)], Calibration())
-    tree = as_tree(nodes)
-    assert (tree.tokens, tree.parents) == ([2, 10, 20, 11, 20], [-1, 0, 1, 0, 3])
-    assert [node.path_probability for node in nodes] == pytest.approx([1, 0.6, 0.54, 0.3, 0.27])
+    (chain,) = grow([sources(block)], [0.2 * rows for rows in range(16)], Calibration())
+    assert chain.guesses == [10, 20]
+    assert chain.expected_tokens == pytest.approx(1 + 0.6 + 0.54)
+
+
+@pytest.mark.parametrize(("probabilities", "guess"), [((0.4, 0.3), 6), ((0.99, 0.005), 10)])
+def test_a_match_overrules_only_a_draft_that_is_unsure(probabilities, guess):
+    block = [list(zip((10, 6), probabilities, strict=True))]
+    (chain,) = grow([sources(block, [*range(9), *range(6)])], [0, 0], Calibration())
+    assert chain.guesses == [guess]
 
 
 def test_the_free_rows_go_to_the_sequence_with_the_likelier_guesses():
-    roots = [root([[(10, 0.5)], [(20, 0.5)]]), root([[(10, 0.9)]] * 5)]
+    both = [sources([[(10, 0.5)], [(20, 0.5)]]), sources([[(10, 0.9)]] * 5)]
     prices = [0, 0, 0, 0, 1.5, 3, 4.5]
-    assert [len(nodes) - 1 for nodes in grow(roots, prices, Calibration())] == [0, 3]
-    assert [len(nodes) - 1 for nodes in grow_level(roots, prices, Calibration())] == [1, 1]
+    assert [len(chain.guesses) for chain in grow(both, prices, Calibration())] == [0, 3]
+    assert [len(chain.guesses) for chain in grow_level(both, prices, Calibration())] == [1, 1]
 
 
-def test_any_trees_keep_their_limits():
+@pytest.mark.parametrize("search", [grow, grow_level])
+def test_any_chains_keep_their_limits(search):
     rng = random.Random(0)
 
-    def some_root():
+    def some_sources():
         slots = range(rng.randint(0, 7))
-        block = [[(t, rng.random() / 2) for t in rng.sample(range(6), 3)] for _ in slots]
-        text = rng.choices(range(6), k=rng.randint(1, 30))
-        return root(block, text, rng.randint(0, 9), rng.randint(1, 8))
+        block = [[(t, rng.random() / 3) for t in rng.sample(range(6), 3)] for _ in slots]
+        return sources(block, rng.choices(range(6), k=rng.randint(1, 30)), rng.randint(0, 9))
 
     for _ in range(300):
-        roots = [some_root() for _ in range(rng.randint(1, 4))]
+        several = [some_sources() for _ in range(rng.randint(1, 4))]
         prices = [0.03 * rows for rows in range(rng.randint(1, 17))]
-        trees = [as_tree(nodes) for nodes in grow(roots, prices, Calibration())]
-        assert sum(len(tree.tokens) - 1 for tree in trees) < len(prices)
-        for limits, tree in zip(roots, trees, strict=True):
-            size = len(tree.tokens)
-            assert all(parent < node for node, parent in enumerate(tree.parents))
-            assert len(set(zip(tree.parents, tree.tokens, strict=True))) == size
-            assert size <= 1 + limits.max_guesses
-            leaves = set(range(size)) - set(tree.parents)
-            assert len(leaves) == max(tree.branches()) + 1 <= limits.max_branches
+        chains = search(several, prices, Calibration())
+        assert sum(len(chain.guesses) for chain in chains) < len(prices)
+        for limits, chain in zip(several, chains, strict=True):
+            assert len(chain.candidates) - 1 == len(chain.guesses) <= limits.max_guesses
+            assert chain.path_probabilities == sorted(chain.path_probabilities, reverse=True)
 
 
 @pytest.mark.parametrize(
@@ -203,7 +204,7 @@ def test_any_trees_keep_their_limits():
     ids=["the longer match", "the later match", "after a changed token", "nothing", "one token"],
 )
 def test_what_the_lookup_guesses(text, guess):
-    assert [token for token, _ in root([], text).lookup(())] == guess
+    assert [token for token, _ in sources([], text).lookup(())] == guess
 
 
 def test_the_matcher_gives_the_same_however_the_text_arrives():

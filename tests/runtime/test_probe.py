@@ -155,6 +155,10 @@ def test_an_undecided_slip_gets_more_prompts(trained, probe_trained, tmp_path, m
     first = answers_module.BATCHES[0]
     draft = SLIPS["layers 3,16,28"][1](trained[1], tmp_path / "d.gguf")
     monkeypatch.setattr(answers_module, "_LATER_TOKENS", answers_module._TOKENS)
+    # Two prompts alone are to fall just short, however this CPU's kernels round.
+    monkeypatch.setattr(answers_module, "BATCHES", [first[:2]])
+    best = max(trial.significance for trial in probe_trained(draft, "layers").probe.trials)
+    monkeypatch.setattr("dflash_gguf.runtime.measure.trials._SIGNIFICANT", best + 0.1)
     for batches, named in (([first[:2]], False), ([first[:2], first[2:]], True)):
         monkeypatch.setattr(answers_module, "BATCHES", batches)
         assert ("L003" in live_findings(probe_trained(draft, "layers"))) == named

@@ -10,7 +10,7 @@ import pytest
 import dflash_gguf as dg
 from dflash_gguf.cython_ext.compute import supports_rpc
 from support.checkpoints import refused
-from support.scripts import Chains, Forks, some_tokens
+from support.scripts import Chains, some_tokens
 
 SERVER = os.environ.get("DFLASH_GGUF_RPC_SERVER")
 OPTIONS = {"width": 8, "cache_type": "f32", "threads": 1, "context": 512}
@@ -62,26 +62,24 @@ def test_the_demo_pair_runs_as_it_does_locally(demo_pair, servers):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "case", "script"),
+    ("architecture", "case"),
     [
-        ("llama", "last_layer", Forks),
-        ("qwen2", "dflash2", Forks),
-        ("qwen35", "dspark_reduced", Chains),
-        ("qwen3next", "dspark_rnn_confidence", Chains),
-        ("gpt-oss", "laguna", Chains),
+        ("llama", "last_layer"),
+        ("qwen2", "dflash2"),
+        ("qwen35", "dspark_reduced"),
+        ("qwen3next", "dspark_rnn_confidence"),
+        ("gpt-oss", "laguna"),
     ],
 )
-def test_generated_pairs_guess_and_roll_back_alike(
-    architecture, case, script, open_engine, servers
-):
+def test_generated_pairs_guess_and_roll_back_alike(architecture, case, open_engine, servers):
     prompt = some_tokens(20)
     truth = open_engine(architecture, None, **OPTIONS).generate(prompt, max_tokens=40).tokens
     guesses = []
     for rpc in (servers, ()):
         with open_engine(architecture, case, rpc=rpc, **OPTIONS) as engine:
-            plan = script(prompt + truth).install(engine)
+            plan = Chains(prompt + truth).install(engine)
             assert engine.generate(prompt, max_tokens=40).tokens == truth
-        guesses.append([[slot[0][0] for slot in block] for block in plan.guesses])
+        guesses.append([token for token, _ in plan.guesses])
     assert guesses[0] == guesses[1]
 
 

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.target.tree import Tree
 from support.checkpoints import refused
 from support.native import needs_our_kernels
-from support.scripts import Chains, Forks, some_tokens
+from support.scripts import Chains, some_tokens
 from support.targets import VOCAB
 from support.tokenizer import EOS
 
@@ -54,7 +53,7 @@ def test_frequencies_are_the_targets(options, engine, logits_after):
     """Of the token from the prompt's pass, the one at the anchor, and the one after a guess."""
     greedy = engine.generate(PROMPT, max_tokens=4).tokens
     script = Chains(PROMPT + greedy)
-    script.tree = lambda anchor, *_: Tree.chain([anchor, *greedy[1:3]])
+    script.guess = lambda _: greedy[1:3]
     script.install(engine)
     results = [engine.generate(PROMPT, max_tokens=3, seed=s, **options) for s in range(DRAWS)]
     for depth in range(3):
@@ -86,11 +85,10 @@ def test_a_seed_gives_the_same_text_with_any_draft(options, open_engine):
     truth, engine = open_engine(case=None).generate(PROMPT, **options).tokens, open_engine()
     for width in ("auto", 8):
         assert engine.generate(PROMPT, width=width, **options).tokens == truth
-    for script in (Chains, Forks):
-        script(PROMPT + truth).install(engine)
-        result = engine.generate(PROMPT, **options)
-        assert result.tokens == truth
-        assert result.stats.tokens_per_round > 3
+    Chains(PROMPT + truth).install(engine)
+    result = engine.generate(PROMPT, **options)
+    assert result.tokens == truth
+    assert result.stats.tokens_per_round > 3
 
 
 @pytest.mark.parametrize("seeds", [(0, 1), (None, None)])

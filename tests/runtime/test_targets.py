@@ -12,27 +12,25 @@ from dflash_gguf.runtime.core.slots import SlotPool
 from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.proposers.dflash.model import DraftCache
 from dflash_gguf.runtime.target.model import LanguageModel
-from dflash_gguf.runtime.target.slot import Slot
 from support.logits import recorded_logits
 from support.native import needs_our_kernels
-from support.scripts import Chains, Forks, some_tokens
+from support.scripts import Chains, some_tokens
 from support.targets import ARCHITECTURES, HIDDEN, LAYERS, Q8_0, target_io
 
 PROMPT = some_tokens(21)
 COUNT = 48
-FORKING = ("llama", "qwen2", "qwen3", "qwen3moe")
 
 
 def answer(engine, prompt=PROMPT, **options):
     return engine.generate(prompt, **{"max_tokens": COUNT} | options)
 
 
-def run_script(kind, open_engine, pair, architecture, case="plain", **options):
+def run_script(open_engine, pair, architecture, case="plain", **options):
     """Checks the text, and that the draft saw each accepted token's own features."""
     truth = answer(open_engine(architecture, None, **options)).tokens
     assert len(set(truth)) > 10
     engine = open_engine(architecture, case, **options)
-    kind(PROMPT + truth).install(engine)
+    Chains(PROMPT + truth).install(engine)
     with mock.patch.object(
         DraftCache, "append", autospec=True, side_effect=DraftCache.append
     ) as spy:
@@ -56,25 +54,22 @@ def run_script(kind, open_engine, pair, architecture, case="plain", **options):
 def test_a_miss_at_every_position(architecture, case, kernels, open_engine, pair):
     # ggml's f16 attention rounds differently at each width, which can tip a near-tie.
     options = {"kernels": kernels, "cache_type": "f32" if kernels == "ggml" else "f16"}
-    rounds = run_script(Chains, open_engine, pair, architecture, case, **options)
+    rounds = run_script(open_engine, pair, architecture, case, **options)
     assert rounds[:12] == [1, 2, 3, 4, 5, 6, 7, 8, 1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        {},
-        {"case": "last_layer"},
         pytest.param({"cache_type": "q8_0"}, marks=needs_our_kernels),
         {"flash_attention": False, "cache_type": "f32"},
-        {"kernels": "ggml", "cache_type": "f32"},
     ],
     ids=str,
 )
-@pytest.mark.parametrize("architecture", FORKING)
-def test_a_branch_accepted_at_every_depth(architecture, options, open_engine, pair):
-    rounds = run_script(Forks, open_engine, pair, architecture, **options)
-    assert rounds[:7] == [4, 5, 6, 7, 8, 8, 8]
+@pytest.mark.parametrize("architecture", ["llama", "qwen3moe"])
+def test_a_miss_at_every_position_with_other_caches(architecture, options, open_engine, pair):
+    rounds = run_script(open_engine, pair, architecture, **options)
+    assert rounds[:8] == [1, 2, 3, 4, 5, 6, 7, 8]
 
 
 @pytest.mark.parametrize(
@@ -87,7 +82,7 @@ def test_hybrids_replay_only_where_snapshots_do_not_reach(
     with mock.patch.object(
         LanguageModel, "feed", autospec=True, side_effect=LanguageModel.feed
     ) as spy:
-        run_script(Chains, open_engine, pair, architecture, width=width)
+        run_script(open_engine, pair, architecture, width=width)
     # The check of the features feeds a target of its own, last.
     assert any(call.args[2] for call in spy.call_args_list[:-1]) == replays
 
@@ -108,8 +103,7 @@ def test_a_refused_rollback_runs_the_text_again(architecture, open_engine):
     truth = answer(open_engine(architecture), width=1).tokens
     scheduler = scheduler_of(engine)
     target = scheduler.target
-    kind = type(target.slots[0])
-    target.slots[0] = Slot(Refusing(), 0, range(1)) if kind is Slot else kind(Refusing(), 0)
+    target.slots[0] = type(target.slots[0])(Refusing(), 0)
     scheduler.slots = SlotPool(target.slots)
     Chains(PROMPT + truth).install(engine)
     assert answer(engine).tokens == truth
@@ -155,7 +149,7 @@ def test_logits_are_the_same_bits_with_and_without_a_draft(architecture, open_en
         truth = answer(open_engine(architecture, None), prompt).tokens
         # This draft also changes how the prompt is cut into chunks.
         engine = open_engine(architecture, "last_layer")
-        (Forks if architecture in FORKING else Chains)(prompt + truth).install(engine)
+        Chains(prompt + truth).install(engine)
         answer(engine, prompt)
         answer(engine, prompt)
     for logits in seen[1:]:

@@ -8,7 +8,6 @@ import numpy as np
 from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.planning.planner import Planner
 from dflash_gguf.runtime.planning.rows import verify_entries
-from dflash_gguf.runtime.target.tree import Tree
 
 from .targets import VOCAB
 from .tokenizer import FIRST_MERGE
@@ -17,10 +16,6 @@ from .tokenizer import FIRST_MERGE
 def some_tokens(count, seed=0):
     """A prompt for a generated target."""
     return np.random.default_rng(seed).integers(FIRST_MERGE, VOCAB, count).tolist()
-
-
-def wrong(token, offset=1):
-    return (token + offset) % VOCAB
 
 
 class ScriptedPlanner(Planner):
@@ -37,18 +32,18 @@ class ScriptedPlanner(Planner):
         return super().begin(running, lookup, has_draft)
 
     def allocate(self, plan, drafted):
-        trees = {s: self.tree(s, drafted.guesses.get(s)) for s in plan.decoding}
-        return verify_entries(trees, self.limits.equal_lengths) + plan.prompts
+        rows = {s: self.rows(s, drafted.guesses.get(s)) for s in plan.decoding}
+        return verify_entries(rows, self.limits.equal_lengths) + plan.prompts
 
-    def tree(self, sequence, drafted):
+    def rows(self, sequence, drafted):
         text = sequence.tokens
         script = next((s for s in self.scripts if s.truth[: len(text)] == text), self.scripts[0])
         if sequence.width == 1:
-            return Tree.chain(text[-1:])
+            return text[-1:]
         if drafted:
             script.guesses += drafted(())[:1]
         ahead = script.truth[len(text) :][: min(sequence.room, script.width - 1)]
-        return script.tree(text[-1], ahead, next(script.turns) % script.width)
+        return [text[-1], *script.guess(ahead)]
 
 
 @dataclass
@@ -75,19 +70,6 @@ class Chains:
         scheduler.planner.scripts.insert(0, self)
         return self
 
-    def tree(self, anchor, ahead, miss):
-        return Tree.chain([anchor, *(wrong(t) if i == miss else t for i, t in enumerate(ahead))])
-
-
-class Forks(Chains):
-    """Like `Chains`, but where the trunk misses, the second of two branches goes on rightly."""
-
-    def tree(self, anchor, ahead, miss):
-        trunk = super().tree(anchor, ahead, miss)
-        if miss >= len(ahead):
-            return trunk
-        tokens, parents = [*trunk.tokens, wrong(ahead[miss], 2)], [*trunk.parents, miss]
-        for step, token in enumerate(ahead[miss:][:3]):
-            parents.append(len(tokens) - 1 if step else miss)
-            tokens.append(token)
-        return Tree(tokens, parents)
+    def guess(self, ahead):
+        miss = next(self.turns) % self.width
+        return [(token + 1) % VOCAB if i == miss else token for i, token in enumerate(ahead)]

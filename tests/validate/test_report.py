@@ -52,7 +52,7 @@ def test_memory_is_itemised(target, tmp_path):
     row = 2 * 2 * 32 * 2  # K and V, two heads of 32, f16.
     dense = validate_draft(draft, target, context=1000).memory
     assert dense.items["target K/V cache"] == 4 * 1000 * row
-    assert dense.items["draft K/V cache"] == (6 + 1000) * row
+    assert dense.items["draft K/V cache"] == 2 * 1000 * row
     assert 0.95 < dense.items["target weights"] / target.stat().st_size < 1
 
     hybrid = write_target(tmp_path / "hybrid.gguf", "qwen35")

@@ -43,7 +43,7 @@ class DFlash(Proposer):
             guesses |= {sequence: partial(_at_depth, block) for sequence, block in blocks.items()}
         return Proposal(guesses, usual_seconds)
 
-    def accept(self, slot: Slot, rows: list[int]) -> None:
+    def accept(self, slot: Slot, rows: range) -> None:
         cache, start = self.model.caches[slot.index], len(slot.tokens)
         # A recurrent target may have gone further back than the draft had to.
         seen = max(cache.end - start, 0)
