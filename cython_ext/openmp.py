@@ -1,6 +1,7 @@
 """The OpenMP runtime that ggml's threads usually come from."""
 
 import ctypes
+import os
 
 from . import LIBLLAMA
 
@@ -17,3 +18,6 @@ def release_team() -> None:
     """
     if _pause:
         _pause(_PAUSE_SOFT)
+
+
+os.register_at_fork(before=release_team)

@@ -18,5 +18,5 @@ LAST_LAYER_TAP = frozenset(
 SCALED_EMBEDDING = frozenset({"gemma", "gemma2", "gemma3", "gemma3n", "gemma4"})
 # Those that compute logits for every row, whichever are asked for, and then hand out the first.
 ALL_ROWS_LOGITS = frozenset({"cogvlm"})
-# Those whose sparse attention turns dense in a cache that several sequences share.
-ONE_SEQUENCE = frozenset({"minimax-m3"})
+# With several sequences in a cache, the first one's sparse attention turns dense; the other aborts.
+ONE_SEQUENCE = frozenset({"minimax-m3", "plamo2"})

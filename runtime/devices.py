@@ -4,7 +4,7 @@ import re
 import socket
 from weakref import WeakKeyDictionary
 
-from ..cython_ext import compute
+from ..cython_ext import compute, openmp  # noqa: F401 (it makes forking safe)
 from ..formats.errors import DFlashError, warn
 from .checks import native_errors
 from .memory import Footprint

@@ -60,10 +60,14 @@ class Guard(Generic[State]):
     def state(self) -> State:
         """The state, for what is safe while another thread runs it."""
         state = self._state
-        if self._refusal:
-            raise DFlashError(self._path, *self._refusal)
+        self.require_open()
         assert state is not None
         return state
+
+    def require_open(self) -> None:
+        """Raise if the state may no longer be used."""
+        if self._refusal:
+            raise DFlashError(self._path, *self._refusal)
 
     def run(self, work: Callable[[State], T]) -> T:
         """Do `work` once no other thread is using the state."""
@@ -128,4 +132,4 @@ def _after_fork() -> None:
 
 _guards: weakref.WeakSet[Guard[Any]] = weakref.WeakSet()
 _stranded: list[object] = []
-os.register_at_fork(before=openmp.release_team, after_in_child=_after_fork)
+os.register_at_fork(after_in_child=_after_fork)

@@ -54,6 +54,11 @@ class Scheduler:
         except NATIVE_ERRORS as error:
             self._blame(running or self.sequences.copy(), error)
 
+    def close(self) -> None:
+        """Retire every sequence, finished or not."""
+        for sequence in self.sequences.copy():
+            sequence.retire()
+
     def _advance(self, running: list[Sequence]) -> None:
         started = time.perf_counter()
         plan = self.planner.begin(running, self.lookup, self.draft is not None)
@@ -75,7 +80,7 @@ class Scheduler:
     def _admit(self) -> list[Sequence]:
         """Give slots to waiting sequences, and return those that run in this step."""
         for sequence in [sequence for sequence in self.sequences if sequence.finished]:
-            sequence.slot = None
+            sequence.retire()
             self.sequences.remove(sequence)
         holders = [sequence for sequence in self.sequences if sequence.slot]
         for sequence in [s for s in self.sequences if not (s.slot or s.updates)]:

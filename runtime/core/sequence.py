@@ -15,9 +15,6 @@ from ..proposers.dflash.shortlist import Shortlist
 from ..proposers.matcher import Matcher
 from ..target.slot import Slot
 
-# The steps that a stream runs ahead of its reader before it pauses.
-_LEAD = 4
-
 
 @dataclass(frozen=True)
 class Update:
@@ -39,7 +36,13 @@ class Sequence:
     """
 
     def __init__(
-        self, model: Model, prompt: list[int], params: SamplingParams, width: Width, context: int
+        self,
+        model: Model,
+        prompt: list[int],
+        params: SamplingParams,
+        width: Width,
+        context: int,
+        lead: float,
     ) -> None:
         self.tokens, self.prompt_length = prompt, len(prompt)
         self.params, self.width, self._context = params, width, context
@@ -59,12 +62,13 @@ class Sequence:
         self.suspect = False
 
         self.updates: deque[Update] = deque()
-        self.lead: float = _LEAD
+        # With this many unread, it pauses.
+        self.lead = lead
         # Rung after each step, for a reader that waits while another thread runs it.
         self.doorbell: SimpleQueue[None] = SimpleQueue()
         self.reader = 0
         self.error: DFlashError | None = None
-        self.aborted = False
+        self.aborted = self.retired = False
 
     @property
     def room(self) -> int:
@@ -97,3 +101,9 @@ class Sequence:
         """Hand the reader what has been sampled since the last time."""
         cached = len(self.slot.tokens) if self.slot else 0
         self.updates.append(Update(len(self.tokens), guessed, cached, time.perf_counter()))
+
+    def retire(self) -> None:
+        """Let go of the models, however long a stream keeps this sequence alive."""
+        self.slot = None
+        self.sampler.close()
+        self.retired = True

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 _LONGEST_PAUSE = 64
 # Tokens a round that may go on finding out whether the draft has become useful.
-_PROBE_SHARE = 0.005
+_PROBE_SHARE = 0.003
 # The weight of the latest round: a rare one, after a pause, counts for more.
 _WEIGHT, _PROBE_WEIGHT = 0.15, 0.4
 

@@ -1,5 +1,6 @@
 """Sharing the rows of each pass, for the most tokens a second over all callers."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -8,6 +9,7 @@ from statistics import fmean
 from ...validate.memory import AUTO_ROWS
 from ..core.batch import Batch, Outcome
 from ..core.sequence import Sequence
+from ..core.slots import shared_prefix
 from ..proposers.protocol import DraftBudget, Guesses, Proposal, Proposer
 from .averages import Average
 from .calibration import Calibration
@@ -16,7 +18,10 @@ from .gate import Gate, Gates
 from .rows import Limits, fixed_chain, prompt_entries, verify_entries
 from .search import Chain, Sources, grow, grow_level
 
-_PLAIN_ROUND_EVERY = 512
+# A round without guesses is timed now and then, or its cost would go stale and make rows look free.
+# That may lose this share of the speed, and is done no more often than this.
+_PLAIN_SHARE = 0.004
+_PLAIN_EVERY = 16
 # The lookup counts as copying when it expects this many tokens.
 _COPYING = 3.0
 # While others are decoding, a prompt chunk may take as long as this many plain passes.
@@ -70,6 +75,7 @@ class Planner:
         self._max_guesses = 2
         self._last_shape = (0, 0)  # rows, and sequences
         self._read_prompt_last = False
+        self._since_plain = math.inf
 
     def begin(self, running: list[Sequence], lookup: Proposer, has_draft: bool) -> Plan:
         """Fix the prompt chunks, plan with the lookup alone, and say for whom to run the draft."""
@@ -108,7 +114,7 @@ class Planner:
             else:
                 guesses = drafted.guesses.get(sequence) or plan.copied.get(sequence)
                 rows[sequence] = fixed_chain(sequence, guesses, plan.widths[sequence])
-        return verify_entries(rows, self.limits.equal_lengths) + plan.prompts
+        return verify_entries(rows, self.limits) + plan.prompts
 
     def observe(self, plan: Plan, batch: Batch, outcome: Outcome) -> None:
         """Learn from a pass's time, and from which guesses were right."""
@@ -125,6 +131,7 @@ class Planner:
             self.costs.record_prompt(rows, outcome.seconds)
             return
         self.costs.record(rows, outcome.seconds, rebuilt)
+        self._since_plain = 0 if rows == len(batch) else self._since_plain + 1
         if not plan.widths:
             throughput = self._throughput[len(batch)]
             throughput.tokens.record(sum(chain.expected_tokens for chain in plan.chains.values()))
@@ -148,11 +155,10 @@ class Planner:
         """The prices of guesses on top of `rows` rows, of which `free` would fit."""
         costs, learnt = self.costs, self._throughput[callers]
         # The tokens that a pass of one row is worth: never fewer than plain decoding makes.
-        rate = callers / costs.of(max(callers, 1))
+        rate = plain_rate = max(callers, 1) / costs.of(max(callers, 1))
         if learnt.cost.value:
             rate = max(rate, learnt.tokens.value / learnt.cost.value)
-        # Every cost is measured against a plain pass, so one is timed now and then.
-        plain = costs.passes % _PLAIN_ROUND_EVERY == 0
+        plain = self._since_plain > max((1 - plain_rate / rate) / _PLAIN_SHARE, _PLAIN_EVERY)
         count = 0 if plain else min(free, self._max_guesses, costs.max_rows - callers)
         totals = [rate * costs.of(rows + guesses) for guesses in range(count + 1)]
         steps = [after - before for before, after in pairwise(totals)]
@@ -200,8 +206,8 @@ class Planner:
         draft_price = plan.budget.second * plan.draft_seconds / len(gates)
         for sequence, gate in gates.items():
             old, new = undrafted[sequence], plan.chains[sequence]
-            won, rows = (
-                new.expected_tokens - old.expected_tokens,
-                len(new.guesses) - len(old.guesses),
-            )
-            gate.record(won - rows * row_price - draft_price, len(plan.decoding))
+            # Where both guess alike, the draft has only changed an opinion.
+            same = shared_prefix(old.guesses, new.guesses)
+            won = sum(new.path_probabilities[same:]) - sum(old.path_probabilities[same:])
+            paid = row_price * (len(new.guesses) - len(old.guesses)) + draft_price
+            gate.record(won - paid, len(plan.decoding))

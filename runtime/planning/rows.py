@@ -45,15 +45,21 @@ def fixed_chain(sequence: Sequence, guesses: Guesses | None, width: int) -> list
     return [sequence.tokens[-1], *path]
 
 
-def verify_entries(chains: dict[Sequence, list[int]], equal_lengths: bool) -> Batch:
+def verify_entries(chains: dict[Sequence, list[int]], limits: Limits) -> Batch:
     """An entry for each anchor with its guesses. With `equal_lengths` they are cut or filled."""
     longest = max(map(len, chains.values()), default=0)
-    length = min([longest, *(sequence.free_cells for sequence in chains)])
+    length = min(
+        [
+            longest,
+            limits.outputs // max(len(chains), 1),
+            *(sequence.free_cells for sequence in chains),
+        ]
+    )
     entries = []
     for sequence, tokens in chains.items():
         assert sequence.slot
         filler = 0
-        if equal_lengths:
+        if limits.equal_lengths:
             filler = max(length - len(tokens), 0)
             tokens = tokens[:length] + tokens[:1] * filler
         entries.append(Entry(sequence, Segment(sequence.slot, tokens, len(tokens)), filler=filler))

@@ -2,7 +2,6 @@
 
 from ...cython_ext.model import Model
 from ..core.sequence import Sequence, Update
-from ..options import as_strings
 from ..results import Chunk, FinishReason, Result, Stats
 from .detokenizer import Detokenizer
 
@@ -10,10 +9,10 @@ from .detokenizer import Detokenizer
 class OutputBuilder:
     """Turns one sequence's updates into chunks. It alone knows of stop strings."""
 
-    def __init__(self, sequence: Sequence) -> None:
+    def __init__(self, sequence: Sequence, detokenizer: Detokenizer) -> None:
         self.finish_reason: FinishReason | None = None
         self._sequence = sequence
-        self._detokenizer = Detokenizer(as_strings(sequence.params.stop))
+        self._detokenizer = detokenizer
         self._parts: list[str] = []
         self._tokens: list[int] = []
         self._rounds: list[int] = []

@@ -215,3 +215,20 @@ def test_an_interrupt_of_one_caller_leaves_a_sampled_text_unchanged(architecture
         tokens.append(chunk.token)
         interrupt(rng.uniform(0.0001, 0.004), lambda: engine.generate(some_tokens(5, 1)))
     assert tokens[:-1] == truth
+
+
+def test_a_cancel_event_that_is_cleared_again_still_ends_the_stream(open_engine):
+    engine, cancel = open_engine(parallel=2), threading.Event()
+    stream = engine.stream(some_tokens(9), cancel=cancel)
+    next(stream)
+    cancel.set()
+    engine.generate([300], max_tokens=2)
+    cancel.clear()
+    assert list(stream)[-1].result.finish_reason == "cancelled"
+
+
+def test_a_target_that_cannot_be_batched_runs_one_text_at_a_time(open_engine):
+    alone = mock.patch("dflash_gguf.formats.target_file.ONE_SEQUENCE", {"llama"})
+    with alone, pytest.warns(dg.DFlashWarning, match="cannot batch"):
+        engine = open_engine(parallel=4)
+    assert len(scheduler_of(engine).target.slots) == 1

@@ -33,7 +33,7 @@ class ScriptedPlanner(Planner):
 
     def allocate(self, plan, drafted):
         rows = {s: self.rows(s, drafted.guesses.get(s)) for s in plan.decoding}
-        return verify_entries(rows, self.limits.equal_lengths) + plan.prompts
+        return verify_entries(rows, self.limits) + plan.prompts
 
     def rows(self, sequence, drafted):
         text = sequence.tokens
