@@ -12,7 +12,8 @@ typedef void tile_fn(const char *group, int64_t columns, const char *activations
 typedef struct {
     int length;  // values in a block; the last block of a row may be short
     size_t size;
-    void (*quantize)(const float *values, int count, void *block);
+    // `count` values of one row, into blocks that lie `stride` bytes apart.
+    void (*quantize)(const float *values, int64_t count, char *blocks, size_t stride);
 } act_format;
 
 typedef struct {

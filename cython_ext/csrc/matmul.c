@@ -105,9 +105,9 @@ static void quantize_share(const product *p, int thread, int threads) {
                 const int64_t start = (slot + r) * p->blocks;
                 if (start >= end || start + p->blocks <= begin) continue;
                 const float *x = input_row(p->node, p->rows ? p->rows[slot + r] : slot + r);
-                for (int64_t b = begin > start ? begin - start : 0; b < smaller(p->blocks, end - start); b++)
-                    p->format->quantize(x + b * length, (int)smaller(length, columns - b * length),
-                                        p->activations + (slot * p->blocks + b * n + r) * p->format->size);
+                const int64_t first = begin > start ? begin - start : 0, last = smaller(p->blocks, end - start);
+                p->format->quantize(x + first * length, smaller(last * length, columns) - first * length,
+                                    p->activations + (slot * p->blocks + first * n + r) * p->format->size, n * p->format->size);
             }
         }
     }
@@ -126,9 +126,10 @@ static void run_groups(const product *p, job j, int64_t first, int64_t last) {
             const int count = (int)smaller(matrix->group, width - g * matrix->group);
             for (int r = 0; r < n; r++) {
                 float *out = (float *)p->node->data + (p->rows ? p->rows[slot + r] : slot + r) * width + g * matrix->group;
-                int i = 0;
-                for (; i + 4 <= count; i += 4) memcpy(out + i, sums[r] + i, 4 * sizeof(float));
-                for (; i < count; i++) out[i] = sums[r][i];
+                // Constant sizes make plain vector moves.
+                if (count == 16) memcpy(out, sums[r], 16 * sizeof(float));
+                else if (count == 8) memcpy(out, sums[r], 8 * sizeof(float));
+                else memcpy(out, sums[r], count * sizeof(float));
             }
         }
     }

@@ -31,8 +31,7 @@ static void multiply(const isa *set, int type, const uint8_t *weights, const flo
     const weight_format *format = set->formats[type];
     const act_format *act = &format->activations;
     static _Alignas(64) char packed[MAX_GROUP * ROW_BYTES], rounded[MAX_TILE * ROW_BYTES];
-    for (int r = 0; r < rows; r++)
-        for (int b = 0; b < COLUMNS / act->length; b++) act->quantize(x + r * COLUMNS + b * act->length, act->length, rounded + (b * rows + r) * act->size);
+    for (int r = 0; r < rows; r++) act->quantize(x + r * COLUMNS, COLUMNS, rounded + r * act->size, rows * act->size);
     for (int first = 0; first < MAX_GROUP; first += set->group) {
         for (int lane = 0; lane < set->group; lane++)
             for (int b = 0; b < COLUMNS / format->length; b++) format->pack(weights + (first + lane) * ROW_BYTES + 4 * b * format->length, lane, packed + b * format->size);

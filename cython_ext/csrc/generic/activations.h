@@ -85,8 +85,9 @@ INLINE void quantize_256(quantisation kind, const float *values, act_256 *to) {
 
 INLINE void quantize_32(quantisation kind, const float *values, act_32 *to) {
     if (ACT_BYTES(kind.full) == 2) {
-        // The precision is free. As a multiple of 127, it keeps all that bytes would.
-        round_wide(values, 32, choose_step(values, 32, 127 * 258, &to->d), to->q);
+        // As fine as the sums allow. A multiple of 127, so it keeps all that bytes would.
+        round_wide(values, 32, choose_step(values, 32, 127 * 16, &to->d), to->q);
+        to->d /= 256;
         return;
     }
     round_bytes(values, 32, choose_step(values, 32, 127, &to->d), to->q);

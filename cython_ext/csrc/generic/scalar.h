@@ -8,7 +8,8 @@
 
 // Narrow sums are pairs of 16-bit sums in each lane, which overflow after a few products.
 #define NARROW_SUMS 0
-// `multiply_full` takes its activations as 16 bits each, in the order 0, 2, 1, 3.
+// `multiply_full` takes its activations as 16 bits each, in the order 0, 2, 1, 3. It leaves each
+// weight in the top of a 16-bit half, so its sums are 256 times too large.
 #define WIDE_ACTIVATIONS 0
 // It takes its weights as unsigned bytes with this zero point; if 0, as signed bytes.
 #define FULL_ZERO 0

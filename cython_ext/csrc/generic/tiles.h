@@ -107,7 +107,7 @@ INLINE void tile_256(block_256 type, const char *block, int64_t columns, const c
                 if (i % run != run - 1) continue;
                 const ints scales = type.scales(block, part, i / quads);
                 EACH_ROW {
-                    total[r] = kind.full ? total[r] + sums[r] * scales : add_scaled(total[r], sums[r], scales);
+                    total[r] = kind.full ? total[r] + (sums[r] >> 8 * WIDE_ACTIVATIONS) * scales : add_scaled(total[r], sums[r], scales);
                     PARK(total[r]);
                 }
             }
@@ -212,9 +212,9 @@ INLINE void tile_float(float_column type, const char *block, int64_t columns, co
 
 #define DEFINE_QUANTISED(name, length, full)                                                          \
     DEFINE_TILE(name, tile_##length, sizeof(act_##length) + length * ACT_BYTES(full))                 \
-    static TARGET void quantize_##name(const float *values, int count, void *block) {                 \
-        (void)count;                                                                                  \
-        quantize_##length(name.kind, values, block);                                                  \
+    static TARGET void quantize_##name(const float *values, int64_t count, char *blocks, size_t stride) { \
+        for (int64_t at = 0; at < count; at += length, blocks += stride)                              \
+            quantize_##length(name.kind, values + at, (void *)blocks);                                \
     }                                                                                                 \
     static const weight_format format_##name = {                                                      \
         length, sizeof(packed_##name), pack_##name, {length, sizeof(act_##length) + length * ACT_BYTES(full), quantize_##name}, tile_##name}

@@ -10,7 +10,9 @@ static TARGET void pack_16_bits(const uint8_t *block, int row, void *packed) {
     for (int i = 0; i < 8; i++) memcpy((uint16_t *)packed + i * LANES + row, block + 2 * i, 2);
 }
 
-static void copy_floats(const float *values, int count, void *block) { memcpy(block, values, count * sizeof(float)); }
+static void copy_floats(const float *values, int64_t count, char *blocks, size_t stride) {
+    for (; count > 0; count -= 32, values += 32, blocks += stride) memcpy(blocks, values, (count < 32 ? count : 32) * sizeof(float));
+}
 
 INLINE floats load_bf16(const void *column) { return (floats)((words)load_shorts(column) << 16); }
 

@@ -21,7 +21,7 @@ INLINE ints multiply_small(bool first, ints sums, ints weights, const void *x) {
 INLINE ints multiply_pairs(bool first, ints sums, ints weights, const void *x) { MULTIPLY("vpmaddwd", "vpaddd"); }
 
 INLINE ints multiply_full(bool first, ints sums, ints weights, const void *x) {
-    const __m256i even = _mm256_srai_epi16(_mm256_slli_epi16((__m256i)weights, 8), 8), odd = _mm256_srai_epi16((__m256i)weights, 8);
+    const __m256i even = _mm256_slli_epi16((__m256i)weights, 8), odd = (__m256i)(weights & (int32_t)0xff00ff00);
     return multiply_pairs(false, multiply_pairs(first, sums, (ints)even, x), (ints)odd, (const int16_t *)x + 2);
 }
 
