@@ -9,8 +9,8 @@ import dflash_gguf as dg
 from turns import report, take_turns
 from workloads import WORKLOADS
 
-# Sampled prose that may not end: it repeats little, so the lookup cannot hide the cost.
-OPTIONS = {"raw": True, "max_tokens": 256, "temperature": 1.2, "top_k": 100, "seed": 1}
+# Sampled prose repeats little, so the lookup cannot hide the cost.
+OPTIONS = {"max_tokens": 256, "temperature": 1.0, "top_k": 100, "seed": 1}
 
 
 def main() -> None:
@@ -23,10 +23,12 @@ def main() -> None:
 
     def start(draft: Path | None, prompt: str) -> Iterator[dg.Chunk]:
         engine = dg.Engine(args.target, draft, context=512, threads=args.threads)
-        return engine.stream(f"{prompt}\n\nHere is a long and thorough answer.", **OPTIONS)
+        return engine.stream(f"{prompt} Answer at length, in several paragraphs.", **OPTIONS)
 
     contenders = {"no draft": partial(start, None), "useless draft": partial(start, args.draft)}
-    report(take_turns(contenders, WORKLOADS["prose"][: args.prompts]), "no draft")
+    records = take_turns(contenders, WORKLOADS["prose"][: args.prompts])
+    report(records, "no draft")
+    print("tokens:", [len(result.tokens) for result in records["no draft"].results])
 
 
 if __name__ == "__main__":

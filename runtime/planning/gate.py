@@ -14,7 +14,7 @@ _WEIGHT, _PROBE_WEIGHT = 0.15, 0.4
 class Gate:
     """Closes when drafting loses time, then reopens for one round after ever longer pauses."""
 
-    gain: float = 0.1
+    gain: float = 0.0
     pause: int = 0
     # The rounds that are left of the pause, and how many sequences shared the pass when it began.
     wait: int = 0
