@@ -111,9 +111,9 @@ class Engine:
             retired = sequence.retired
             if sequence.updates:
                 return sequence.updates.popleft()
-            if error := sequence.error:
-                raise DFlashError(error.subject, error.cause, error.fix)
             if retired:
+                if error := sequence.error:
+                    raise DFlashError(error.subject, error.cause, error.fix)
                 self._guard.require_open()
                 break
             self._step_or_wait(sequence)

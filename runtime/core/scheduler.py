@@ -93,7 +93,10 @@ class Scheduler:
             self._seat(sequence, holders)
             holders.append(sequence)
         running = [sequence for sequence in holders if not sequence.paused]
-        return [sequence for sequence in running if sequence.suspect][:1] or running
+        if suspects := [sequence for sequence in running if sequence.suspect]:
+            # One that has begun goes on, since its cells could spoil the next one's trial.
+            return [max(suspects, key=lambda sequence: sequence.cached)]
+        return running
 
     def _seat(self, sequence: Sequence, holders: list[Sequence]) -> None:
         slot, shared = self.slots.take(sequence.tokens[:-1], [holder.slot for holder in holders])

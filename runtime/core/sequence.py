@@ -76,6 +76,11 @@ class Sequence:
         return self.max_length - len(self.tokens)
 
     @property
+    def cached(self) -> int:
+        """How many of its tokens its slot holds."""
+        return len(self.slot.tokens) if self.slot else 0
+
+    @property
     def free_cells(self) -> int:
         """How many rows its slot has room for, the anchor's among them."""
         return self._context - len(self.tokens) + 1
@@ -89,18 +94,16 @@ class Sequence:
     @property
     def paused(self) -> bool:
         """Whether its reader has fallen behind."""
-        return len(self.updates) >= self.lead
+        return len(self.updates) >= self.lead and not self.suspect
 
     @property
     def decoding(self) -> bool:
         """Whether the answer has begun, and its slot holds all but the anchor."""
-        cached = len(self.slot.tokens) if self.slot else 0
-        return self.prompt_length <= cached == len(self.tokens) - 1
+        return self.prompt_length <= self.cached == len(self.tokens) - 1
 
     def commit(self, guessed: int = 0) -> None:
         """Hand the reader what has been sampled since the last time."""
-        cached = len(self.slot.tokens) if self.slot else 0
-        self.updates.append(Update(len(self.tokens), guessed, cached, time.perf_counter()))
+        self.updates.append(Update(len(self.tokens), guessed, self.cached, time.perf_counter()))
 
     def retire(self) -> None:
         """Let go of the models, however long a stream keeps this sequence alive."""

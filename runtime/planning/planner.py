@@ -131,7 +131,8 @@ class Planner:
             self.costs.record_prompt(rows, outcome.seconds)
             return
         self.costs.record(rows, outcome.seconds, rebuilt)
-        self._since_plain = 0 if rows == len(batch) else self._since_plain + 1
+        guessed = any(chain.guesses for chain in plan.chains.values())
+        self._since_plain = self._since_plain + 1 if guessed else 0
         if not plan.widths:
             throughput = self._throughput[len(batch)]
             throughput.tokens.record(sum(chain.expected_tokens for chain in plan.chains.values()))
@@ -159,7 +160,8 @@ class Planner:
         if learnt.cost.value:
             rate = max(rate, learnt.tokens.value / learnt.cost.value)
         plain = self._since_plain > max((1 - plain_rate / rate) / _PLAIN_SHARE, _PLAIN_EVERY)
-        count = 0 if plain else min(free, self._max_guesses, costs.max_rows - callers)
+        allowed = max(self._max_guesses, callers)
+        count = 0 if plain else min(free, allowed, costs.max_rows - callers)
         totals = [rate * costs.of(rows + guesses) for guesses in range(count + 1)]
         steps = [after - before for before, after in pairwise(totals)]
         budget = DraftBudget(rate / costs.one_row, steps, self.calibration.draft_chance)

@@ -60,7 +60,8 @@ class LanguageModel:
             self.context = Context(
                 self.weights,
                 size=max(count * size, MAX_ROWS),
-                batch_size=max(self.chunk, self.max_outputs),
+                # libllama aborts unless a pass may be longer than the snapshots reach.
+                batch_size=max(self.chunk, self.max_outputs, rows + 1),
                 outputs=self.max_outputs,
                 key_type=kind,
                 value_type=kind,

@@ -198,7 +198,7 @@ def test_a_failure_ends_only_its_own_sequence(fault, architecture, options, pair
         next(stream)
     if fault == "not finite":
         with refused("not finite"):
-            engine.generate([7, *some_tokens(300)])
+            engine.generate([7, *some_tokens(600)])
     else:
         with refused("^grammar: no token"):
             engine.generate([300], grammar='root ::= "ab" "\\x00"')
@@ -232,3 +232,28 @@ def test_a_target_that_cannot_be_batched_runs_one_text_at_a_time(open_engine):
     with alone, pytest.warns(dg.DFlashWarning, match="cannot batch"):
         engine = open_engine(parallel=4)
     assert len(scheduler_of(engine).target.slots) == 1
+
+
+def test_the_widest_hybrid_round_loads_beside_a_draft_of_the_last_layer(open_engine):
+    engine = open_engine("qwen35", "last_layer", width=64)
+    assert len(engine.generate(some_tokens(9), max_tokens=5).tokens) == 5
+
+
+@pytest.mark.parametrize(
+    ("architecture", "widths"), [("llama", ["auto", 8]), ("qwen35", ["auto"] * 3)]
+)
+def test_a_new_engine_guesses_whoever_shares_its_passes(architecture, widths, open_engine):
+    engine = open_engine(architecture, None, parallel=len(widths))
+    planner, guessed = scheduler_of(engine).planner, []
+    planner.costs.record = lambda *_: None  # so that rows stay cheap, however this machine runs
+    observe = planner.observe
+
+    def spy(plan, batch, outcome):
+        if len(plan.decoding) == len(widths):
+            guessed.extend(len(chain.guesses) for chain in plan.chains.values())
+        observe(plan, batch, outcome)
+
+    planner.observe = spy
+    options = {"max_tokens": 40, "grammar": 'root ::= "ab"{99}'}
+    read_in_turns([engine.stream(some_tokens(9), width=width, **options) for width in widths])
+    assert any(guessed)
