@@ -2,6 +2,7 @@ import functools
 import json
 import shlex
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -155,13 +156,13 @@ def test_an_undecided_slip_gets_more_prompts(trained, probe_trained, tmp_path, m
     first = answers_module.BATCHES[0]
     draft = SLIPS["layers 3,16,28"][1](trained[1], tmp_path / "d.gguf")
     monkeypatch.setattr(answers_module, "_LATER_TOKENS", answers_module._TOKENS)
-    # Two prompts alone are to fall just short, however this CPU's kernels round.
-    monkeypatch.setattr(answers_module, "BATCHES", [first[:2]])
-    while "L003" in live_findings(report := probe_trained(draft, "layers")):
-        best = max(trial.significance for trial in report.probe.trials)
-        monkeypatch.setattr("dflash_gguf.runtime.measure.trials._SIGNIFICANT", best + 0.1)
-    monkeypatch.setattr(answers_module, "BATCHES", [first[:2], first[2:]])
-    assert "L003" in live_findings(probe_trained(draft, "layers"))
+    monkeypatch.setattr(answers_module, "BATCHES", [first[:2], first[2:3]])
+    # The bar is moved, since how clear two prompts make it depends on this CPU's rounding.
+    for bar, named, batches in ((1, True, [0]), (1000, False, [0, 1])):
+        monkeypatch.setattr("dflash_gguf.runtime.measure.trials._SIGNIFICANT", bar)
+        with mock.patch.object(probe, "record_batch", wraps=probe.record_batch) as spy:
+            assert ("L003" in live_findings(probe_trained(draft, "layers"))) == named
+        assert [call.args[2] for call in spy.call_args_list] == batches
 
 
 def test_its_rounds_are_the_engines(trained, probe_trained, monkeypatch):
