@@ -72,11 +72,13 @@ class BuildExt(build_ext):
 
 
 if __name__ == "__main__":
+    # The kernels take longest, so they start first.
+    modules = sorted(NATIVE.glob("*.pyx"), key=lambda path: (path.stem not in C_SOURCES, path))
     setup(
         packages=list(package_dirs()),
         package_dir=package_dirs(),
         package_data={"": ["py.typed", "*.pyi", "data/*", "data/*/*"]},
         include_package_data=False,
-        ext_modules=[extension(source) for source in sorted(NATIVE.glob("*.pyx"))],
+        ext_modules=[extension(source) for source in modules],
         cmdclass={"build_ext": BuildExt},
     )

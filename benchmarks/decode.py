@@ -58,7 +58,9 @@ def main() -> None:
         }
         for peer in others:
             for width in args.peer_widths:
-                server = stack.enter_context(peers.serve(peer, args, width))
+                server = stack.enter_context(
+                    peers.serve(peer, args.target, args.draft, args.threads, width)
+                )
                 contenders[setting(peer.name, width)] = partial(theirs, server)
         speeds = interleave(contenders, prompts)
 

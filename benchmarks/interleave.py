@@ -1,6 +1,7 @@
 """Interleaved measurement. Machines drift, so only ratios taken side by side are reported."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from statistics import median
 from typing import TypeVar
@@ -29,9 +30,9 @@ def ratio(numerators: Sequence[float], denominators: Sequence[float]) -> float:
 
 def print_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
     """A Markdown table, floats to three figures."""
-    for row in (header, ["---"] * len(header), *rows):
+    for row in chain([header, ["---"] * len(header)], rows):
         cells = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row)
-        print("| " + " | ".join(cells) + " |")
+        print("| " + " | ".join(cells) + " |", flush=True)
     print()
 
 

@@ -1,10 +1,7 @@
 """One target pass by its number of rows: our kernels against ggml's, and against the hardware."""
 
 import argparse
-import ctypes
 import math
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,32 +12,31 @@ from dflash_gguf.formats.target_file import read_target
 from dflash_gguf.runtime.loading import load_alone
 from dflash_gguf.runtime.options import EngineConfig
 from dflash_gguf.runtime.target.model import LanguageModel
+from hardware import hardware_limits
 from interleave import bar_chart, interleave, print_table, ratio
 
 CONTEXT = 64
 
 
+def load(path: Path, kernels: str, threads: int, context: int = CONTEXT) -> LanguageModel:
+    """A model that has read `context` tokens."""
+    config = EngineConfig(context=context + 256, threads=threads, kernels=kernels)
+    model = load_alone(read_target(path), config)
+    model.slots[0].expect_rewind(context)
+    model.catch_up(model.slots[0], list(range(500, 500 + context)), context)
+    return model
+
+
 def milliseconds(model: LanguageModel, rows: int, _turn: int) -> float:
     tokens = [500 + 37 * row for row in range(rows)]
+    slot = model.slots[0]
+    context = len(slot.tokens)
     for _ in range(2):  # the first builds the graph
-        model.slots[0].rewind(CONTEXT)
         start = time.perf_counter()
-        list(model.feed(model.slots[0], tokens, rows))
-    return 1000 * (time.perf_counter() - start)
-
-
-def hardware_limits(threads: int) -> dict[str, Callable[[int], float]]:
-    with tempfile.TemporaryDirectory() as folder:
-        source, built = Path(__file__).with_name("peaks.c"), f"{folder}/peaks.so"
-        subprocess.run(
-            ["cc", "-O2", "-mavx2", "-fopenmp", "-shared", "-fPIC", source, "-o", built], check=True
-        )
-        library = ctypes.CDLL(built)
-    library.read_bandwidth.restype = library.multiply_peak.restype = ctypes.c_double
-    return {
-        "bytes": lambda _: library.read_bandwidth(threads),
-        "products": lambda _: library.multiply_peak(threads),
-    }
+        list(model.feed(slot, tokens, rows))
+        seconds = time.perf_counter() - start
+        slot.rewind(context)
+    return 1000 * seconds
 
 
 def main() -> None:
@@ -53,11 +49,7 @@ def main() -> None:
     args = parser.parse_args()
     file = read_target(args.target)
     contenders: dict[object, Callable[[int], float]] = {**hardware_limits(args.threads)}
-    models = {}
-    for kernels in ("auto", "ggml"):
-        config = EngineConfig(context=512, threads=args.threads, kernels=kernels)
-        model = models[kernels] = load_alone(file, config)
-        model.catch_up(model.slots[0], list(range(500, 500 + CONTEXT)), CONTEXT)
+    models = {kernels: load(args.target, kernels, args.threads) for kernels in ("auto", "ggml")}
     contenders |= {
         (kernels, rows): partial(milliseconds, model, rows)
         for rows in args.rows

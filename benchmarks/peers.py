@@ -5,6 +5,7 @@ import http.client
 import json
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -60,7 +61,7 @@ def peak_memory(pid: int) -> float:
 
 @dataclass(frozen=True)
 class Server:
-    """A running peer. It decodes greedily and reuses no prompt."""
+    """A running peer. It decodes greedily and, unless told to, reuses no prompt."""
 
     port: int
     pid: int
@@ -75,23 +76,27 @@ class Server:
             with connection.getresponse() as response:
                 yield response
 
-    def timings(self, tokens: list[int], max_tokens: int) -> dict[str, Any]:
+    def timings(self, tokens: list[int], max_tokens: int, **fields: object) -> dict[str, Any]:
         """The server's own account of one completion."""
-        with self._post(tokens, n_predict=max_tokens) as response:
+        with self._post(tokens, n_predict=max_tokens, **fields) as response:
             timings: dict[str, Any] = json.load(response)["timings"]
         return timings
 
-    def token_times(self, tokens: list[int], count: int, limit: int) -> list[float]:
+    def token_times(
+        self, tokens: list[int], count: int, limit: int, **fields: object
+    ) -> list[float]:
         """When each of the first `count` tokens of a completion of `limit` arrived."""
         times = []
-        with self._post(tokens, n_predict=limit, stream=True, ignore_eos=True) as response:
+        with self._post(
+            tokens, n_predict=limit, stream=True, ignore_eos=True, **fields
+        ) as response:
             for line in response:
                 if line.startswith(b"data:"):
                     times.append(time.perf_counter())
                 if len(times) == count:
                     break
         # Queues behind the abandoned completion, so that nothing is still running afterwards.
-        self.timings(tokens[:1], 1)
+        self.timings(tokens, 1, **fields)
         return times
 
     def ready(self) -> bool:
@@ -105,22 +110,27 @@ class Server:
 
 
 @contextmanager
-def serve(peer: Peer, args: argparse.Namespace, width: int) -> Iterator[Server]:
+def serve(
+    peer: Peer, target: Path, draft: Path, threads: int, width: int, context: int = CONTEXT
+) -> Iterator[Server]:
     """Run `peer` at `width`; 1 means without the draft."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [*shlex.split(peer.command), "-m", str(args.target)]
+    command = [*shlex.split(peer.command), "-m", str(target.resolve())]
     command += (
-        f"--host 127.0.0.1 --port {port} -c {CONTEXT} -np 1 -t {args.threads} --cache-ram 0".split()
+        f"--host 127.0.0.1 --port {port} -c {context} -np 1 -t {threads} --cache-ram 0".split()
     )
     if width > 1:
         command += [
-            flag.format(draft=args.draft, guesses=width - 1)
+            flag.format(draft=draft.resolve(), guesses=width - 1)
             for flag in shlex.split(peer.draft_flags)
         ]
+    command[0] = str(Path(shutil.which(command[0]) or command[0]).resolve())
     with (
         tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, stdout=log, stderr=log) as process,
+        # ik's server leaves a log in its working folder.
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, stdout=log, stderr=log, cwd=folder) as process,
     ):
         try:
             server = Server(port, process.pid)

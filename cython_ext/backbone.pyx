@@ -19,7 +19,7 @@ cdef class Backbone(DraftGraph):
         if not (0 < width <= BLOCK_SLOTS and rings):
             raise ValueError(f"a block has 1 to {BLOCK_SLOTS} slots")
         taps = min(spec.conv.kernel_size, width) if spec.conv else 0
-        capacity = 128 + len(spec.layers) * (128 + 56 * taps) + 48 * width
+        capacity = 128 + len(spec.layers) * (128 + 56 * taps) + 56 * width
         if spec.lattice:
             capacity += 160 + 64 * spec.lattice.layer_count
         DraftGraph.__init__(self, compute, spec, tensors, width * len(rings), capacity * len(rings))

@@ -20,6 +20,7 @@ class BlockGraph(Backbone):
         watch: bool = False,
         head_rows: int = 0,
         extra_rows: int = 0,
+        rank_on_device: bool = False,
     ) -> None: ...
     def propose(
         self,

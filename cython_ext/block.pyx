@@ -1,7 +1,7 @@
 """From the blocks' hidden states to ranked guesses: the head, and each variant's way to choose."""
 
 cimport cython
-from libc.math cimport expf, isfinite
+from libc.math cimport NAN, expf, isfinite
 from libc.stdint cimport int32_t
 from libc.stdlib cimport calloc, free
 
@@ -21,16 +21,22 @@ cdef enum:
 # Where one guess lies in the graph's outputs.
 cdef struct Guess:
     T logits
-    size_t offset
+    long row
     # DFlash2 and LiLiCorr rank their candidates by these scores instead; DSpark may rate its own choice.
     T candidates, scores, confidence
+    # Where a device ranks the logits: the best MAX_CHOICES of each row, and their probabilities.
+    T best, probabilities
+
+
+cdef void read_row(T tensor, long row, void *to) noexcept:
+    ggml_backend_tensor_get(tensor, to, row * tensor.nb[1], tensor.ne[0] * tensor.nb[0])
 
 
 @cython.final
 @cython.no_gc
 cdef class BlockGraph(Backbone):
     """With `head_rows`, only that many leading rows of the head are scored, and `extra_rows` more
-    that each call names."""
+    that each call names. With `rank_on_device`, only each guess's best choices leave the graph."""
 
     # `count` for each block.
     cdef Guess *guesses
@@ -45,7 +51,7 @@ cdef class BlockGraph(Backbone):
 
     def __init__(
         self, compute, spec, tensors, list rings, int width, *, bint flash, bint watch=False,
-        int head_rows=0, int extra_rows=0,
+        int head_rows=0, int extra_rows=0, bint rank_on_device=False,
     ):
         # LiLiCorr's scorer reads a whole block, however few of its guesses are wanted.
         Backbone.__init__(self, compute, spec, tensors, rings, spec.block_size if spec.lattice else width, flash, watch)
@@ -70,13 +76,15 @@ cdef class BlockGraph(Backbone):
         for block in range(len(rings)):
             guesses = self.guesses + block * self.count
             for i in range(self.count):
-                guesses[i].logits, guesses[i].offset = logits, (block * (self.width - skip) + i) * logits.nb[1]
+                guesses[i].logits, guesses[i].row = logits, block * (self.width - skip) + i
             if spec.markov:
                 self.add_markov_chain(block, guesses, self.block_rows(logits, block), self.block_rows(h, block))
             elif spec.selector:
                 self.add_selector(block, guesses, self.block_rows(logits, block), self.block_rows(h, block))
             elif spec.lattice:
                 self.add_lattice(block, guesses, self.block_rows(logits, block), self.block_rows(h, block))
+        if rank_on_device and not (spec.selector or spec.lattice or head_rows):
+            self.add_ranking()
         self.allocate()
         self.row = np.empty(head.ne[1] + extra_rows, np.float32)
         if spec.draft_vocab_size:
@@ -115,6 +123,18 @@ cdef class BlockGraph(Backbone):
 
     cdef T target_ids(self, T rows) except NULL:
         return self.pick(self.weight("d2t"), rows) if self.spec.draft_vocab_size else rows
+
+    cdef int add_ranking(self) except -1:
+        cdef Ctx c = self.ctx
+        cdef T z = NULL, best = NULL, probabilities = NULL
+        for i in range(len(self.rings) * self.count):
+            if self.guesses[i].logits != z:
+                z = self.guesses[i].logits
+                best = self.output(ggml_top_k(c, z, min(MAX_CHOICES, z.ne[0])))
+                probabilities = ggml_reshape_3d(c, ggml_soft_max(c, z), 1, z.ne[0], z.ne[1])
+                probabilities = self.output(ggml_get_rows(c, probabilities, best))
+            self.guesses[i].best, self.guesses[i].probabilities = best, probabilities
+        return 0
 
     cdef int add_selector(self, int block, Guess *guesses, T logits, T h) except -1:
         cdef Ctx c = self.ctx
@@ -177,7 +197,7 @@ cdef class BlockGraph(Backbone):
             elif markov.kind == "rnn":
                 m = self.recur(&state, e, hidden)
             z = self.output(ggml_add(c, self.linear("markov.w2", m), self.part(logits, i, logits.ne[0])))
-            guesses[i].logits, guesses[i].offset = z, 0
+            guesses[i].logits, guesses[i].row = z, 0
             if markov.confidence != "none":
                 m = self.linear("confidence", hidden if markov.confidence == "hidden" else both)
                 guesses[i].confidence = self.output(ggml_sigmoid(c, m))
@@ -201,43 +221,54 @@ cdef class BlockGraph(Backbone):
                     extra_ids[block, i] = extra[block][i]
             put(self.extra_ids, &extra_ids[0, 0])
         self.run()
-        blocks = []
+        blocks, choices = [], max(1, min(choices, MAX_CHOICES))
         for block in range(len(self.rings)):
             if self.extra_ids:
                 extras = min(len(extra[block]), self.extra_ids.ne[0])
                 self.ids[listed:] = extra_ids[block]
-            ranked = [self.rank(block * self.count + i, extras, min(choices, MAX_CHOICES)) for i in range(self.count)]
+            ranked = [self.rank(block * self.count + i, extras, choices) for i in range(self.count)]
             blocks.append(None if None in ranked else ranked)
         return blocks
 
     cdef list rank(self, int index, int extras, int choices):
         cdef Guess *guess = &self.guesses[index]
+        ranked = self.read_ranking(guess)[:choices] if guess.best else self.rank_scores(index, extras, choices)
+        cdef float first = ranked[0][1]
+        if guess.confidence and isfinite(first):
+            ggml_backend_tensor_get(guess.confidence, &first, 0, sizeof(float))
+        return [(ranked[0][0], first), *ranked[1:]] if isfinite(first) else None
+
+    cdef list read_ranking(self, Guess *guess):
+        cdef int32_t[MAX_CHOICES] best
+        cdef float[MAX_CHOICES] probabilities
+        read_row(guess.best, guess.row, best)
+        ggml_backend_tensor_get(guess.probabilities, probabilities, guess.row * guess.best.nb[1], guess.best.nb[1])
+        # ggml's top k come in no order.
+        order = sorted([(-probabilities[i], best[i]) for i in range(guess.best.ne[0])])
+        return [(self.ids[<int>row], -negated) for negated, row in order]
+
+    cdef list rank_scores(self, int index, int extras, int choices):
+        cdef Guess *guess = &self.guesses[index]
         cdef T source = guess.scores if guess.scores else guess.logits
-        cdef int i, size = source.ne[0]
+        cdef int size = source.ne[0]
         cdef int32_t[::1] ids = self.ids
-        ggml_backend_tensor_get(source, &self.row[0], 0 if guess.scores else guess.offset, size * sizeof(float))
+        read_row(source, 0 if guess.scores else guess.row, &self.row[0])
         if guess.candidates:
             ids = np.empty(size, np.int32)
-            ggml_backend_tensor_get(guess.candidates, &ids[0], 0, size * sizeof(int32_t))
+            read_row(guess.candidates, 0, &ids[0])
         if extras:
-            ggml_backend_tensor_get(self.extra_logits, &self.row[size], index * self.extra_logits.nb[1], extras * sizeof(float))
+            read_row(self.extra_logits, index, &self.row[size])
         cdef int32_t[MAX_CHOICES] best
         cdef float[MAX_CHOICES] values
-        choices = max(1, min(choices, size))
+        choices = min(choices, size)
         cdef float total = top_k(&self.row[0], size + extras, choices, best, values)
-        for i in range(choices):
-            values[i] = expf(values[i] - total)
-        if guess.confidence:
-            ggml_backend_tensor_get(guess.confidence, &values[0], 0, sizeof(float))
-        if not (isfinite(total) and isfinite(values[0])):
-            return None
-        return [(ids[best[i]], values[i]) for i in range(choices)]
+        return [(ids[best[i]], expf(values[i] - total) if isfinite(total) else NAN) for i in range(choices)]
 
     def logits(self):
         """The first block's latest logits by guess and target id; -Inf for an id that was not scored."""
         cdef int size = self.guesses[0].logits.ne[0]
         result = np.full((self.count, self.weight("embedding").ne[1]), -np.inf, np.float32)
         for i in range(self.count):
-            ggml_backend_tensor_get(self.guesses[i].logits, &self.row[0], self.guesses[i].offset, size * sizeof(float))
+            read_row(self.guesses[i].logits, self.guesses[i].row, &self.row[0])
             result[i, np.asarray(self.ids[:size])] = self.row[:size]
         return result

@@ -3,12 +3,20 @@
 cimport cython
 from libc.stdio cimport snprintf
 from libc.string cimport strlen
+from posix.dlfcn cimport RTLD_NOW, dlopen
 
 from .ggml_api cimport *
 
 import os
+import threading
+from contextlib import contextmanager, nullcontext
 
-from . import LIBLLAMA
+from . import LIBLLAMA, openmp  # no-cython-lint: it makes forking safe
+
+cdef extern from "<dlfcn.h>" nogil:
+    ctypedef struct Dl_info:
+        const char *dli_fname
+    int dladdr(const void *, Dl_info *)
 
 cdef extern from "llama.h" nogil:
     void llama_backend_init()
@@ -21,6 +29,7 @@ ctypedef void (*set_threads_t)(backend_t *, int) noexcept
 ctypedef registry_t *(*add_server_t)(const char *) noexcept nogil
 
 cdef char errors[1024]
+_registry_lock = threading.Lock()
 
 
 cdef void keep_errors(ggml_log_level level, const char *text, void *_) noexcept nogil:
@@ -53,6 +62,46 @@ def device_names(bint accelerators=False):
         if kind != GGML_BACKEND_DEVICE_TYPE_CPU and (kind == GGML_BACKEND_DEVICE_TYPE_ACCEL) == accelerators:
             names.append(ggml_backend_dev_name(device).decode())
     return names
+
+
+def describe_device(str name):
+    """Its back end's name, whether it is an integrated GPU, and its bus address if it has one."""
+    cdef device_t *device = ggml_backend_dev_by_name(name.encode())
+    if not device:
+        raise ValueError(f"there is no device {name}")
+    cdef ggml_backend_dev_props props
+    ggml_backend_dev_get_props(device, &props)
+    return (
+        ggml_backend_reg_name(ggml_backend_dev_backend_reg(device)).decode(),
+        props.type == GGML_BACKEND_DEVICE_TYPE_IGPU,
+        props.device_id.decode() if props.device_id else None,
+    )
+
+
+@contextmanager
+def _accelerators_hidden():
+    """libllama gives products to any accelerator that is registered, such as BLAS, and that cannot
+    run a node that our kernels have taken over. It looks for them only while it loads."""
+    cdef registry_t *registry
+    cdef Dl_info library
+    with _registry_lock:
+        devices = [<size_t>ggml_backend_dev_get(i) for i in range(ggml_backend_dev_count())]
+        hidden = {
+            <size_t>ggml_backend_dev_backend_reg(<device_t *><size_t>device)
+            for device in devices
+            if ggml_backend_dev_type(<device_t *><size_t>device) == GGML_BACKEND_DEVICE_TYPE_ACCEL
+        }
+        for address in hidden:
+            registry = <registry_t *><size_t>address
+            # Or ggml would close a library that it opened itself.
+            if dladdr(registry, &library):
+                dlopen(library.dli_fname, RTLD_NOW)
+            ggml_backend_unload(registry)
+        try:
+            yield
+        finally:
+            for address in hidden:
+                ggml_backend_register(<registry_t *><size_t>address)
 
 
 def supports_rpc():
@@ -107,6 +156,15 @@ cdef class Compute:
             ggml_backend_free(self.backends[i])
         if self.pool:
             (<free_pool_t>cpu_function("ggml_threadpool_free"))(self.pool)
+
+    def loading(self):
+        """A context manager to load a model or a context of libllama in."""
+        return nullcontext() if self.kernels is None else _accelerators_hidden()
+
+    @property
+    def has_devices(self):
+        """Whether anything runs elsewhere than on the CPU."""
+        return self.backend_count > 1
 
     @property
     def remote(self):

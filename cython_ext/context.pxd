@@ -32,6 +32,8 @@ cdef class Context:
     cdef vector[char] has_logits
     cdef readonly int snapshots
     cdef readonly bint causal
+    # It has an eval callback.
+    cdef readonly bint watches
     # Our kernels compute it all, so a row's logits are the same bits in any pass.
     cdef readonly bint exact
     cdef cbool observe(self, T node, cbool ask) noexcept nogil

@@ -10,6 +10,7 @@ class Context:
     model: Model
     snapshots: int
     causal: bool
+    watches: bool
     exact: bool
     def __init__(
         self,
@@ -25,6 +26,7 @@ class Context:
         native_taps: bool,
         sequences: int,
         snapshots: int,
+        watch: bool = False,
     ) -> None: ...
     def io_tensors(self) -> tuple[Tensor | None, Tensor | None]: ...
     def set_capture(self, on: bool) -> None: ...

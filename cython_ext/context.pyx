@@ -35,21 +35,22 @@ cdef bint is_weight(T tensor, const char *name=NULL) noexcept nogil:
 cdef class Context:
     def __cinit__(
         self, Model model not None, *, int size, int batch_size, int outputs, int key_type,
-        int value_type, flash, layers, bint native_taps, int sequences, int snapshots,
+        int value_type, flash, layers, bint native_taps, int sequences, int snapshots, bint watch=False,
     ):
         self.model, self.kernels = model, model.compute.kernels
         self.batch_size, self.outputs, self.sequences = batch_size, outputs, sequences
         # One sequence alone fills its cells in order.
         self.cell_order = CellOrder() if self.kernels is not None and sequences > 1 else None
         self.taps.resize(len(layers))
-        cdef bint watches = self.kernels is not None or model.compute.remote
+        # An eval callback makes a GPU wait after each part of a graph, so it is set only if needed.
+        self.watches = watch or self.kernels is not None or model.compute.remote
         for i, layer in enumerate(layers):
             if not -1 <= layer <= model.layer_count:
                 raise RuntimeError(f"it has no layer {layer}")
             self.taps[i].layer = layer
             self.taps[i].native = native_taps and layer + 1 < model.layer_count
             self.taps[i].node_name = b"result_norm" if layer == model.layer_count else f"l_out-{layer}".encode()
-            watches = True
+            self.watches |= not self.taps[i].native
 
         cdef llama_context_params params = llama_context_default_params()
         params.n_ctx = size
@@ -60,11 +61,12 @@ cdef class Context:
         if flash is not None:
             params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED if flash else LLAMA_FLASH_ATTN_TYPE_DISABLED
         params.kv_unified = params.swa_full = params.no_perf = True
-        if watches:
+        if self.watches:
             params.cb_eval, params.cb_eval_user_data = on_node, <void *>self
         take_error()
-        with nogil:
-            self.raw = llama_init_from_model(model.raw, params)
+        with model.compute.loading():
+            with nogil:
+                self.raw = llama_init_from_model(model.raw, params)
         if not self.raw:
             raise RuntimeError(take_error())
         self.memory = llama_get_memory(self.raw)
@@ -125,6 +127,12 @@ cdef class Context:
 
     def io_tensors(self):
         """The model's own embedding and head; None for one that its graph did not show."""
+        if not self.watches:
+            return Context(
+                self.model, size=256, batch_size=8, outputs=1, key_type=GGML_TYPE_F16,
+                value_type=GGML_TYPE_F16, flash=None, layers=(), native_taps=False, sequences=1,
+                snapshots=0, watch=True,
+            ).io_tensors()
         return (
             wrap(self.embedding, self.model) if self.embedding else None,
             wrap(self.head, self.model) if self.head else None,

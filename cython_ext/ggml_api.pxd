@@ -115,12 +115,18 @@ cdef extern from "ggml-backend.h" nogil:
     ctypedef struct scheduler_t "struct ggml_backend_sched"
     ctypedef cbool (*ggml_backend_sched_eval_callback)(T, cbool, void *) noexcept nogil
     enum:
-        GGML_BACKEND_DEVICE_TYPE_CPU, GGML_BACKEND_DEVICE_TYPE_ACCEL
+        GGML_BACKEND_DEVICE_TYPE_CPU, GGML_BACKEND_DEVICE_TYPE_IGPU, GGML_BACKEND_DEVICE_TYPE_ACCEL
+    struct ggml_backend_dev_props:
+        const char *name
+        int type
+        const char *device_id
     enum ggml_backend_buffer_usage:
         GGML_BACKEND_BUFFER_USAGE_WEIGHTS
 
     void ggml_backend_load_all_from_path(const char *)
     void ggml_backend_register(registry_t *)
+    void ggml_backend_unload(registry_t *)
+    const char *ggml_backend_reg_name(registry_t *)
     registry_t *ggml_backend_reg_by_name(const char *)
     void *ggml_backend_reg_get_proc_address(registry_t *, const char *)
     size_t ggml_backend_reg_dev_count(registry_t *)
@@ -130,6 +136,8 @@ cdef extern from "ggml-backend.h" nogil:
     device_t *ggml_backend_dev_by_name(const char *)
     const char *ggml_backend_dev_name(device_t *)
     int ggml_backend_dev_type(device_t *)
+    void ggml_backend_dev_get_props(device_t *, ggml_backend_dev_props *)
+    registry_t *ggml_backend_dev_backend_reg(device_t *)
     backend_t *ggml_backend_dev_init(device_t *, const char *)
     void ggml_backend_free(backend_t *)
 

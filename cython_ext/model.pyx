@@ -26,8 +26,9 @@ cdef class Model:
         for name in encoded:
             names.push_back(name)
         take_error()
-        with nogil:
-            self.raw = llama_model_load_from_splits(names.data(), names.size(), params)
+        with compute.loading():
+            with nogil:
+                self.raw = llama_model_load_from_splits(names.data(), names.size(), params)
         if not self.raw:
             raise RuntimeError(take_error())
         self.vocab = llama_model_get_vocab(self.raw)

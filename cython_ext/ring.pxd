@@ -3,10 +3,11 @@ from libc.stdint cimport int32_t, uint16_t
 cdef enum:
     # The first slots hold the block's own keys and values, for one pass.
     BLOCK_SLOTS = 64
-    BUCKET = 64
 
 cdef class Ring:
     cdef readonly int window, capacity
+    # Attention reads a whole number of these.
+    cdef int bucket
     # One tensor for each layer, with a row for each slot.
     cdef readonly list keys, values
     # For LiLiCorr, one more: each row as its scorer sees it.
@@ -19,5 +20,6 @@ cdef class Ring:
     cdef int lost
     cdef int newest(self) noexcept
     cdef int claim(self, int position) noexcept
+    cdef int padded(self, int rows) noexcept nogil
     cdef int span(self) noexcept nogil
     cdef void fill_mask(self, uint16_t *mask, int anchor, int width, int window, bint causal) noexcept nogil

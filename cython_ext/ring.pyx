@@ -18,7 +18,9 @@ cdef enum:
 cdef class Ring:
     def __init__(self, compute, int kind, int layers, int row_size, int window, int state_size=0):
         self.window = window
-        self.capacity = (window + SLACK + BUCKET - 1) // BUCKET * BUCKET
+        # A GPU's fast attention needs a multiple of 256.
+        self.bucket = 256 if compute.has_devices else 64
+        self.capacity = self.padded(window + SLACK) - BLOCK_SLOTS
         shape = (BLOCK_SLOTS + self.capacity, row_size)
         self.keys = [zeros(compute, kind, shape) for _ in range(layers)]
         self.values = [zeros(compute, kind, shape) for _ in range(layers)]
@@ -69,9 +71,12 @@ cdef class Ring:
             tensor.clear()
         self.rewind(0)
 
+    cdef int padded(self, int rows) noexcept nogil:
+        return (BLOCK_SLOTS + rows + self.bucket - 1) // self.bucket * self.bucket
+
     cdef int span(self) noexcept nogil:
         """The slots that attention reads: whole buckets, so that one graph serves many rounds."""
-        return BLOCK_SLOTS + (self.extent + BUCKET - 1) // BUCKET * BUCKET
+        return self.padded(self.extent)
 
     cdef void fill_mask(self, uint16_t *mask, int anchor, int width, int window, bint causal) noexcept nogil:
         cdef int query, slot, key, span = self.span()

@@ -16,4 +16,5 @@ def attend(
     scale: float,
     softcap: float = 0,
     sinks: Tensor | None = None,
+    by_cell: bool = False,
 ) -> tuple[NDArray[np.float32], bool]: ...

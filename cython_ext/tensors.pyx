@@ -79,7 +79,7 @@ def load(Compute compute, info, bint on_host=False):
         mapping = mmap.mmap(
             file.fileno(), skip + info.nbytes, access=mmap.ACCESS_READ, offset=info.offset - skip
         )
-    if compute.backend_count > 1 and not on_host:
+    if compute.has_devices and not on_host:
         return weights(compute, info.type, info.shape, memoryview(mapping)[skip:])
     cdef const uint8_t[::1] data = mapping
     cdef Storage storage = Storage(compute, info.type, info.shape)

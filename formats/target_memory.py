@@ -1,4 +1,6 @@
-"""How much a target remembers of a sequence."""
+"""How much a target remembers of a sequence, and how much of it a pass reads."""
+
+from dataclasses import dataclass
 
 from .dialects.base import HEADS, KEY_SIZE, KV_HEADS, VALUE_SIZE
 from .dialects.per_layer import PATTERN
@@ -36,3 +38,37 @@ def cache_sizes(target: TargetFile) -> tuple[int, int]:
         # Latent attention caches one vector that serves as both.
         per_token += kv_heads * (sizes[0] if value(".attention.kv_lora_rank") else sum(sizes))
     return per_token, state
+
+
+@dataclass(frozen=True)
+class ExpertUse:
+    """How much of a mixture of experts one token wakes. The default is a dense model."""
+
+    # The share of the experts, and their share of all the bytes that a pass of one row reads.
+    chosen: float = 1.0
+    of_pass: float = 0.0
+
+
+DENSE = ExpertUse()
+
+
+def expert_use(target: TargetFile) -> ExpertUse:
+    """From the tensors' sizes."""
+    chosen, size = _experts(target)
+    return ExpertUse(chosen, chosen * size / bytes_of_one_row(target))
+
+
+def bytes_of_one_row(target: TargetFile) -> float:
+    """The weights that a pass of one row reads."""
+    chosen, size = _experts(target)
+    looked_up = target.embedding.nbytes if target.embedding.name != target.head.name else 0
+    return target.weight_bytes - looked_up - (1 - chosen) * size
+
+
+def _experts(target: TargetFile) -> tuple[float, int]:
+    """The share of them that a token chooses, and the bytes of all."""
+    experts = [tensor for name, tensor in target.tensors.items() if "_exps." in name]
+    used = target.header.metadata.get(f"{target.architecture}.expert_used_count")
+    if not (experts and isinstance(used, int) and 0 < used < experts[0].shape[0]):
+        return 1.0, 0
+    return used / experts[0].shape[0], sum(tensor.nbytes for tensor in experts)

@@ -1,5 +1,6 @@
 """Turning bad arguments and native failures into `DFlashError`."""
 
+import re
 import reprlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -59,12 +60,18 @@ def checked_tokens(name: str, tokens: object, vocab_size: int) -> list[int]:
 
 # What the Cython modules raise when libllama or ggml refuses.
 NATIVE_ERRORS = (MemoryError, RuntimeError, ValueError, IndexError, OSError, FloatingPointError)
+# How ggml's back ends say it.
+_NO_MEMORY = re.compile(
+    r"out of memory|(failed|unable) to allocate|memory allocation .*failed", re.I
+)
 
 
 def native_failure(error: Exception, path: StrPath, doing: str, fix: str) -> DFlashError:
     """One of `NATIVE_ERRORS` as a fault of the file at `path`."""
-    if isinstance(error, MemoryError):
-        advice = "Lower --context or --draft-context, or use smaller files."
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+        advice = (
+            "Lower --context or --draft-context, or on a GPU --gpu-layers; or use smaller files."
+        )
         return DFlashError(path, f"memory ran out while {doing}", advice)
     return DFlashError(path, f"{doing} failed: {error}", fix)
 

@@ -4,7 +4,7 @@ import re
 import socket
 from weakref import WeakKeyDictionary
 
-from ..cython_ext import compute, openmp  # noqa: F401 (it makes forking safe)
+from ..cython_ext import compute
 from ..formats.errors import DFlashError, warn
 from .checks import native_errors
 from .memory import Footprint
@@ -29,7 +29,9 @@ def open_compute(config: EngineConfig, footprint: Footprint) -> compute.Compute:
         if name not in (*local, *remote, "CPU"):
             fix = f"Choose from: {', '.join([*remote, *local, 'CPU'])}."
             raise DFlashError("device", f"this build of llama-cpp-python has no {name!r}", fix)
-    chosen = [name for name in dict.fromkeys(named or [*remote, *local]) if name != "CPU"]
+    chosen = [
+        name for name in dict.fromkeys(named or [*remote, *_worth_using(local)]) if name != "CPU"
+    ]
     if config.gpu_layers and not chosen:
         fix = "Reinstall llama-cpp-python with CMAKE_ARGS for your GPU, or leave the option out."
         raise DFlashError("gpu_layers", "there is no device to put layers on", fix)
@@ -46,6 +48,19 @@ def open_compute(config: EngineConfig, footprint: Footprint) -> compute.Compute:
         )
     _connected[opened] = [e for e, names in servers.items() if set(names) & set(chosen)]
     return opened
+
+
+def _worth_using(names: list[str]) -> list[str]:
+    """As llama.cpp chooses: each GPU through one back end, and integrated ones only if alone."""
+    discrete: dict[str, str] = {}
+    integrated: dict[str, list[str]] = {}
+    for name in names:
+        backend, is_integrated, address = compute.describe_device(name)
+        if is_integrated:
+            integrated.setdefault(backend, []).append(name)
+        else:
+            discrete.setdefault(address or name, name)
+    return list(discrete.values()) or next(iter(integrated.values()), [])
 
 
 def _connect(endpoint: str) -> list[str]:

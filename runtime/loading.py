@@ -12,6 +12,7 @@ from ..formats.hub import resolve_gguf
 from ..formats.proposer_file import ProposerFile, read_proposer
 from ..formats.swap import noticing_a_swap
 from ..formats.target_file import TargetFile, read_target
+from ..formats.target_memory import expert_use
 from ..validate import require_runnable
 from ..validate.memory import AUTO_ROWS, DEFAULT_CONTEXT
 from .checks import check_type, native_errors
@@ -109,7 +110,7 @@ def load_scheduler(
         guesses=model.context.snapshots or AUTO_ROWS - 1,
         equal_lengths=model.recurrent,
     )
-    return Scheduler(model, proposer, Planner(limits, config.parallel))
+    return Scheduler(model, proposer, Planner(limits, config.parallel, expert_use(target)))
 
 
 def _check_same_text(target: LanguageModel, config: EngineConfig) -> None:

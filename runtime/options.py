@@ -22,7 +22,9 @@ Progress = Callable[[int, int], object]
 Check = Callable[[str, object], None]
 
 CACHE_TYPES = {"f16": Type.F16, "f32": Type.F32, "q8_0": Type.Q8_0}
-KERNELS = ("auto", "ggml", "avx2", "avx-vnni", "avx512-vnni", "neon", "generic", "vnni-emulated")
+KERNELS = (
+    "auto", "ggml", "avx2", "avx512", "avx-vnni", "avx512-vnni", "neon", "generic", "vnni-emulated"
+)  # fmt: skip
 # The chat templates' variable that turns thinking on and off.
 THINKING = "enable_thinking"
 MAX_CONTEXT = 1 << 24

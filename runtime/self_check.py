@@ -4,13 +4,12 @@ import functools
 from collections.abc import Iterable
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
 from ..cython_ext import compute, kernels, single_op, tensors
 from ..formats.errors import DFlashError, warn
-from ..formats.tensor_types import TensorType
+from ..formats.tensor_types import BLOCKS, TensorType
 
 _REFERENCE = "generic"
 # They are only for checking the others, and slower than ggml's kernels.
@@ -27,9 +26,6 @@ def choose_instruction_set(wanted: str, types: Iterable[TensorType] = ()) -> str
         raise DFlashError("kernels", f"this CPU does not have {wanted}", fix)
     if wanted == "ggml" or (wanted == "auto" and supported[0] in _NEVER_CHOSEN):
         return None
-    # An accelerator such as BLAS would be handed nodes that only the CPU back end can run.
-    if compute.device_names(accelerators=True):
-        return None
     name = supported[0] if wanted == "auto" else wanted
     if _attends_rightly(name) and all(_multiplies_rightly(name, kind) for kind in types):
         return name
@@ -38,16 +34,16 @@ def choose_instruction_set(wanted: str, types: Iterable[TensorType] = ()) -> str
 
 
 @functools.cache
-def _multiplies_rightly(name: str, kind: Type) -> bool:
-    length, size = GGML_QUANT_SIZES[kind]
+def _multiplies_rightly(name: str, kind: TensorType) -> bool:
+    length, size = BLOCKS[kind]
     rng = np.random.default_rng(0)
     # Any bits, except that every float among them stays finite.
     weights = rng.integers(0, 256, (_OUTPUTS, _COLUMNS // length * size), np.uint8) & 0xBF
     if kind == Type.MXFP4:
         weights[:, ::size] = 127
-    # Whole numbers that every set rounds to themselves.
-    x = rng.integers(-127, 128, (max(_ROWS), _COLUMNS)).astype(np.float32)
-    x[:, ::32] = 127
+    # Whole numbers that every set rounds to themselves, since no 16-bit sum of them overflows.
+    x = rng.integers(-8, 9, (max(_ROWS), _COLUMNS)).astype(np.float32)
+    x[:, ::32], x[:, 1::32] = 127, 0
 
     def product(instruction_set: str, rows: int) -> NDArray[np.float32]:
         on = compute.Compute(1, instruction_set)

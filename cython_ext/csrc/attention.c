@@ -113,8 +113,7 @@ static void widen_to_visible(bundle *b, row_view view) {
 // Tokens count through all slices.
 static row_view view_of(const struct ggml_tensor *node, int64_t token) {
     const struct ggml_tensor *mask = node->src[3], *cells = node->src[5];
-    const row_view *views;
-    memcpy(&views, node->op_params + ROW_VIEWS, sizeof views);
+    const row_view *views = link_of(node);
     if (views) return views[token];
     const int64_t slice = token / node->src[0]->ne[1], row = token % node->src[0]->ne[1];
     return (row_view){
@@ -148,6 +147,8 @@ void dg_attention(struct ggml_tensor *node, int thread, int threads, void *share
     const struct ggml_tensor *q = node->src[0];
     const workspace *work = shared;
     const int64_t kv_heads = node->src[1]->ne[2], sharing = q->ne[2] / kv_heads, tokens = q->ne[3] * q->ne[1];
+    const float_kernels *floats = work->set->floats;
+    if ((q->ne[0] | node->ne[0]) % floats->lanes) floats = floats->narrower;
     float *staged = (float *)(work->attention_scratch + thread * dg_attention_scratch(node));
 
     for (int64_t start = 0, stop = 0; start < tokens; start = stop) {
@@ -162,7 +163,7 @@ void dg_attention(struct ggml_tensor *node, int thread, int threads, void *share
             b.count = (int)ceil_div(left, ceil_div(left, MAX_QUERIES));
             b.heads = b.count < per_head ? 1 : (int)smaller(MAX_QUERIES / b.count, (end - at) / per_head);
             gather(&b, node, start * sharing + query, staged + CELL_BLOCK * MAX_HEAD);
-            attend(work->set->floats, node, &b, staged);
+            attend(floats, node, &b, staged);
             at += b.count * b.heads;
         }
     }

@@ -142,6 +142,6 @@ bool dg_cells_observe(dg_cells *cells, struct ggml_tensor *node) {
     }
     if (node->op != GGML_OP_CUSTOM || !node->src[3] || node->src[3]->type != GGML_TYPE_F16) return true;
     const row_view *views = views_of(cells, node);
-    memcpy(node->op_params + ROW_VIEWS, &views, sizeof views);
+    set_link(node, views);
     return views;
 }

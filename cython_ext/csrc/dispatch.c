@@ -4,7 +4,7 @@
 #include "isa.h"
 #include "kernels.h"
 
-extern const isa dg_avx512_vnni, dg_avx_vnni, dg_avx2, dg_vnni_emulated, dg_neon, dg_generic;
+extern const isa dg_avx512_vnni, dg_avx512, dg_avx_vnni, dg_avx2, dg_vnni_emulated, dg_neon, dg_generic;
 
 static const isa *const sets[] = {
 #if defined(__x86_64__)
@@ -12,6 +12,7 @@ static const isa *const sets[] = {
 #if __has_include(<avxvnniintrin.h>)
     &dg_avx_vnni,
 #endif
+    &dg_avx512,
     &dg_avx2,
     &dg_vnni_emulated,
 #elif defined(__aarch64__)

@@ -1,10 +1,10 @@
 // A record of kernels for each instruction set. The drivers call these and use no intrinsics.
 #pragma once
-#include "ggml.h"
+#include "codebooks.h"
 
-enum { MAX_GROUP = 16, MAX_TILE = 8, CELL_BLOCK = 16 };
+enum { MAX_GROUP = 16, MAX_TILE = 8, CELL_BLOCK = 16, STATE_ROWS = 16, HALF_MINUS_INF = 0xfc00 };
 
-// One group of weight rows times 1 to MAX_TILE activation rows of `columns` values, which are laid
+// Adds to `out` one group of weight rows times 1 to MAX_TILE activation rows of `columns` values, which are laid
 // out block by block with the rows side by side. A row's result is the same bits whatever the
 // other rows are.
 typedef void tile_fn(const char *group, int64_t columns, const char *activations, int rows, float (*out)[MAX_GROUP]);
@@ -16,12 +16,16 @@ typedef struct {
     void (*quantize)(const float *values, int64_t count, char *blocks, size_t stride);
 } act_format;
 
-typedef struct {
+typedef struct weight_format {
     int length;   // weights of one row in a block
     size_t size;  // of a packed block, which holds that many of each row of a group
     void (*pack)(const uint8_t *block, int row, void *packed);
-    act_format activations;
+    const act_format *activations;
     tile_fn *tile;
+    // Only for a type with a codebook. It expands a block to one of `panel`, once for many tiles.
+    const codebook *book;
+    void (*expand)(const char *block, void *panel);
+    const struct weight_format *panel;
 } weight_format;
 
 // Queries against up to CELL_BLOCK rows of a K/V cache. The count of rows is a multiple of 8.
@@ -35,7 +39,17 @@ typedef struct {
     float scale, max_bias, softcap;
 } attention_params;
 
+// One token for STATE_ROWS rows of one head's recurrent state. `v` has a value for each row.
 typedef struct {
+    int size;
+    const float *q, *k, *v;
+    float decay, beta;
+} delta_step;
+
+typedef struct float_kernels {
+    // The sizes of heads must be a multiple of `lanes`. Other multiples of 8 go to `narrower`.
+    int lanes;
+    const struct float_kernels *narrower;
     // Write the rows out as floats, one after another.
     void (*stage)(const cell_block *block, float *staged);
     // scores[i][column + c] = q[i] . rows[c]
@@ -43,7 +57,10 @@ typedef struct {
     // out[i] += weights[i][column + c] * rows[c], in the order of c
     void (*accumulate_values)(const cell_block *block, float *const *out, float *const *weights, int64_t column);
     // Turn scores into unnormalised weights. Returns their sum, which does not depend on their order.
+    // `count` is a multiple of 8, and `scores` has room for 8 more.
     float (*exponentiate)(float *scores, const uint16_t *mask, int64_t count, attention_params params, float sink);
+    // `next` may be `state`.
+    void (*delta_rule)(const delta_step *step, const float *state, float *next, float *out);
     // The k largest, best first.
     void (*select_largest)(const float *logits, int count, int k, int32_t *indices, float *values);
     float (*sum_exponentials)(const float *logits, int count, float peak);

@@ -1,4 +1,5 @@
 // A whole matrix product on ggml's threads: quantise the activations, then share out the groups.
+#include <limits.h>
 #include <sched.h>
 #include <string.h>
 
@@ -14,7 +15,8 @@ typedef struct { int expert, first_slot, rows; } job;
 // How the scratch memory is divided. Its content serves the next product with the same input.
 typedef struct {
     int64_t blocks;  // in a row of activations
-    size_t rows, jobs, job_count, size;  // offsets; the activations come first
+    size_t rows, jobs, job_count, panels;  // offsets; the activations come first
+    size_t panels_size;                    // for each thread
 } plan;
 
 // What the threads of one product share.
@@ -27,20 +29,38 @@ typedef struct {
     int *rows;  // the output row of each slot; NULL where they are the same
     job *jobs;
     int job_count;
+    char *panels;  // this thread's; NULL if the weights are not expanded
 } product;
+
+// The groups that a thread takes at a time, when a job has `rows` rows.
+static int64_t chunk_groups(int rows, int group, size_t group_size) {
+    const int64_t bytes = CHUNK_BYTES * (rows > 2 * MAX_TILE ? 4 : 1);
+    // Whole cache lines of output, so that two threads do not write to one.
+    return GGML_PAD(1 + bytes / group_size, MAX_GROUP / group);
+}
+
+static size_t panels_of_group(const weight_format *format, int64_t columns) { return columns / format->length * format->panel->size; }
 
 static plan make_plan(const isa *set, const struct ggml_tensor *node) {
     const struct ggml_tensor *weights = node->src[0];
-    const act_format *format = &format_of(set, weights->type)->activations;
+    const act_format *format = format_of(set, weights->type)->activations;
     plan p = {.blocks = ceil_div(weights->ne[0], format->length)};
     p.rows = p.blocks * format->size * ggml_nrows(node);
     p.jobs = p.rows + ggml_nrows(node) * sizeof(int);
     p.job_count = p.jobs + weights->ne[2] * sizeof(job);
-    p.size = p.job_count + sizeof(int);
+    p.panels = GGML_PAD(p.job_count + sizeof(int), 64);
+    const weight_format *packed = format_of(set, weights->type);
+    if (packed->expand && ggml_nrows(node) > MAX_TILE) {
+        const size_t group_size = panels_of_group(packed, weights->ne[0]);
+        p.panels_size = GGML_PAD(chunk_groups(INT_MAX, set->group, group_size) * group_size, 64);
+    }
     return p;
 }
 
-size_t dg_matmul_scratch(const isa *set, const struct ggml_tensor *node) { return make_plan(set, node).size; }
+size_t dg_matmul_scratch(const workspace *work, const struct ggml_tensor *node) {
+    const plan at = make_plan(work->set, node);
+    return at.panels + work->threads * at.panels_size;
+}
 
 bool dg_matmul_supports(const isa *set, const struct ggml_tensor *node) {
     const struct ggml_tensor *weights = node->src[0], *x = node->src[1];
@@ -116,13 +136,21 @@ static void quantize_share(const product *p, int thread, int threads) {
 static void run_groups(const product *p, job j, int64_t first, int64_t last) {
     const int64_t width = p->node->ne[0];
     const packed_matrix *matrix = p->matrix;
-    const char *weights = matrix->data + j.expert * ceil_div(matrix->rows, matrix->group) * matrix->group_size;
+    const weight_format *format = matrix->format;
+    size_t group_size = matrix->group_size;
+    const char *weights = matrix->data + (j.expert * ceil_div(matrix->rows, matrix->group) + first) * group_size;
+    if (p->panels && j.rows > MAX_TILE) {
+        const int64_t blocks = (last - first) * matrix->columns / format->length;
+        for (int64_t b = 0; b < blocks; b++) format->expand(weights + b * format->size, p->panels + b * format->panel->size);
+        weights = p->panels, group_size = panels_of_group(format, matrix->columns), format = format->panel;
+    }
     for (int tile = 0, slot; tile * MAX_TILE < j.rows; tile++) {
         const int n = tile_of(j, tile, &slot);
         const char *activations = p->activations + slot * p->blocks * p->format->size;
         for (int64_t g = first; g < last; g++) {
             float sums[MAX_TILE][MAX_GROUP];
-            matrix->format->tile(weights + g * matrix->group_size, matrix->columns, activations, n, sums);
+            for (int r = 0; r < n; r++) memset(sums[r], 0, sizeof sums[r]);
+            format->tile(weights + (g - first) * group_size, matrix->columns, activations, n, sums);
             const int count = (int)smaller(matrix->group, width - g * matrix->group);
             for (int r = 0; r < n; r++) {
                 float *out = (float *)p->node->data + (p->rows ? p->rows[slot + r] : slot + r) * width + g * matrix->group;
@@ -138,9 +166,8 @@ static void run_groups(const product *p, job j, int64_t first, int64_t last) {
 // A thread streams through its own run of chunks, then helps the others with theirs.
 static void run_chunks(const product *p, counter *claimed, int thread, int threads) {
     const int64_t groups = ceil_div(p->node->ne[0], p->matrix->group);
-    const int64_t bytes = CHUNK_BYTES * (p->jobs->rows > 2 * MAX_TILE ? 4 : 1);
-    // Whole cache lines of output, so that two threads do not write to one.
-    const int64_t span = GGML_PAD(1 + bytes / p->matrix->group_size, MAX_GROUP / p->matrix->group), per_job = ceil_div(groups, span);
+    const size_t group_size = p->panels ? panels_of_group(p->matrix->format, p->matrix->columns) : p->matrix->group_size;
+    const int64_t span = chunk_groups(p->jobs->rows, p->matrix->group, group_size), per_job = ceil_div(groups, span);
     const int64_t chunks = per_job * p->job_count;
     for (int i = 0; i < threads; i++) {
         const int owner = (thread + i) % threads;
@@ -166,7 +193,7 @@ void dg_matmul(struct ggml_tensor *node, int thread, int threads, void *packed) 
     const plan at = make_plan(work->set, node);
     char *scratch = work->matmul_scratch;
     job dense = {0, 0, (int)ggml_nrows(node)};
-    product p = {node, matrix, &matrix->format->activations, at.blocks, scratch, NULL, &dense, 1};
+    product p = {node, matrix, matrix->format->activations, at.blocks, scratch, NULL, &dense, 1, at.panels_size ? scratch + at.panels + thread * at.panels_size : NULL};
     const bool fresh = work->quantized != x || work->routed_by != ids || work->quantized_as != p.format;
 
     if (ids) {

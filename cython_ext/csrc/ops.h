@@ -26,15 +26,35 @@ typedef struct workspace {
 
 // For MUL_MAT and MUL_MAT_ID nodes. The op's user data is the packed_matrix.
 bool dg_matmul_supports(const isa *set, const struct ggml_tensor *node);
-size_t dg_matmul_scratch(const isa *set, const struct ggml_tensor *node);
+size_t dg_matmul_scratch(const workspace *work, const struct ggml_tensor *node);
 void dg_matmul(struct ggml_tensor *node, int thread, int threads, void *matrix);
 
-// For FLASH_ATTN_EXT nodes. The op's user data is the workspace; its own parameters, which the
-// custom op's overwrite, are kept from word SAVED_PARAMS of `op_params`. Word ROW_VIEWS may point
-// to a `row_view` for each row, which replace the node's own cell lists and mask.
-enum { SAVED_PARAMS = 8, ROW_VIEWS = 12, HALF_MINUS_INF = 0xfc00 };
+// A custom op's parameters overwrite a node's own, so those are kept from word SAVED_PARAMS of
+// `op_params`. After them is room for one pointer, the node's link, which starts as NULL.
+enum { SAVED_PARAMS = 8, LINK = 12 };
+
+static inline void set_link(struct ggml_tensor *node, const void *link) { memcpy(node->op_params + LINK, &link, sizeof link); }
+
+static inline const void *link_of(const struct ggml_tensor *node) {
+    const void *link;
+    memcpy(&link, node->op_params + LINK, sizeof link);
+    return link;
+}
+
+// For FLASH_ATTN_EXT nodes. The op's user data is the workspace. Its link may be a `row_view` for
+// each row, which replace the node's own cell lists and mask.
+
 // What one row attends to. `cells` is each column's row of the cache, or NULL where they are the same.
 typedef struct { const int32_t *cells; const uint16_t *mask; int64_t columns; } row_view;
 bool dg_attention_supports(const struct ggml_tensor *node);
 size_t dg_attention_scratch(const struct ggml_tensor *node);  // per thread
 void dg_attention(struct ggml_tensor *node, int thread, int threads, void *work);
+
+// For GATED_DELTA_NET nodes. The op's user data is the workspace. Its link may be the CPY node that
+// stores its snapshots, which then need not run.
+bool dg_recurrence_supports(const struct ggml_tensor *node);
+bool dg_recurrence_can_write(const struct ggml_tensor *node, const struct ggml_tensor *copy);
+void dg_recurrence(struct ggml_tensor *node, int thread, int threads, void *work);
+// For the GET_ROWS node that fetches its state: links it to the cache's row, and copies nothing.
+bool dg_recurrence_can_read(const struct ggml_tensor *node, const struct ggml_tensor *rows);
+void dg_locate_state(struct ggml_tensor *rows, int thread, int threads, void *unused);

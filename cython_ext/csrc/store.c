@@ -82,6 +82,7 @@ packed_matrix *dg_store_get(matrix_store *store, const isa *set, const struct gg
         free(matrix);
         return NULL;
     }
+    if (format->book) dg_read_codebook(format->book);
     pack(matrix, weights);
     *(store->last ? &store->last->next : &store->first) = matrix;
     return store->recent = store->last = matrix;

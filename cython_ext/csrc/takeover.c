@@ -13,6 +13,7 @@ struct dg_kernels {
     workspace work;
     matrix_store store;
     struct ggml_context *templates;
+    struct ggml_tensor *recurrence;  // the last node that computes, if it is one that was just taken over
 };
 
 static void *zeroed_lines(size_t size) {
@@ -64,20 +65,50 @@ static void become_custom(dg_kernels *kernels, struct ggml_tensor *node, ggml_cu
     node->op = custom->op;
 }
 
-bool dg_take_over(dg_kernels *kernels, struct ggml_tensor *node) {
+static bool take_product(dg_kernels *kernels, struct ggml_tensor *node) {
     workspace *work = &kernels->work;
-    work->quantized = NULL;  // a reused graph has the same tensors with new values
-    if ((node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID) && dg_matmul_supports(work->set, node)) {
-        packed_matrix *matrix = dg_store_get(&kernels->store, work->set, node->src[0]);
-        if (!matrix || !reserve(&work->matmul_scratch, &work->matmul_size, dg_matmul_scratch(work->set, node))) return false;
-        matrix->workspace = work;
-        become_custom(kernels, node, dg_matmul, matrix);
-        return true;
+    if (!dg_matmul_supports(work->set, node)) return false;
+    packed_matrix *matrix = dg_store_get(&kernels->store, work->set, node->src[0]);
+    if (!matrix || !reserve(&work->matmul_scratch, &work->matmul_size, dg_matmul_scratch(work, node))) return false;
+    matrix->workspace = work;
+    become_custom(kernels, node, dg_matmul, matrix);
+    return true;
+}
+
+static bool take_attention(dg_kernels *kernels, struct ggml_tensor *node) {
+    workspace *work = &kernels->work;
+    if (!dg_attention_supports(node)) return false;
+    if (!reserve(&work->attention_scratch, &work->attention_size, work->threads * dg_attention_scratch(node))) return false;
+    become_custom(kernels, node, dg_attention, work);
+    return true;
+}
+
+static bool take_recurrence(dg_kernels *kernels, struct ggml_tensor *node) {
+    if (!dg_recurrence_supports(node)) return false;
+    struct ggml_tensor *rows = node->src[5]->view_src;
+    if (dg_recurrence_can_read(node, rows)) become_custom(kernels, rows, dg_locate_state, NULL);
+    become_custom(kernels, node, dg_recurrence, &kernels->work);
+    kernels->recurrence = node;
+    return true;
+}
+
+static bool take_copy(struct ggml_tensor *recurrence, struct ggml_tensor *node) {
+    if (!recurrence || !dg_recurrence_can_write(recurrence, node)) return false;
+    set_link(recurrence, node);
+    node->op = GGML_OP_VIEW;
+    return true;
+}
+
+bool dg_take_over(dg_kernels *kernels, struct ggml_tensor *node) {
+    kernels->work.quantized = NULL;  // a reused graph has the same tensors with new values
+    struct ggml_tensor *recurrence = kernels->recurrence;
+    if (node->op != GGML_OP_VIEW) kernels->recurrence = NULL;
+    switch (node->op) {
+    case GGML_OP_MUL_MAT:
+    case GGML_OP_MUL_MAT_ID: return take_product(kernels, node);
+    case GGML_OP_FLASH_ATTN_EXT: return take_attention(kernels, node);
+    case GGML_OP_GATED_DELTA_NET: return take_recurrence(kernels, node);
+    case GGML_OP_CPY: return take_copy(recurrence, node);
+    default: return false;
     }
-    if (node->op == GGML_OP_FLASH_ATTN_EXT && dg_attention_supports(node)) {
-        if (!reserve(&work->attention_scratch, &work->attention_size, work->threads * dg_attention_scratch(node))) return false;
-        become_custom(kernels, node, dg_attention, work);
-        return true;
-    }
-    return false;
 }

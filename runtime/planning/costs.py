@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ...formats.target_memory import DENSE, ExpertUse
 from .averages import Average
 
 # Variances, all of a logarithm of time.
@@ -12,22 +13,27 @@ _DRIFT = 0.03**2
 _BEND = 0.005**2
 _REBUILD = 0.05**2
 _WELL_KNOWN = 16
+# Neighbouring tokens tend to the same experts, so the prior counts this share of what chance adds.
+_NEW_EXPERTS = 0.5
 
 
 class PassCosts:
     """A Kalman filter over the log of each row count's time, and of a rebuilt graph's surcharge.
 
     Machines drift, and all counts drift together, so one pass of any size informs them all.
-    The prior is hopeful about wide passes: that gets them tried, and so corrected.
+    The prior is hopeful about wide passes: that gets them tried, and so corrected. But it knows
+    that in a mixture each further row wakes more experts.
     Costs are in passes of one row.
     """
 
-    def __init__(self, max_rows: int) -> None:
+    def __init__(self, max_rows: int, experts: ExpertUse = DENSE) -> None:
         self.max_rows = max_rows
         rows = np.arange(1, max_rows + 1)
         octaves = np.log2(rows)
+        woken = (1 - (1 - experts.chosen) ** rows) / experts.chosen
+        prior = 1 + 0.04 * (rows - 1) + _NEW_EXPERTS * experts.of_pass * (woken - 1)
         # The last entry is the surcharge.
-        self._mean = np.append(np.log(1 + 0.04 * (rows - 1)), 0)
+        self._mean = np.append(np.log(prior), 0)
         self._covariance = np.pad(
             100
             + 0.2**2 * np.outer(octaves, octaves)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean
 
+from ...formats.target_memory import DENSE, ExpertUse
 from ...validate.memory import AUTO_ROWS
 from ..core.batch import Batch, Outcome
 from ..core.sequence import Sequence
@@ -63,9 +64,9 @@ class Planner:
     It holds what an engine has learnt of its machine and its proposers.
     """
 
-    def __init__(self, limits: Limits, parallel: int) -> None:
+    def __init__(self, limits: Limits, parallel: int, experts: ExpertUse = DENSE) -> None:
         self.limits = limits
-        self.costs = PassCosts(AUTO_ROWS + 2 * (parallel - 1))
+        self.costs = PassCosts(AUTO_ROWS + 2 * (parallel - 1), experts)
         self.calibration = Calibration()
         # By the number of sequences that decode together.
         self._throughput: defaultdict[int, Throughput] = defaultdict(Throughput)

@@ -2,34 +2,23 @@
 
 import numpy as np
 import pytest
-from gguf import GGML_QUANT_SIZES, dequantize, quantize
 from gguf import GGMLQuantizationType as Type
+from gguf import quantize
 
 from dflash_gguf.cython_ext import single_op, tensors
 from dflash_gguf.cython_ext.compute import Compute
+from dflash_gguf.formats.tensor_types import BLOCKS, NewerType
+from support.blocks import QUANTISED, WEIGHT_TYPES, dequantised, set_scales
 from support.native import every_set, upload
 
-# Where a block keeps its f16 scales.
-QUANTISED = {
-    Type.Q2_K: (80, 82),
-    Type.Q3_K: (108,),
-    Type.Q4_K: (0, 2),
-    Type.Q5_K: (0, 2),
-    Type.Q6_K: (208,),
-    Type.IQ4_XS: (0,),
-    Type.Q4_0: (0,),
-    Type.Q4_1: (0, 2),
-    Type.Q5_0: (0,),
-    Type.Q5_1: (0, 2),
-    Type.Q8_0: (0,),
-    Type.IQ4_NL: (0,),
-    Type.MXFP4: (),
-}
-TYPES = [*QUANTISED, Type.F32, Type.F16, Type.BF16]
+FLOATS = (Type.F32, Type.F16, Type.BF16, NewerType.F8_E4M3)
 # The largest integer that activations are rounded to.
 TOP = 127
+# Against these weights, a set with 16-bit sums rounds more coarsely where a sum would overflow.
+WHOLE_BYTES = (Type.IQ4_NL, Type.IQ4_XS)
+LARGE = (Type.Q5_K, *(kind for kind in QUANTISED if kind.name[:3] in ("IQ1", "IQ2", "IQ3")))
 
-pytestmark = [every_set, pytest.mark.parametrize("kind", TYPES, ids=lambda kind: kind.name)]
+pytestmark = [every_set, pytest.mark.parametrize("kind", WEIGHT_TYPES, ids=lambda kind: kind.name)]
 
 
 @pytest.fixture
@@ -41,23 +30,19 @@ class Matrix:
     """Random blocks, so every bit pattern occurs, or blocks that repeat the bytes `fill`."""
 
     def __init__(self, isa, rng, kind, rows, blocks, *, experts=(), fill=None):
-        length, size = GGML_QUANT_SIZES[kind]
+        length, size = BLOCKS[kind]
         self.isa, self.kind, self.columns = isa, kind, blocks * max(length, 8)
         self.shape = (*experts, rows, self.columns)
         if kind in QUANTISED:
-            data = rng.integers(0, 256, (*experts, rows, blocks, size), np.uint8)
+            data = rng.integers(0, 256, (*experts, rows, self.columns // length, size), np.uint8)
             if fill is not None:
                 data[:] = np.resize(fill, rows)[:, None, None]
-            for at in QUANTISED[kind]:
-                scales = rng.normal(0, 0.01, (*data.shape[:-1], 1)).astype(np.float16)
-                data[..., at : at + 2] = scales.view(np.uint8)
-            if kind == Type.MXFP4:
-                data[..., 0] = rng.integers(118, 124, data.shape[:-1])
+            set_scales(rng, kind, data, 0.01)
             self.data = data.reshape(*experts, rows, -1)
         else:
             values = rng.normal(size=self.shape) if fill is None else np.full(self.shape, 65000.0)
             self.data = quantize(values.astype(np.float32), kind).view(np.uint8)
-        self.values = dequantize(self.data, kind).astype(np.float64)
+        self.values = dequantised(kind, self.data).astype(np.float64)
 
     def times(self, x, threads=1, experts=None):
         compute = Compute(threads, self.isa)
@@ -69,8 +54,11 @@ class Matrix:
 
     def lossless(self, rng, *rows):
         """Activations that the kernel's rounding keeps, so that only float error remains."""
-        x = rng.integers(-TOP, TOP + 1, (*rows, self.columns)).astype(np.float64)
+        most = 8 if self.kind in WHOLE_BYTES else 60 if self.kind in LARGE else TOP
+        x = rng.integers(-most, most + 1, (*rows, self.columns)).astype(np.float64)
         x[..., ::32] = TOP
+        if self.kind in WHOLE_BYTES:
+            x[..., 1::32] = 0
         return x * 2.0 ** rng.integers(-12, 0, (*rows, 1))
 
     def check(self, x, threads=1):
@@ -97,10 +85,22 @@ def test_extreme_blocks_do_not_overflow(isa, kind, rng):
     matrix.check(np.array([*signs, *np.sign(matrix.values)], np.float64))
 
 
+def test_sums_at_the_edge_of_overflow(isa, kind, rng):
+    """Rounding adds little to these, and one sum that wrapped would add far more."""
+    matrix = Matrix(isa, rng, kind, 16, 2, fill=[0x00, 0xFF, 0x80, 0x7F, 0x0F, 0xF0, 0x81, 0xAA])
+    levels = np.linspace(0.01, 1, 200)[:, None]
+    x = np.concatenate([np.where(np.arange(matrix.columns) % 32 < n, 1, levels) for n in (1, 2)])
+    x = np.concatenate([x, x * np.sign(matrix.values[rng.integers(16, size=len(x))])])
+    error = abs(matrix.times(x) - x @ matrix.values.T)
+    assert (error <= 0.04 * abs(matrix.values).sum(-1) + 1e-9).all()
+
+
 def test_rounding_of_activations_is_half_a_step_at_most(isa, kind, rng):
     matrix = Matrix(isa, rng, kind, 24, 4)
     x = rng.normal(size=(9, matrix.columns)).astype(np.float32)
-    step = abs(x).max() / TOP if kind in QUANTISED else 1e-5
+    step = 1e-5 if kind in FLOATS else abs(x).max() / TOP
+    if kind in WHOLE_BYTES and isa in ("avx2", "avx512"):
+        step *= 2.5
     # Independent errors, uniform within half a step, have this deviation.
     deviation = step / np.sqrt(12) * np.linalg.norm(matrix.values, axis=1)
     assert (abs(matrix.times(x) - x @ matrix.values.T) < 5 * deviation).all()

@@ -8,6 +8,8 @@
 #include "isa.h"
 
 extern const isa dg_generic;
+// Any codes will do.
+uint32_t dg_codes[GGML_TYPE_COUNT][1 << 12];
 
 enum { COLUMNS = 512, SIZE = 96, ROW_BYTES = 4 * COLUMNS };
 
@@ -29,13 +31,13 @@ static void expect_close(const isa *set, const char *what, int detail, const flo
 // MAX_GROUP rows of blocks, each in a slot of `32 * length / 8` bytes, times `rows` rows of `x`.
 static void multiply(const isa *set, int type, const uint8_t *weights, const float *x, int rows, float *out) {
     const weight_format *format = set->formats[type];
-    const act_format *act = &format->activations;
+    const act_format *act = format->activations;
     static _Alignas(64) char packed[MAX_GROUP * ROW_BYTES], rounded[MAX_TILE * ROW_BYTES];
     for (int r = 0; r < rows; r++) act->quantize(x + r * COLUMNS, COLUMNS, rounded + r * act->size, rows * act->size);
     for (int first = 0; first < MAX_GROUP; first += set->group) {
         for (int lane = 0; lane < set->group; lane++)
             for (int b = 0; b < COLUMNS / format->length; b++) format->pack(weights + (first + lane) * ROW_BYTES + 4 * b * format->length, lane, packed + b * format->size);
-        float sums[MAX_TILE][MAX_GROUP];
+        float sums[MAX_TILE][MAX_GROUP] = {{0}};
         format->tile(packed, COLUMNS, rounded, rows, sums);
         for (int r = 0; r < rows; r++) memcpy(out + r * MAX_GROUP + first, sums[r], set->group * sizeof(float));
     }
@@ -49,10 +51,11 @@ static void check_tiles(const isa *set, int type, bool extreme) {
     const bool wide_floats = type == GGML_TYPE_F32 || type == GGML_TYPE_BF16;
     for (size_t i = 0; i < sizeof weights; i++) {
         if (wide_floats && i % 2) weights[i] = 0x3f;
+        if (type == GGML_TYPE_IQ1_M && i % 1024 == 55) weights[i] &= 0xbf;
         if (type == GGML_TYPE_MXFP4 && i % 128 == 0) weights[i] = 127;
     }
     float x[MAX_TILE * COLUMNS], expected[MAX_TILE * MAX_GROUP], actual[MAX_TILE * MAX_GROUP], alone[MAX_GROUP];
-    for (int i = 0; i < MAX_TILE * COLUMNS; i++) x[i] = i % 32 == 0 ? 127 : extreme ? (i / COLUMNS % 2 ? -127 : 127) : roundf(127 * uniform());
+    for (int i = 0; i < MAX_TILE * COLUMNS; i++) x[i] = extreme ? (i / COLUMNS % 2 ? -127 : 127) : i % 32 == 0 ? 127 : i % 32 == 1 ? 0 : roundf(8 * uniform());
     multiply(&dg_generic, type, weights, x, MAX_TILE, expected);
     for (int rows = 1; rows <= MAX_TILE; rows++) {
         multiply(set, type, weights, x, rows, actual);
@@ -104,7 +107,20 @@ static void check_floats(const isa *set, enum ggml_type type) {
     expect_close(set, "the largest", 4, actual, expected, 5);
 }
 
+static void check_delta_rule(const isa *set) {
+    enum { STATE = STATE_ROWS * SIZE };
+    float inputs[3 * SIZE], expected[STATE + STATE_ROWS], actual[STATE + STATE_ROWS];
+    for (int i = 0; i < 3 * SIZE; i++) inputs[i] = uniform() / 4;
+    for (int i = 0; i < STATE; i++) actual[i] = uniform();
+    const delta_step step = {SIZE, inputs, inputs + SIZE, inputs + 2 * SIZE, 0.9f, 0.6f};
+    dg_generic.floats->delta_rule(&step, actual, expected, expected + STATE);
+    set->floats->delta_rule(&step, actual, actual, actual + STATE);
+    expect_close(set, "the delta rule of size", SIZE, actual, expected, STATE + STATE_ROWS);
+}
+
 int main(void) {
+    for (int type = 0; type < GGML_TYPE_COUNT; type++)
+        for (int i = 0; i < 1 << 12; i++) dg_codes[type][i] = rand() * 2u & 0x77777777;
     const isa *set;
     for (int index = 0; (set = dg_isa_at(index)); index++) {
         for (int type = 0; type < GGML_TYPE_COUNT; type++)
@@ -112,6 +128,7 @@ int main(void) {
         check_floats(set, GGML_TYPE_F16);
         check_floats(set, GGML_TYPE_F32);
         check_floats(set, GGML_TYPE_Q8_0);
+        check_delta_rule(set);
         printf("checked %s\n", set->name);
     }
     return failures != 0;

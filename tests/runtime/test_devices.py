@@ -3,15 +3,17 @@
 from unittest import mock
 
 import pytest
-from gguf import GGMLQuantizationType as Type
 
 import dflash_gguf as dg
 from dflash_gguf.cython_ext import compute, kernels, single_op
-from dflash_gguf.runtime import self_check, system
+from dflash_gguf.formats.tensor_types import BLOCKS
+from dflash_gguf.runtime import devices, self_check, system
 from dflash_gguf.runtime.engine import scheduler_of
+from support.blocks import WEIGHT_TYPES
 from support.checkpoints import refused
 from support.native import every_set, needs_our_kernels
 from support.scripts import some_tokens
+from support.targets import Q8_0
 
 
 @pytest.fixture(autouse=True)
@@ -72,7 +74,7 @@ def test_threads_do_not_change_the_text(architecture, open_engine):
 @every_set
 @pytest.mark.filterwarnings("error")
 def test_a_set_can_be_named_and_passes_its_check_for_every_type(isa, open_engine):
-    assert self_check.choose_instruction_set(isa, [t for t in Type if kernels.packs(t)]) == isa
+    assert self_check.choose_instruction_set(isa, WEIGHT_TYPES) == isa
     engine = open_engine(kernels=isa)
     assert scheduler_of(engine).target.compute.kernels.instruction_set == isa
     assert text(engine) == text(open_engine())
@@ -104,3 +106,80 @@ def test_default_threads_count_cores_within_the_quota(quota, threads, monkeypatc
     monkeypatch.setattr(system, "_read", lambda path: files.get(path, quota))
     monkeypatch.setattr(system.os, "sched_getaffinity", lambda _: range(8), raising=False)
     assert system.default_threads() == threads
+
+
+@pytest.mark.parametrize(
+    ("efficient", "allowed", "threads"),
+    [("4-9,11\n", range(12), 5), ("4-11\n", range(2, 6), 2), ("4-11\n", range(6, 9), 3)],
+)
+def test_default_threads_leave_out_efficiency_cores(efficient, allowed, threads, monkeypatch):
+    files = {"/sys/devices/cpu_atom/cpus": efficient}
+    monkeypatch.setattr(system, "_read", lambda path: files.get(path, ""))
+    monkeypatch.setattr(system.os, "sched_getaffinity", lambda _: allowed, raising=False)
+    assert system.default_threads() == threads
+
+
+GPUS = {
+    "CUDA0": ("CUDA", False, "0000:01:00.0"),
+    "CUDA1": ("CUDA", False, "0000:02:00.0"),
+    "ROCm0": ("ROCm", True, None),
+    "Vulkan0": ("Vulkan", True, None),
+    "Vulkan1": ("Vulkan", False, "0000:01:00.0"),
+    "Vulkan2": ("Vulkan", False, None),
+    "Vulkan3": ("Vulkan", False, None),
+}
+
+
+@pytest.mark.parametrize(
+    ("present", "named", "used"),
+    [
+        (list(GPUS), [], ["CUDA0", "CUDA1", "Vulkan2", "Vulkan3"]),
+        (["ROCm0", "Vulkan0"], [], ["ROCm0"]),
+        (list(GPUS), ["Vulkan0", "Vulkan1"], ["Vulkan0", "Vulkan1"]),
+    ],
+)
+def test_integrated_and_duplicate_gpus_are_used_only_by_name(present, named, used):
+    with mock.patch.object(devices, "compute") as native:
+        native.device_names.return_value, native.describe_device = present, GPUS.get
+        devices.open_compute(devices.EngineConfig(devices=named), devices.Footprint())
+    assert native.Compute.call_args.args[2] == used
+
+
+@needs_our_kernels
+def test_a_gpu_that_gets_no_layers_leaves_our_kernels_on(open_engine):
+    with (
+        mock.patch.object(compute, "device_names", return_value=["CUDA0"]),
+        mock.patch.object(compute, "describe_device", GPUS.get),
+    ):
+        assert uses_ours(open_engine(gpu_layers=0))
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "allocating 4096.00 MiB on device 0: cudaMalloc failed: out of memory",
+        "ggml_vulkan: Device memory allocation of size 1024 failed.",
+        "alloc_tensor_range: failed to allocate Metal buffer of size 1024",
+    ],
+)
+@pytest.mark.parametrize("step", ["Model", "Context"])
+def test_a_full_gpu_names_the_option_for_layers(step, said, open_engine):
+    with (
+        mock.patch(f"dflash_gguf.runtime.target.model.{step}", side_effect=RuntimeError(said)),
+        refused("memory ran out while.*--gpu-layers"),
+    ):
+        open_engine()
+
+
+@pytest.mark.parametrize(("case", "watched"), [("plain", False), ("last_layer", True)])
+def test_without_our_kernels_only_a_missing_tap_needs_the_callback(case, watched, pair):
+    engine = dg.Engine(*pair("llama", case, type=Q8_0), kernels="ggml", threads=1)
+    context = scheduler_of(engine).target.context
+    assert context.watches == watched
+    assert all(context.io_tensors())
+
+
+def test_every_type_of_weights_has_a_kernel():
+    others = {kind.name for kind in BLOCKS if not kernels.packs(kind)}
+    assert others == {"Q8_1", "Q8_K", "I8", "I16", "I32", "I64", "F64"}
+    assert len(WEIGHT_TYPES) + len(others) == len(BLOCKS)

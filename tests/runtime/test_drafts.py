@@ -63,6 +63,25 @@ def test_every_feature_cache_type_and_kernel(name, pair, subtests):
                     check(load(target, draft, spec, **options), expected, max(tolerance, least))
 
 
+@pytest.mark.parametrize("name", FEATURES)
+def test_ranking_on_a_device_gives_the_same_guesses(name, pair):
+    spec, (target, draft) = FEATURES[name].spec, pair("llama", name)
+    model = scheduler_of(dg.Engine(target, draft, threads=1, parallel=2)).draft.model
+
+    def guesses(on_device, inputs):
+        model.wipe()
+        model._graphs.clear()
+        model.ranks_on_device = on_device
+        for cache, rows in zip(model.caches, inputs, strict=True):
+            cache.append(rows, POSITIONS)
+        return model.blocks(model.caches, 8).propose([ANCHOR, ANCHOR + 1], [122, 122], 3)
+
+    inputs = features(spec), -features(spec)
+    np.testing.assert_allclose(guesses(True, inputs), guesses(False, inputs), rtol=0, atol=1e-5)
+    if spec.variant == "dflash" and not spec.lattice:
+        assert guesses(True, [np.nan * rows for rows in inputs]) == [None, None]
+
+
 @pytest.mark.parametrize("name", [name for name, case in FEATURES.items() if case.authors])
 def test_a_converted_checkpoint_computes_what_the_authors_do(name, pair, tmp_path):
     spec, (target, _) = FEATURES[name].spec, pair()

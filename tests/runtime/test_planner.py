@@ -8,6 +8,7 @@ import pytest
 
 from dflash_gguf.runtime.core.batch import Outcome, Verdict
 from dflash_gguf.runtime.core.slots import shared_prefix
+from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.planning.calibration import DRAFT_FIRST, LOOKUP, Calibration
 from dflash_gguf.runtime.planning.costs import PassCosts
 from dflash_gguf.runtime.planning.planner import Planner
@@ -231,3 +232,13 @@ def test_costs_keep_their_shape_while_the_machine_drifts():
         last = rows
     assert [costs.of(rows) for rows in (1, 4, 8)] == pytest.approx([1, 1.6, 2.4], rel=0.08)
     assert (costs.one_row, 1 + costs.rebuild) == pytest.approx((4, 1.1), rel=0.07)
+
+
+def test_rows_of_a_mixture_start_out_dearer(open_engine):
+    dense, mixture = (
+        scheduler_of(open_engine(architecture, None)).planner.costs
+        for architecture in ("qwen3", "qwen3moe")
+    )
+    assert dense.of(4) == pytest.approx(1.12)
+    # Two of four experts are 60% of what one row reads, and four rows wake 3.75 by chance.
+    assert mixture.of(4) == pytest.approx(1.12 + 0.5 * 0.6 * 0.875, abs=0.01)

@@ -6,6 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import dflash_gguf as dg
+from dflash_gguf.cython_ext.compute import Compute
+from dflash_gguf.cython_ext.ring import Ring
 from dflash_gguf.runtime.engine import scheduler_of
 from support import reference
 from support.checkpoints import refused
@@ -103,3 +105,10 @@ def test_features_that_are_not_finite_do_no_lasting_harm(drafter):
         drafter.propose(ANCHOR)
     drafter.append(rows(5), range(5))
     np.testing.assert_array_equal(drafter.logits(ANCHOR), before)
+
+
+@pytest.mark.parametrize(("window", "slots"), [(1, 256), (128, 256), (129, 512), (4096, 4352)])
+def test_on_a_device_the_ring_is_a_multiple_of_256(window, slots):
+    # The CPU stands in for a device.
+    ring = Ring(Compute(1, None, ["CPU"]), 0, 1, 1, window)
+    assert len(ring.keys[0].read()) == 4 * slots

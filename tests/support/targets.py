@@ -3,11 +3,13 @@
 Greedy text is printable ASCII that depends on the whole context and never ends by itself.
 """
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import gguf
 import numpy as np
 
+from .blocks import random_rows
 from .tokenizer import add_tokenizer, is_text
 
 F32 = gguf.GGMLQuantizationType.F32
@@ -20,11 +22,28 @@ ROPE_SECTIONS = (3, 3, 2, 0)
 
 _HYBRID = ("qwen35", "qwen3next")
 _MIXTURE = ("qwen3moe", "qwen3next", "gpt-oss")
-# A q8_0 cache needs heads of whole blocks.
-_HEAD = 32
-_EXPERTS = 4
-_STATE_KEY_HEADS, _STATE_VALUE_HEADS, _STATE_CONV = 2, 4, 4
+_STATE_CONV = 4
 _LOGIT_SPREAD = 4.0
+
+
+@dataclass(frozen=True)
+class Sizes:
+    hidden: int
+    layers: int
+    ffn: int
+    heads: int = 4
+    kv_heads: int = 2
+    # A q8_0 cache needs heads of whole blocks.
+    head: int = 32
+    window: int = WINDOW
+    experts: int = 4
+    experts_used: int = 2
+    # Of a hybrid.
+    attention_every: int = 2
+    state: int = 32
+    state_key_heads: int = 2
+    state_value_heads: int = 4
+    rope_sections: tuple = ROPE_SECTIONS
 
 
 def write_target(
@@ -46,23 +65,10 @@ def write_target(
     """
     if architecture not in ARCHITECTURES or (tied and architecture == "gpt-oss"):
         raise ValueError(f"libllama would not load this {architecture} target")
-    model = _Model(architecture, hidden, layers, np.random.default_rng(seed))
-    tensors = model.tensors(vocab, tied)
-    per_split = -(-len(tensors) // splits) if splits > 1 else 0
-    writer = gguf.GGUFWriter(path, architecture, split_max_tensors=per_split)
-    writer.add_name(f"tiny {architecture}")
-    writer.add_context_length(context)
-    model.add_hyperparameters(writer)
-    add_tokenizer(writer, vocab)
-    for name, values in tensors.items():
-        exact = values.ndim == 1 or name.endswith(("bias", "gate_inp.weight", "conv1d.weight"))
-        stored = F32 if exact else type
-        writer.add_tensor(name, gguf.quantize(values.astype(np.float32), stored), raw_dtype=stored)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return writer.format_shard_names(Path(path))[0]
+    # qwen2 cannot have more query width than hidden width.
+    heads = (hidden // Sizes.head, 1) if architecture == "qwen2" else ()
+    model = Model(architecture, Sizes(hidden, layers, 2 * hidden, *heads), seed)
+    return model.write(path, vocab, lambda _: type, tied=tied, context=context, splits=splits)
 
 
 def target_io(path):
@@ -73,50 +79,75 @@ def target_io(path):
     return tuple(np.array(gguf.dequantize(table.data, table.tensor_type)) for table in tables)
 
 
-class _Model:
-    def __init__(self, architecture, hidden, layers, rng):
-        self.architecture, self.hidden, self.layers, self.rng = architecture, hidden, layers, rng
-        self.ffn = 2 * hidden
-        # qwen2 cannot have more query width than hidden width.
-        self.heads, self.kv_heads = (hidden // _HEAD, 1) if architecture == "qwen2" else (4, 2)
+class Model:
+    """An architecture's keys and tensors."""
+
+    def __init__(self, architecture, sizes, seed=0):
+        self.architecture, self.sizes, self.hidden = architecture, sizes, sizes.hidden
+        self.rng = np.random.default_rng(seed)
+
+    def write(self, path, vocab, type_of, *, tied=False, context=CONTEXT, splits=1):
+        """`type_of` gives each matrix's type from its name."""
+        tensors = self.tensors(vocab, tied)
+        per_split = -(-len(tensors) // splits) if splits > 1 else 0
+        writer = gguf.GGUFWriter(path, self.architecture, split_max_tensors=per_split)
+        writer.add_name(f"tiny {self.architecture}")
+        writer.add_context_length(context)
+        self.add_hyperparameters(writer)
+        add_tokenizer(writer, vocab)
+        for name, values in tensors.items():
+            exact = values.ndim == 1 or name.endswith(("bias", "gate_inp.weight", "conv1d.weight"))
+            kind = F32 if exact else type_of(name)
+            data = self.encode(name, values, kind)
+            # As signed bytes, since the writer knows the block sizes of only some types.
+            writer.add_tensor(name, data.view(np.int8), values.shape, kind)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return writer.format_shard_names(Path(path))[0]
+
+    def encode(self, name, values, kind):
+        return gguf.quantize(values.astype(np.float32), kind)
 
     def add_hyperparameters(self, writer):
+        sizes = self.sizes
         writer.add_embedding_length(self.hidden)
-        writer.add_block_count(self.layers)
-        writer.add_feed_forward_length(self.ffn)
-        writer.add_head_count(self.heads)
-        writer.add_head_count_kv(self.kv_heads)
-        writer.add_key_length(_HEAD)
-        writer.add_value_length(_HEAD)
+        writer.add_block_count(sizes.layers)
+        writer.add_feed_forward_length(sizes.ffn)
+        writer.add_head_count(sizes.heads)
+        writer.add_head_count_kv(sizes.kv_heads)
+        writer.add_key_length(sizes.head)
+        writer.add_value_length(sizes.head)
         writer.add_layer_norm_rms_eps(1e-6)
         writer.add_rope_freq_base(10000.0)
-        writer.add_rope_dimension_count(_HEAD // 2 if self.architecture in _HYBRID else _HEAD)
+        writer.add_rope_dimension_count(
+            2 * sum(sizes.rope_sections) if self.architecture in _HYBRID else sizes.head
+        )
         if self.architecture in _MIXTURE:
-            writer.add_expert_count(_EXPERTS)
-            writer.add_expert_used_count(2)
-            writer.add_expert_feed_forward_length(self.ffn)
+            writer.add_expert_count(sizes.experts)
+            writer.add_expert_used_count(sizes.experts_used)
+            writer.add_expert_feed_forward_length(sizes.ffn)
         if self.architecture in _HYBRID:
-            writer.add_full_attention_interval(2)
+            writer.add_full_attention_interval(sizes.attention_every)
             writer.add_ssm_conv_kernel(_STATE_CONV)
-            writer.add_ssm_state_size(_HEAD)
-            writer.add_ssm_group_count(_STATE_KEY_HEADS)
-            writer.add_ssm_time_step_rank(_STATE_VALUE_HEADS)
-            writer.add_ssm_inner_size(_STATE_VALUE_HEADS * _HEAD)
+            writer.add_ssm_state_size(sizes.state)
+            writer.add_ssm_group_count(sizes.state_key_heads)
+            writer.add_ssm_time_step_rank(sizes.state_value_heads)
+            writer.add_ssm_inner_size(sizes.state_value_heads * sizes.state)
         if self.architecture == "qwen35":
-            writer.add_rope_dimension_sections(ROPE_SECTIONS)
+            writer.add_rope_dimension_sections(sizes.rope_sections)
         if self.architecture in ("gemma4", "gpt-oss"):
-            writer.add_sliding_window(WINDOW)
+            writer.add_sliding_window(sizes.window)
         if self.architecture == "gemma4":
-            writer.add_sliding_window_pattern([i % 2 == 0 for i in range(self.layers)])
+            writer.add_sliding_window_pattern([i % 2 == 0 for i in range(sizes.layers)])
             writer.add_embedding_length_per_layer_input(0)
-            writer.add_key_length_swa(_HEAD)
-            writer.add_value_length_swa(_HEAD)
+            writer.add_key_length_swa(sizes.head)
+            writer.add_value_length_swa(sizes.head)
             writer.add_final_logit_softcapping(30.0)
 
     def tensors(self, vocab, tied):
-        # Short rows in the head keep the other tokens from winning.
-        loudness = np.array([[1.0 if is_text(token) else 0.1] for token in range(vocab)])
-        head = self.matrix(vocab, self.hidden, gain=_LOGIT_SPREAD) * loudness
+        head = self.output_matrix(vocab)
         embedding = head if tied else self.matrix(vocab, self.hidden, gain=_LOGIT_SPREAD)
         # Mixed signs keep a tied head from echoing its input.
         signs = self.rng.choice([-1.0, 1.0], self.hidden)
@@ -124,14 +155,19 @@ class _Model:
         if not tied:
             tensors["output.weight"] = head
         if self.architecture == "gemma4":
-            tensors["rope_freqs.weight"] = np.ones(_HEAD // 2)
-        for i in range(self.layers):
-            recurrent = self.architecture in _HYBRID and i % 2 == 0
+            tensors["rope_freqs.weight"] = np.ones(self.sizes.head // 2)
+        for i in range(self.sizes.layers):
+            recurrent = self.architecture in _HYBRID and (i + 1) % self.sizes.attention_every
             mixer = self.delta_net() if recurrent else self.attention()
             for name, values in (self.norms() | mixer | self.feed_forward()).items():
                 whole = name == "ssm_a" or name.endswith(".bias")
                 tensors[f"blk.{i}.{name}" + ("" if whole else ".weight")] = values
         return tensors
+
+    def output_matrix(self, vocab):
+        # Short rows keep the other tokens from winning.
+        loudness = np.array([[1.0 if is_text(token) else 0.1] for token in range(vocab)])
+        return self.matrix(vocab, self.hidden, gain=_LOGIT_SPREAD) * loudness
 
     def matrix(self, *shape, gain=1.0):
         return self.rng.normal(0, gain / np.sqrt(shape[-1]), shape)
@@ -152,7 +188,7 @@ class _Model:
         return tensors
 
     def attention(self):
-        queries, keys = self.heads * _HEAD, self.kv_heads * _HEAD
+        queries, keys = self.sizes.heads * self.sizes.head, self.sizes.kv_heads * self.sizes.head
         # Hybrids pack an output gate beside each query head.
         query_rows = 2 * queries if self.architecture in _HYBRID else queries
         tensors = {
@@ -165,17 +201,20 @@ class _Model:
             tensors |= {f"attn_{x}.bias": self.bias(len(tensors[f"attn_{x}"])) for x in "qkv"}
         elif self.architecture != "llama":
             # gemma4 does not scale its scores.
-            gain = 2.0 / np.sqrt(_HEAD) if self.architecture == "gemma4" else 2.0
-            tensors |= {"attn_q_norm": self.norm(_HEAD, gain), "attn_k_norm": self.norm(_HEAD)}
+            gain = 2.0 / np.sqrt(self.sizes.head) if self.architecture == "gemma4" else 2.0
+            tensors |= {
+                "attn_q_norm": self.norm(self.sizes.head, gain),
+                "attn_k_norm": self.norm(self.sizes.head),
+            }
         if self.architecture == "gpt-oss":
             tensors["attn_output.bias"] = self.bias(self.hidden)
-            tensors["attn_sinks"] = self.rng.normal(size=self.heads)
+            tensors["attn_sinks"] = self.rng.normal(size=self.sizes.heads)
         return tensors
 
     def delta_net(self):
-        heads = _STATE_VALUE_HEADS
-        values = heads * _HEAD
-        channels = 2 * _STATE_KEY_HEADS * _HEAD + values
+        heads = self.sizes.state_value_heads
+        values = heads * self.sizes.state
+        channels = 2 * self.sizes.state_key_heads * self.sizes.state + values
         tensors = {
             "attn_qkv": self.matrix(channels, self.hidden),
             "attn_gate": self.matrix(values, self.hidden),
@@ -183,7 +222,7 @@ class _Model:
             "ssm_dt.bias": self.bias(heads),
             # Slow decay, so that a wrong state still shows many tokens later.
             "ssm_a": -np.geomspace(0.005, 0.1, heads),
-            "ssm_norm": self.norm(_HEAD),
+            "ssm_norm": self.norm(self.sizes.state),
             "ssm_out": self.matrix(self.hidden, values, gain=0.5),
         }
         if self.architecture == "qwen3next":
@@ -193,8 +232,8 @@ class _Model:
     def feed_forward(self):
         if self.architecture not in _MIXTURE:
             return self.gated("")
-        experts = self.gated("_exps", _EXPERTS)
-        experts["ffn_gate_inp"] = self.matrix(_EXPERTS, self.hidden, gain=2.0)
+        experts = self.gated("_exps", self.sizes.experts)
+        experts["ffn_gate_inp"] = self.matrix(self.sizes.experts, self.hidden, gain=2.0)
         if self.architecture == "gpt-oss":
             return experts | {f"{x}.bias": self.bias(*w.shape[:-1]) for x, w in experts.items()}
         if self.architecture == "qwen3next":
@@ -203,7 +242,26 @@ class _Model:
 
     def gated(self, suffix, *experts):
         return {
-            f"ffn_gate{suffix}": self.matrix(*experts, self.ffn, self.hidden),
-            f"ffn_up{suffix}": self.matrix(*experts, self.ffn, self.hidden),
-            f"ffn_down{suffix}": self.matrix(*experts, self.hidden, self.ffn, gain=0.5),
+            f"ffn_gate{suffix}": self.matrix(*experts, self.sizes.ffn, self.hidden),
+            f"ffn_up{suffix}": self.matrix(*experts, self.sizes.ffn, self.hidden),
+            f"ffn_down{suffix}": self.matrix(*experts, self.hidden, self.sizes.ffn, gain=0.5),
         }
+
+
+class RandomBlocks(Model):
+    """Its matrices are random blocks of any type, and quick to make at any size."""
+
+    def matrix(self, *shape, gain=1.0):
+        # Only the spread, repeated without taking memory.
+        return np.broadcast_to(gain / np.sqrt(shape[-1]), shape)
+
+    def output_matrix(self, vocab):
+        return self.matrix(vocab, self.hidden, gain=_LOGIT_SPREAD)
+
+    def encode(self, name, values, kind):
+        if any(values.strides):
+            return super().encode(name, values, kind)
+        rows = random_rows(self.rng, kind, values.shape, values.flat[0])
+        if name == "output.weight":
+            rows[[not is_text(token) for token in range(len(rows))]] = 0
+        return rows

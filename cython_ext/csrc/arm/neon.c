@@ -10,11 +10,9 @@
 #else
 #define TARGET __attribute__((target("arch=armv8.2-a+dotprod")))
 #endif
-#define ROWS_AT_ONCE MAX_TILE
 #define LANES 4
 #define NARROW_SUMS 0
-#define WIDE_ACTIVATIONS 0
-#define FULL_ZERO 0
+#define BYTE_ZERO 0
 #include "../generic/vectors.h"
 
 INLINE ints load_bytes(const void *from) { return vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(load_i32(from)))))); }
@@ -29,11 +27,11 @@ INLINE floats multiply_add(floats a, floats b, floats c) { return vfmaq_f32(c, a
 
 INLINE ints look_up(const int8_t table[16], ints nibbles) { return (ints)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)nibbles); }
 
-INLINE ints multiply_full(bool first, ints sums, ints weights, const void *x) {
+INLINE ints gather(const uint32_t *table, const uint32_t at[LANES]) { return (ints)(words){table[at[0]], table[at[1]], table[at[2]], table[at[3]]}; }
+
+INLINE ints multiply_bytes(bool first, ints sums, ints weights, const void *x) {
     return vdotq_s32(first ? (ints){0} : sums, (int8x16_t)weights, (int8x16_t)broadcast_i32(load_i32(x)));
 }
-
-INLINE ints multiply_small(bool first, ints sums, ints weights, const void *x) { return multiply_full(first, sums, weights, x); }
 
 INLINE ints multiply_pairs(bool first, ints sums, ints pairs, const int16_t *x) {
     return vmlal_n_s16(vmlal_n_s16(first ? (ints){0} : sums, vmovn_s32(pairs), x[0]), vshrn_n_s32(pairs, 16), x[1]);
@@ -62,6 +60,6 @@ static bool supported(void) {
 #endif
 }
 
-static const float_kernels neon_floats = FLOAT_KERNELS;
+static const float_kernels neon_floats = FLOAT_KERNELS(NULL);
 const isa dg_neon = {"neon", supported, LANES, formats, &neon_floats};
 #endif

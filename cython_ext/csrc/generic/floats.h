@@ -1,15 +1,11 @@
-// The inner loops of attention, and scans of a row of logits. LANES is at most 8.
+// The inner loops of attention, and scans of a row of logits.
 #pragma once
 #include <math.h>
 
+#include "delta_rule.h"
 #include "vectors.h"
 
 typedef uint64_t longs __attribute__((vector_size(4 * LANES)));
-
-// Keeps a vector in a register: one load, and not one for each query.
-#ifndef HOLD
-#define HOLD(vector)
-#endif
 
 // LANES values of a cache row from `at` on. Every type converts exactly.
 INLINE floats load_cached(enum ggml_type type, const char *row, int at) {
@@ -24,12 +20,18 @@ INLINE floats load_cached(enum ggml_type type, const char *row, int at) {
     else if ((block)->type == GGML_TYPE_F32) function(GGML_TYPE_F32, block, __VA_ARGS__); \
     else function(GGML_TYPE_Q8_0, block, __VA_ARGS__)
 
-// Three queries at a time fill sixteen registers. Four go as two and two.
-#define BY_THREES(count, function, ...)                                            \
+// As many queries at a time as the registers hold. One more than that goes as two halves.
+#ifdef FEW_REGISTERS
+enum { AT_ONCE = 3 };
+#else
+enum { AT_ONCE = 4 };
+#endif
+#define BY_QUERIES(count, function, ...)                                           \
     for (int i = 0, left; (left = (count) - i) > 0;) {                             \
         if (left == 1) function(1, __VA_ARGS__), i += 1;                           \
-        else if (left == 2 || left == 4) function(2, __VA_ARGS__), i += 2;         \
-        else function(3, __VA_ARGS__), i += 3;                                     \
+        else if (left == 2 || left == AT_ONCE + 1) function(2, __VA_ARGS__), i += 2; \
+        else if (left == 3) function(3, __VA_ARGS__), i += 3;                      \
+        else function(AT_ONCE, __VA_ARGS__), i += AT_ONCE;                         \
     }
 
 INLINE void stage_as(enum ggml_type type, const cell_block *block, float *staged) {
@@ -41,10 +43,10 @@ INLINE void stage_as(enum ggml_type type, const cell_block *block, float *staged
 static TARGET void stage(const cell_block *block, float *staged) { BY_TYPE(block, stage_as, staged); }
 
 INLINE void score_four(int n, enum ggml_type type, const char *const *keys, int size, const float *const *q, float *const *scores, int64_t column) {
-    floats sums[3][4];
+    floats sums[AT_ONCE][4];
     UNROLL for (int i = 0; i < 4 * n; i++) sums[i / 4][i % 4] = (floats){0};
     for (int d = 0; d < size; d += LANES) {
-        floats queries[3];
+        floats queries[AT_ONCE];
         UNROLL for (int i = 0; i < n; i++) {
             queries[i] = load_floats(q[i] + d);
             HOLD(queries[i]);
@@ -59,7 +61,7 @@ INLINE void score_four(int n, enum ggml_type type, const char *const *keys, int 
 }
 
 INLINE void score_as(enum ggml_type type, const cell_block *block, const float *const *q, float *const *scores, int64_t column) {
-    for (int c = 0; c < block->cells; c += 4) BY_THREES(block->queries, score_four, type, block->rows + c, block->size, q + i, scores + i, column + c)
+    for (int c = 0; c < block->cells; c += 4) BY_QUERIES(block->queries, score_four, type, block->rows + c, block->size, q + i, scores + i, column + c)
 }
 
 static TARGET void score(const cell_block *block, const float *const *q, float *const *scores, int64_t column) {
@@ -68,7 +70,7 @@ static TARGET void score(const cell_block *block, const float *const *q, float *
 
 // Into `vectors` vectors, from `d` on, of each of `n` queries' outputs.
 INLINE void accumulate_part(int n, int vectors, int d, enum ggml_type type, const cell_block *block, float *const *out, float *const *weights, int64_t column) {
-    floats sums[3][8];
+    floats sums[AT_ONCE][8];
     UNROLL for (int i = 0; i < n; i++) UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = load_floats(out[i] + d + LANES * j);
     for (int c = 0; c < block->cells; c++) {
         UNROLL for (int j = 0; j < vectors; j++) {
@@ -90,7 +92,7 @@ INLINE void accumulate_some(int n, enum ggml_type type, const cell_block *block,
 }
 
 INLINE void accumulate_as(enum ggml_type type, const cell_block *block, float *const *out, float *const *weights, int64_t column) {
-    BY_THREES(block->queries, accumulate_some, type, block, out + i, weights + i, column)
+    BY_QUERIES(block->queries, accumulate_some, type, block, out + i, weights + i, column)
 }
 
 static TARGET void accumulate_values(const cell_block *block, float *const *out, float *const *weights, int64_t column) {
@@ -109,13 +111,21 @@ INLINE floats exp_negative(floats x) {
     return (floats)((ints)y & ~(x < -87));
 }
 
+// A vector of masked scores of which only eight exist.
+INLINE floats last_eight(const float *scores, floats scale, const uint16_t *mask) {
+    uint16_t halves[LANES];
+    float values[LANES];
+    for (int i = 0; i < LANES; i++) halves[i] = i < 8 ? mask[i] : HALF_MINUS_INF, values[i] = i < 8 ? scores[i] : 0;
+    return multiply_add(load_floats(values), scale, load_halves(halves));
+}
+
 static TARGET float exponentiate(float *scores, const uint16_t *mask, int64_t count, attention_params params, float sink) {
     if (params.softcap != 0)
         for (int64_t c = 0; c < count; c++) scores[c] = params.softcap * tanhf(scores[c] * params.scale / params.softcap);
     const floats scale = broadcast_f32(params.softcap != 0 ? 1 : params.scale);
     floats peaks = broadcast_f32(sink);
     for (int64_t c = 0; c < count; c += LANES) {
-        const floats x = multiply_add(load_floats(scores + c), scale, load_halves(mask + c));
+        const floats x = c + LANES <= count ? multiply_add(load_floats(scores + c), scale, load_halves(mask + c)) : last_eight(scores + c, scale, mask + c);
         store_floats(scores + c, x);
         peaks = maximum(peaks, x);
     }
@@ -159,4 +169,4 @@ static TARGET float sum_exponentials(const float *logits, int count, float peak)
     return sum;
 }
 
-#define FLOAT_KERNELS {stage, score, accumulate_values, exponentiate, select_largest, sum_exponentials}
+#define FLOAT_KERNELS(narrower) {LANES, narrower, stage, score, accumulate_values, exponentiate, delta_rule, select_largest, sum_exponentials}

@@ -6,13 +6,11 @@
 
 #define EACH_LANE for (int lane = 0; lane < LANES; lane++)
 
-// Narrow sums are pairs of 16-bit sums in each lane, which overflow after a few products.
+// Narrow sums are pairs of 16-bit sums in each lane, which overflow after a few products. A set with
+// them also has `multiply_wide`: see `x86/maddubs.h`.
 #define NARROW_SUMS 0
-// `multiply_full` takes its activations as 16 bits each, in the order 0, 2, 1, 3. It leaves each
-// weight in the top of a 16-bit half, so its sums are 256 times too large.
-#define WIDE_ACTIVATIONS 0
-// It takes its weights as unsigned bytes with this zero point; if 0, as signed bytes.
-#define FULL_ZERO 0
+// `multiply_bytes` takes weights of a whole byte unsigned, with this zero point; if 0, signed.
+#define BYTE_ZERO 0
 
 // A signed byte for each lane.
 INLINE ints load_bytes(const void *from) {
@@ -59,18 +57,20 @@ INLINE ints look_up(const int8_t table[16], ints nibbles) {
     return load_ints(bytes);
 }
 
+// Each lane's entry of a table.
+INLINE ints gather(const uint32_t *table, const uint32_t indices[LANES]) {
+    ints values;
+    EACH_LANE values[lane] = (int32_t)table[indices[lane]];
+    return values;
+}
+
 // `sums`, or 0 if `first`, plus each lane's four weights times the four activations at `x`.
-INLINE ints multiply_full(bool first, ints sums, ints weights, const void *x) {
+INLINE ints multiply_bytes(bool first, ints sums, ints weights, const void *x) {
     int8_t bytes[LANES][4];
     memcpy(bytes, &weights, sizeof bytes);
     if (first) sums = (ints){0};
     EACH_LANE for (int i = 0; i < 4; i++) sums[lane] += bytes[lane][i] * ((const int8_t *)x)[i];
     return sums;
-}
-
-// The same for weights from 0 to 63, into sums that may be narrow.
-INLINE ints multiply_small(bool first, ints sums, ints weights, const void *x) {
-    return multiply_full(first, sums, weights, x);
 }
 
 // `total` plus such sums times each lane's scale.
@@ -79,7 +79,7 @@ INLINE ints add_scaled(ints total, ints sums, ints scales) { return total + sums
 // Such sums as whole lanes.
 INLINE ints widen(ints sums) { return sums; }
 
-// Like `multiply_full`, for two 16-bit weights in each lane and the two 16-bit numbers at `x`.
+// Like `multiply_bytes`, for two 16-bit weights in each lane and the two 16-bit numbers at `x`.
 INLINE ints multiply_pairs(bool first, ints sums, ints pairs, const int16_t *x) {
     return (first ? (ints){0} : sums) + (pairs & 0xffff) * x[0] + (pairs >> 16) * x[1];
 }

@@ -1,7 +1,7 @@
 // The portable reference. It runs anywhere, slowly, and the other sets are checked against it.
 #define LANES 4
 #define TARGET
-#define ROWS_AT_ONCE 1
+#define REFERENCE
 #include "scalar.h"
 
 #include "floats.h"
@@ -9,5 +9,5 @@
 
 static bool supported(void) { return true; }
 
-static const float_kernels generic_floats = FLOAT_KERNELS;
+static const float_kernels generic_floats = FLOAT_KERNELS(NULL);
 const isa dg_generic = {"generic", supported, LANES, formats, &generic_floats};

@@ -33,6 +33,9 @@ typedef uint8_t quad[4 * LANES];
 
 INLINE uint32_t word_at(const uint8_t *bytes, int index) { return (uint32_t)load_i32(bytes + 4 * index); }
 
+// Four bits, each to the bottom of a byte.
+INLINE uint32_t bits_to_bytes(uint32_t bits) { return (bits & 15) * 0x00204081 & EACH_BYTE; }
+
 INLINE void interleave(const void *bytes, int quads, int row, quad *to) {
     for (int i = 0; i < quads; i++) memcpy(&to[i][4 * row], (const char *)bytes + 4 * i, 4);
 }
@@ -68,46 +71,50 @@ INLINE void prefetch(const char *at, size_t bytes) {
     }
 }
 
-INLINE ints multiply(quantisation kind, bool first, ints sums, ints weights, const int8_t *q, int column) {
-    const int8_t *x = q + column * ACT_BYTES(kind.full);
-    return kind.full ? multiply_full(first, sums, weights, x) : multiply_small(first, sums, weights, x);
+// Each lane's magnitude of a float with four bits of exponent and three of fraction, negated.
+INLINE floats negative_e4m3(ints bytes) {
+    const floats normal = (floats)((words)((bytes & 127) << 20) + (376u << 23));
+    // The other is the larger only where the exponent is 0, and there it is the right one.
+    return maximum(normal, multiply_add(normal, broadcast_f32(2), broadcast_f32(0x1p-6f)));
 }
+
+INLINE floats leading_halves(const void *block) { return load_halves(block); }
 
 // ---- Blocks of 256 weights: d * scale * weight - dmin * min, with a scale and a min for each sub-block
 
 typedef struct {
     quantisation kind;
     size_t size;
-    // How many quads a narrow sum holds.
-    int run;
+    floats (*d)(const void *block);
     // Quad `i` of the 16 in quarter `part`.
     ints (*weights)(const void *block, int part, int i);
     // Those of sub-block `s` of that quarter.
     ints (*scales)(const void *block, int part, int s);
     // Those of sub-blocks 2i and 2i + 1, as 16-bit halves. NULL for a type without any.
     ints (*mins)(const void *block, int i);
+    // Its blocks are in the cache already.
+    bool cached;
 } block_256;
 
-// A block starts with `d` for each row and, if it has mins, `dmin`.
+// A block with mins starts with `d` and then `dmin` for each row.
 INLINE void tile_256(block_256 type, const char *block, int64_t columns, const char *acts, int stride, int n, floats *out) {
     const quantisation kind = type.kind;
-    const size_t act_size = sizeof(act_256) + 256 * ACT_BYTES(kind.full);
-    const int quads = kind.sub / 4, run = NARROW_SUMS && !kind.full ? type.run : quads;
-#define ACT ((const act_256 *)(acts + r * act_size))
-    for (; columns > 0; columns -= 256, block += type.size, acts += stride * act_size) {
+    const int quads = kind.sub / 4;
+#define ACT ((const act_256 *)(acts + r * ACT_SIZE(256, false)))
+    for (; columns > 0; columns -= 256, block += type.size, acts += stride * ACT_SIZE(256, false)) {
         ints total[MAX_TILE], sums[MAX_TILE];
         EACH_ROW total[r] = sums[r] = (ints){0};
         NO_UNROLL for (int part = 0; part < 4; part++) {
-            prefetch(block + part * type.size / 4, type.size / 4);
+            if (!type.cached) prefetch(block + part * type.size / 4, type.size / 4);
             UNROLL for (int i = 0; i < 16; i++) {
-                const bool biased = kind.zero && i % quads == 0;
-                if (biased) EACH_ROW sums[r] = broadcast_i32(ACT->bias[(16 * part + i) / quads]);
+                const bool first = i % quads == 0;
+                if (first && kind.zero) EACH_ROW sums[r] = broadcast_i32(ACT->bias[(16 * part + i) / quads]);
                 const ints weights = type.weights(block, part, i);
-                EACH_ROW sums[r] = multiply(kind, i % run == 0 && !biased, sums[r], weights, ACT->q, 64 * part + 4 * i);
-                if (i % run != run - 1) continue;
+                EACH_ROW sums[r] = multiply_bytes(first && !kind.zero, sums[r], weights, ACT->q + 64 * part + 4 * i);
+                if (i % quads != quads - 1) continue;
                 const ints scales = type.scales(block, part, i / quads);
                 EACH_ROW {
-                    total[r] = kind.full ? total[r] + (sums[r] >> 8 * WIDE_ACTIVATIONS) * scales : add_scaled(total[r], sums[r], scales);
+                    total[r] = add_scaled(total[r], sums[r], scales);
                     PARK(total[r]);
                 }
             }
@@ -116,7 +123,7 @@ INLINE void tile_256(block_256 type, const char *block, int64_t columns, const c
             const ints mins = type.mins(block, i);
             EACH_ROW sums[r] = multiply_pairs(i == 0, sums[r], mins, ACT->sums + 2 * i);
         }
-        const floats d = load_halves(block);
+        const floats d = type.d(block);
         EACH_ROW {
             floats y = d * to_floats(total[r]);
             if (type.mins) y = multiply_add(-load_halves(block + 2 * LANES), to_floats(sums[r]), y);
@@ -126,37 +133,50 @@ INLINE void tile_256(block_256 type, const char *block, int64_t columns, const c
 #undef ACT
 }
 
-// ---- Blocks of 32 weights: d * weight + offset
+// ---- Shorter blocks, against activations in blocks of 32: d * weight + offset
 
 typedef struct {
     quantisation kind;
     size_t size;
-    // Quad `i` of its 8.
+    int length;
+    // That of sub-block `s`.
+    floats (*d)(const void *block, int s);
+    // Quad `i` of the block.
     ints (*weights)(const void *block, int i);
-    floats (*d)(const void *block);
     // NULL for a type without one.
     floats (*offset)(const void *block);
 } block_32;
 
-INLINE floats leading_halves(const void *block) { return load_halves(block); }
+INLINE floats leading_d(const void *block, int s) { return load_halves(block); }
 
 INLINE void tile_32(block_32 type, const char *block, int64_t columns, const char *acts, int stride, int n, floats *out) {
     const quantisation kind = type.kind;
-    const size_t act_size = sizeof(act_32) + 32 * ACT_BYTES(kind.full);
-#define ACT ((const act_32 *)(acts + r * act_size))
-    for (; columns > 0; columns -= 32, block += type.size, acts += stride * act_size) {
+    const int subs = 32 / kind.sub, quads = kind.sub / 4;
+#define ACT ((const act_32 *)(acts + r * ACT_SIZE(32, kind.wide)))
+    for (; columns > 0; columns -= type.length, block += type.size) {
         prefetch(block, type.size);
-        ints sums[MAX_TILE];
-        EACH_ROW sums[r] = broadcast_i32(kind.zero ? ACT->bias : 0);
-        UNROLL for (int i = 0; i < 8; i++) {
-            const ints weights = type.weights(block, i);
-            EACH_ROW sums[r] = multiply(kind, i == 0 && !kind.zero, sums[r], weights, ACT->q, 4 * i);
-        }
-        const floats d = type.d(block);
-        EACH_ROW {
-            out[r] = multiply_add(to_floats(kind.full ? sums[r] : widen(sums[r])), d * ACT->d, out[r]);
-            if (type.offset) out[r] = multiply_add(type.offset(block), broadcast_f32(ACT->sum), out[r]);
-            PARK(out[r]);
+        UNROLL for (int s = 0; s < type.length / kind.sub; s++) {
+            ints sums[MAX_TILE];
+            EACH_ROW sums[r] = broadcast_i32(kind.zero ? ACT->bias[s % subs] : 0);
+            UNROLL for (int i = 0; i < quads; i++) {
+                const ints weights = type.weights(block, s * quads + i);
+                const bool first = i == 0 && !kind.zero;
+                const int column = s % subs * kind.sub + 4 * i;
+#if NARROW_SUMS
+                if (kind.wide) {
+                    EACH_ROW sums[r] = multiply_wide(first, sums[r], weights, ACT->q + 2 * column);
+                    continue;
+                }
+#endif
+                EACH_ROW sums[r] = multiply_bytes(first, sums[r], weights, ACT->q + column);
+            }
+            const floats d = type.d(block, s);
+            EACH_ROW {
+                out[r] = multiply_add(to_floats(kind.wide ? sums[r] : widen(sums[r])), d * ACT->d, out[r]);
+                if (type.offset) out[r] = multiply_add(type.offset(block), broadcast_f32(ACT->sum), out[r]);
+                PARK(out[r]);
+            }
+            if (s % subs == subs - 1) acts += stride * ACT_SIZE(32, kind.wide);
         }
     }
 #undef ACT
@@ -187,16 +207,15 @@ INLINE void tile_float(float_column type, const char *block, int64_t columns, co
 
 // ---- A type's `weight_format`, from its description `name` and its packer `pack_name`
 
-// Each row count gets its own copy of the loop, with its sums in registers. The sets that exist
-// only to check the others make do with one.
+// Each row count gets its own copy of the loop, with its sums in registers. A reference makes do with one.
 #define TILE_OF(count, loop, type, first, act_size)                                  \
     {                                                                                \
         floats sums[count];                                                          \
-        UNROLL for (int r = 0; r < count; r++) sums[r] = (floats){0};                \
+        UNROLL for (int r = 0; r < count; r++) sums[r] = load_floats(out[(first) + r]); \
         loop(type, group, columns, acts + (first) * (act_size), rows, count, sums);  \
         UNROLL for (int r = 0; r < count; r++) store_floats(out[(first) + r], sums[r]); \
     }
-#if ROWS_AT_ONCE == 1
+#ifdef REFERENCE
 #define TILE_BODY(loop, type, act_size) for (int row = 0; row < rows; row++) TILE_OF(1, loop, type, row, act_size)
 #else
 #define TILE_CASE(count, loop, type) \
@@ -210,11 +229,17 @@ INLINE void tile_float(float_column type, const char *block, int64_t columns, co
         TILE_BODY(loop, name, act_size)                                                                                     \
     }
 
-#define DEFINE_QUANTISED(name, length, full)                                                          \
-    DEFINE_TILE(name, tile_##length, sizeof(act_##length) + length * ACT_BYTES(full))                 \
+#define DEFINE_QUANTIZE(name, act_length)                                                             \
     static TARGET void quantize_##name(const float *values, int64_t count, char *blocks, size_t stride) { \
-        for (int64_t at = 0; at < count; at += length, blocks += stride)                              \
-            quantize_##length(name.kind, values + at, (void *)blocks);                                \
-    }                                                                                                 \
-    static const weight_format format_##name = {                                                      \
-        length, sizeof(packed_##name), pack_##name, {length, sizeof(act_##length) + length * ACT_BYTES(full), quantize_##name}, tile_##name}
+        for (int64_t at = 0; at < count; at += act_length, blocks += stride)                          \
+            quantize_##act_length(name.kind, values + at, (void *)blocks);                            \
+    }
+
+#define DEFINE_QUANTISED(name, length, act_length, wide)                                              \
+    DEFINE_TILE(name, tile_##act_length, ACT_SIZE(act_length, wide))                                  \
+    DEFINE_QUANTIZE(name, act_length)                                                                 \
+    static const act_format activations_##name = {act_length, ACT_SIZE(act_length, wide), quantize_##name}; \
+    static const weight_format format_##name = {length, sizeof(packed_##name), pack_##name, &activations_##name, tile_##name}
+
+#define DEFINE_256(name) DEFINE_QUANTISED(name, 256, 256, false)
+#define DEFINE_32(name, length) DEFINE_QUANTISED(name, length, 32, false)

@@ -8,8 +8,20 @@
 #include "../isa.h"
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
-#define UNROLL _Pragma("GCC unroll 16")
 #define NO_UNROLL _Pragma("GCC unroll 1")
+// The sets that exist only to check the others should be quick to compile, and not to run.
+#ifdef REFERENCE
+#define UNROLL NO_UNROLL
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+
+// Keeps a vector in a register, as it is.
+#ifdef VECTOR
+#define HOLD(vector) __asm__("" : "+" VECTOR(vector))
+#else
+#define HOLD(vector)
+#endif
 
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));

@@ -22,5 +22,5 @@ INLINE ints iq4_xs_weights(const void *block, int part, int i) {
 
 INLINE ints iq4_xs_scales(const void *block, int part, int s) { return load_bytes(((const packed_iq4_xs *)block)->scales[2 * part + s]); }
 
-static const block_256 iq4_xs = {{.sub = 32, .zero = FULL_ZERO, .full = true}, sizeof(packed_iq4_xs), 8, iq4_xs_weights, iq4_xs_scales, NULL};
-DEFINE_QUANTISED(iq4_xs, 256, true);
+static const block_256 iq4_xs = {{.sub = 32, .zero = BYTE_ZERO, .largest = 127}, sizeof(packed_iq4_xs), leading_halves, iq4_xs_weights, iq4_xs_scales, NULL};
+DEFINE_256(iq4_xs);

@@ -20,10 +20,10 @@ static TARGET void pack_mxfp4(const uint8_t *block, int row, void *packed) {
 INLINE ints mxfp4_weights(const void *block, int i) { return look_up(fp4_doubled, nibbles(((const packed_mxfp4 *)block)->low, i)); }
 
 // Half the block's scale. The two smallest would be subnormal, and count as 0.
-INLINE floats mxfp4_d(const void *block) {
+INLINE floats mxfp4_d(const void *block, int s) {
     const ints exponent = load_bytes(((const packed_mxfp4 *)block)->exponent) & 255;
     return (floats)((words)(exponent + (exponent > 0)) << 23);
 }
 
-static const block_32 mxfp4 = {{.sub = 32, .zero = FP4_ZERO}, sizeof(packed_mxfp4), mxfp4_weights, mxfp4_d, NULL};
-DEFINE_QUANTISED(mxfp4, 32, false);
+static const block_32 mxfp4 = {{.sub = 32, .zero = FP4_ZERO, .largest = 12}, sizeof(packed_mxfp4), 32, mxfp4_d, mxfp4_weights, NULL};
+DEFINE_32(mxfp4, 32);

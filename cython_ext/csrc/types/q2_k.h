@@ -32,5 +32,5 @@ INLINE ints q2_k_scales(const void *block, int part, int s) {
 
 INLINE ints q2_k_mins(const void *block, int i) { return load_byte_pairs(((const packed_q2_k *)block)->scales[i]) >> 4 & 0x000f000f; }
 
-static const block_256 q2_k = {{.sub = 16}, sizeof(packed_q2_k), 4, q2_k_weights, q2_k_scales, q2_k_mins};
-DEFINE_QUANTISED(q2_k, 256, false);
+static const block_256 q2_k = {{.sub = 16, .largest = 3}, sizeof(packed_q2_k), leading_halves, q2_k_weights, q2_k_scales, q2_k_mins};
+DEFINE_256(q2_k);

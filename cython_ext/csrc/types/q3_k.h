@@ -28,5 +28,5 @@ INLINE ints q3_k_weights(const void *block, int part, int i) {
 
 INLINE ints q3_k_scales(const void *block, int part, int s) { return load_bytes(((const packed_q3_k *)block)->scales[4 * part + s]); }
 
-static const block_256 q3_k = {{.sub = 16, .zero = 4}, sizeof(packed_q3_k), 4, q3_k_weights, q3_k_scales, NULL};
-DEFINE_QUANTISED(q3_k, 256, false);
+static const block_256 q3_k = {{.sub = 16, .zero = 4, .largest = 4}, sizeof(packed_q3_k), leading_halves, q3_k_weights, q3_k_scales, NULL};
+DEFINE_256(q3_k);

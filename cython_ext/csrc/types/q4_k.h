@@ -39,5 +39,5 @@ INLINE ints q4_k_scales(const void *block, int part, int s) { return load_bytes(
 
 INLINE ints q4_k_mins(const void *block, int i) { return load_byte_pairs(((const k_scales *)block)->mins[i]); }
 
-static const block_256 q4_k = {{.sub = 32}, sizeof(packed_q4_k), 8, q4_k_weights, q4_k_scales, q4_k_mins};
-DEFINE_QUANTISED(q4_k, 256, false);
+static const block_256 q4_k = {{.sub = 32, .largest = 15}, sizeof(packed_q4_k), leading_halves, q4_k_weights, q4_k_scales, q4_k_mins};
+DEFINE_256(q4_k);

@@ -21,5 +21,5 @@ INLINE ints q5_1_weights(const void *block, int i) { return q4_1_weights(block, 
 
 INLINE floats q5_1_offset(const void *block) { return multiply_add(load_halves(block), broadcast_f32(16), q4_1_offset(block)); }
 
-static const block_32 q5_1 = {{.sub = 32, .zero = 16}, sizeof(packed_q5_1), q5_1_weights, leading_halves, q5_1_offset};
-DEFINE_QUANTISED(q5_1, 32, false);
+static const block_32 q5_1 = {{.sub = 32, .zero = 16, .largest = 16}, sizeof(packed_q5_1), 32, leading_d, q5_1_weights, q5_1_offset};
+DEFINE_32(q5_1, 32);

@@ -35,5 +35,5 @@ INLINE ints q6_k_weights(const void *block, int part, int i) {
 
 INLINE ints q6_k_scales(const void *block, int part, int s) { return load_bytes(((const packed_q6_k *)block)->scales[4 * part + s]); }
 
-static const block_256 q6_k = {{.sub = 16, .zero = 32}, sizeof(packed_q6_k), 4, q6_k_weights, q6_k_scales, NULL};
-DEFINE_QUANTISED(q6_k, 256, false);
+static const block_256 q6_k = {{.sub = 16, .zero = 32, .largest = 32}, sizeof(packed_q6_k), leading_halves, q6_k_weights, q6_k_scales, NULL};
+DEFINE_256(q6_k);

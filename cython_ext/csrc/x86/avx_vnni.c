@@ -3,7 +3,6 @@
 #include <cpuid.h>
 
 #define TARGET __attribute__((target("avx2,fma,f16c,avxvnni")))
-#define ROWS_AT_ONCE MAX_TILE
 #include "ymm.h"
 
 #define DOT(instruction)                                                                                          \

@@ -3,12 +3,9 @@
 #pragma once
 
 #define NARROW_SUMS 0
-#define WIDE_ACTIVATIONS 0
-#define FULL_ZERO 128
+#define BYTE_ZERO 128
 
-INLINE ints multiply_full(bool first, ints sums, ints weights, const void *x) { return dot_bytes(first ? (ints){0} : sums, weights, x); }
-
-INLINE ints multiply_small(bool first, ints sums, ints weights, const void *x) { return multiply_full(first, sums, weights, x); }
+INLINE ints multiply_bytes(bool first, ints sums, ints weights, const void *x) { return dot_bytes(first ? (ints){0} : sums, weights, x); }
 
 INLINE ints multiply_pairs(bool first, ints sums, ints pairs, const void *x) { return dot_pairs(first ? (ints){0} : sums, pairs, x); }
 

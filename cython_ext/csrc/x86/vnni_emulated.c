@@ -1,7 +1,7 @@
 // The VNNI body on plain AVX2, with the same results, so that any x86 machine can test it.
 #if defined(__x86_64__)
 #define TARGET __attribute__((target("avx2,fma,f16c")))
-#define ROWS_AT_ONCE 1
+#define REFERENCE
 #include "ymm.h"
 
 INLINE ints dot_pairs(ints sums, ints weights, const void *x) {

@@ -4,7 +4,10 @@
 
 #define LANES 8
 #define FEW_REGISTERS
+// The assembler's name for a register.
+#define VECTOR "x"
 #include "../generic/vectors.h"
+#include "gather.h"
 
 INLINE ints load_bytes(const void *from) { return (ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from)); }
 
@@ -19,6 +22,10 @@ INLINE floats multiply_add(floats a, floats b, floats c) { return _mm256_fmadd_p
 INLINE ints look_up(const int8_t table[16], ints nibbles) {
     return (ints)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)), (__m256i)nibbles);
 }
+
+INLINE ints gather(const uint32_t *table, const uint32_t indices[LANES]) { return (ints)gather_eight(table, indices); }
+
+INLINE floats maximum(floats a, floats b) { return _mm256_max_ps(a, b); }
 
 // Every CPU with the first two has F16C as well.
 static bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
