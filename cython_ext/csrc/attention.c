@@ -10,6 +10,7 @@
 // Past MAX_DIRECT queries a block of cells is first copied out as floats. In the cache they lie a
 // power of two apart, and would evict each other between the queries' turns.
 enum { MAX_QUERIES = 48, MAX_DIRECT = 8, MAX_HEAD = 512 };
+enum { MAX_PIECES = MAX_QUERIES * MAX_HEAD * sizeof(float) / FETCH_BYTES };  // of a cell
 
 // One thread's task: `count` queries of one sequence for each of `heads` adjacent KV heads. Few
 // queries get many heads, so that the cache is read in long runs.
@@ -22,8 +23,21 @@ typedef struct {
     // Head by head.
     const float *q[MAX_QUERIES];
     const uint16_t *mask[MAX_QUERIES];
-    float *scores[MAX_QUERIES], *out[MAX_QUERIES], sink[MAX_QUERIES];
+    float *out[MAX_QUERIES], sink[MAX_QUERIES];
 } bundle;
+
+// One thread's scratch memory.
+typedef struct {
+    float staged[CELL_BLOCK * MAX_HEAD];
+    // The queries and later the outputs, side by side, since in the graph they too evict each other.
+    float vectors[MAX_QUERIES * MAX_HEAD];
+    const char *ahead[CELL_BLOCK * MAX_PIECES];
+    // A row for each query, from the bundle's first column.
+    float scores[];
+} scratch;
+
+// An odd number of cache lines, with room for a whole vector at the end.
+static size_t score_stride(int64_t columns) { return GGML_PAD(columns, 32) + 16; }
 
 static bool readable(const struct ggml_tensor *cache) {
     return (cache->type == GGML_TYPE_F16 || cache->type == GGML_TYPE_F32 || cache->type == GGML_TYPE_Q8_0)
@@ -42,58 +56,74 @@ bool dg_attention_supports(const struct ggml_tensor *node) {
 }
 
 size_t dg_attention_scratch(const struct ggml_tensor *node) {
-    return (CELL_BLOCK * MAX_HEAD + MAX_QUERIES * (node->src[3]->ne[0] + 16)) * sizeof(float);
+    return sizeof(scratch) + MAX_QUERIES * score_stride(node->src[3]->ne[0]) * sizeof(float);
 }
 
-// The cache's row for a column and the bundle's first head, or NULL if the column has no cell.
-static const char *cache_row(const struct ggml_tensor *cache, const bundle *b, int64_t column) {
-    const int64_t cell = column >= b->last ? -1 : b->cells ? b->cells[column] : column;
-    return cell < 0 ? NULL : (const char *)cache->data + cell * cache->nb[1] + b->first_head * cache->nb[2];
+// A block's rows of the cache, at the bundle's first head. NULL for a column without a cell.
+static void find_rows(const struct ggml_tensor *cache, const bundle *b, int64_t column, const char **rows) {
+    const char *first = (const char *)cache->data + b->first_head * cache->nb[2];
+    for (int c = 0; c < CELL_BLOCK; c++, column++) {
+        const int64_t cell = column >= b->last ? -1 : b->cells ? b->cells[column] : column;
+        rows[c] = cell < 0 ? NULL : first + cell * cache->nb[1];
+    }
+}
+
+// Where the pieces of the bundle's heads lie in a cell. Returns their count.
+static int list_offsets(const struct ggml_tensor *cache, const bundle *b, size_t *offsets) {
+    const size_t head_bytes = ggml_row_size(cache->type, cache->ne[0]);
+    const int adjacent = cache->nb[2] == head_bytes ? b->heads : 1;
+    int count = 0;
+    for (int head = 0; head < b->heads; head += adjacent)
+        for (size_t at = 0; at < adjacent * head_bytes; at += FETCH_BYTES) offsets[count++] = head * cache->nb[2] + at;
+    return count;
 }
 
 // One sweep over the keys, for the scores, or over the values, for the outputs.
-static void sweep(const float_kernels *floats, const struct ggml_tensor *cache, bool keys, const bundle *b, float *staged) {
+static void sweep(const float_kernels *floats, const struct ggml_tensor *cache, bool keys, const bundle *b, scratch *own) {
+    const size_t stride = score_stride(b->last - b->first);
     static const float zeros[MAX_HEAD];
-    const size_t head_bytes = ggml_row_size(cache->type, cache->ne[0]);
+    size_t offsets[MAX_PIECES];
+    const int per_cell = list_offsets(cache, b, offsets), pieces = CELL_BLOCK * per_cell, share = (pieces + b->heads - 1) / b->heads;
+    const char *rows[CELL_BLOCK], *next_rows[CELL_BLOCK];
+    find_rows(cache, b, b->first, next_rows);
     for (int64_t column = b->first; column < b->last; column += CELL_BLOCK) {
-        const char *rows[2 * CELL_BLOCK];
-        for (int c = 0; c < 2 * CELL_BLOCK; c++) rows[c] = cache_row(cache, b, column + c);
-        cell_block block = {b->count, (int)smaller(CELL_BLOCK, b->last - column), (int)cache->ne[0], cache->type, {0}};
-        for (int head = 0, next_row = CELL_BLOCK, next_head = 0; head < b->heads; head++) {
-            // Each head's turn fetches its share of the next block, in the order of memory.
-            for (int part = 0; part < CELL_BLOCK; part++) {
-                const char *row = rows[next_row];
-                for (size_t i = 0; row && i < head_bytes; i += 64) __builtin_prefetch(row + next_head * cache->nb[2] + i, 0, 2);
-                if (++next_head == b->heads) next_head = 0, next_row++;
-            }
+        memcpy(rows, next_rows, sizeof rows);
+        find_rows(cache, b, column + CELL_BLOCK, next_rows);
+        // In the order of memory. Each head's turn fetches its share.
+        for (int i = 0; i < per_cell; i++)
+            for (int c = 0; c < CELL_BLOCK; c++) own->ahead[c * per_cell + i] = next_rows[c] ? next_rows[c] + offsets[i] : (const char *)zeros;
+        cell_block block = {.queries = b->count, .cells = (int)smaller(CELL_BLOCK, b->last - column), .size = (int)cache->ne[0]};
+        for (int head = 0; head < b->heads; head++) {
             block.type = cache->type;
             for (int c = 0; c < CELL_BLOCK; c++) block.rows[c] = rows[c] ? rows[c] + head * cache->nb[2] : (const char *)zeros;
+            block.ahead = own->ahead + smaller(head * share, pieces);
+            block.ahead_count = (int)smaller(share, own->ahead + pieces - block.ahead);
             if (b->count > MAX_DIRECT) {
-                floats->stage(&block, staged);
+                floats->stage(&block, own->staged);
                 block.type = GGML_TYPE_F32;
-                for (int c = 0; c < CELL_BLOCK; c++) block.rows[c] = (const char *)(staged + c * block.size);
+                for (int c = 0; c < CELL_BLOCK; c++) block.rows[c] = (const char *)(own->staged + c * block.size);
             }
-            const int i = head * b->count;
-            if (keys) floats->score(&block, b->q + i, b->scores + i, column);
-            else floats->accumulate_values(&block, b->out + i, b->scores + i, column);
+            float *vectors = own->vectors + head * b->count * block.size, *scores = own->scores + head * b->count * stride + (column - b->first);
+            if (keys) floats->score(&block, vectors, scores, stride);
+            else floats->accumulate_values(&block, vectors, scores, stride);
         }
     }
 }
 
-static void attend(const float_kernels *floats, const struct ggml_tensor *node, const bundle *b, float *staged) {
-    const int64_t size = node->src[2]->ne[0], seen = b->last > b->first ? b->last - b->first : 0;
+static void attend(const float_kernels *floats, const struct ggml_tensor *node, const bundle *b, scratch *own) {
+    const int64_t key_size = node->src[1]->ne[0], size = node->src[2]->ne[0], seen = b->last > b->first ? b->last - b->first : 0;
+    const int queries = b->count * b->heads;
     attention_params params;
     memcpy(&params, node->op_params + SAVED_PARAMS, sizeof params);
-    sweep(floats, node->src[1], true, b, staged);
+    for (int i = 0; i < queries; i++) memcpy(own->vectors + i * key_size, b->q[i], key_size * sizeof(float));
+    sweep(floats, node->src[1], true, b, own);
     float totals[MAX_QUERIES];
-    for (int i = 0; i < b->count * b->heads; i++) {
-        totals[i] = floats->exponentiate(b->scores[i] + b->first, b->mask[i] + b->first, seen, params, b->sink[i]);
-        memset(b->out[i], 0, size * sizeof(float));
-    }
-    sweep(floats, node->src[2], false, b, staged);
-    for (int i = 0; i < b->count * b->heads; i++) {
+    for (int i = 0; i < queries; i++) totals[i] = floats->exponentiate(own->scores + i * score_stride(seen), b->mask[i] + b->first, seen, params, b->sink[i]);
+    memset(own->vectors, 0, queries * size * sizeof(float));
+    sweep(floats, node->src[2], false, b, own);
+    for (int i = 0; i < queries; i++) {
         const float factor = totals[i] == 0 ? 0 : 1 / totals[i];
-        for (int d = 0; d < size; d++) b->out[i][d] *= factor;
+        for (int d = 0; d < size; d++) b->out[i][d] = own->vectors[i * size + d] * factor;
     }
 }
 
@@ -124,7 +154,7 @@ static row_view view_of(const struct ggml_tensor *node, int64_t token) {
 }
 
 // Point the bundle at its queries. A KV head's queries count token by token, from `first_query`.
-static void gather(bundle *b, const struct ggml_tensor *node, int64_t first_query, float *scores) {
+static void gather(bundle *b, const struct ggml_tensor *node, int64_t first_query) {
     const struct ggml_tensor *q = node->src[0], *sinks = node->src[4];
     const int64_t sharing = q->ne[2] / node->src[1]->ne[2];
     for (int i = 0; i < b->count; i++) {
@@ -137,7 +167,6 @@ static void gather(bundle *b, const struct ggml_tensor *node, int64_t first_quer
             b->q[at] = (const float *)((const char *)q->data + row * q->nb[1] + head * q->nb[2] + slice * q->nb[3]);
             b->out[at] = (float *)((char *)node->data + head * node->nb[1] + row * node->nb[2] + slice * node->nb[3]);
             b->mask[at] = view.mask;
-            b->scores[at] = scores + at * (view.columns + 16);
             b->sink[at] = sinks ? ((const float *)sinks->data)[head] : -INFINITY;
         }
     }
@@ -149,7 +178,7 @@ void dg_attention(struct ggml_tensor *node, int thread, int threads, void *share
     const int64_t kv_heads = node->src[1]->ne[2], sharing = q->ne[2] / kv_heads, tokens = q->ne[3] * q->ne[1];
     const float_kernels *floats = work->set->floats;
     if ((q->ne[0] | node->ne[0]) % floats->lanes) floats = floats->narrower;
-    float *staged = (float *)(work->attention_scratch + thread * dg_attention_scratch(node));
+    scratch *own = (scratch *)(work->attention_scratch + thread * dg_attention_scratch(node));
 
     for (int64_t start = 0, stop = 0; start < tokens; start = stop) {
         const int32_t *cells = view_of(node, start).cells;
@@ -157,13 +186,13 @@ void dg_attention(struct ggml_tensor *node, int thread, int threads, void *share
         // Each thread gets an equal part of every sequence: of its heads and then of their queries.
         const int64_t per_head = (stop - start) * sharing, total = per_head * kv_heads, end = total * (thread + 1) / threads;
         for (int64_t at = total * thread / threads; at < end;) {
-            bundle b;
+            bundle b = {0};
             const int64_t query = at % per_head, left = smaller(per_head - query, end - at);
             b.first_head = at / per_head;
             b.count = (int)ceil_div(left, ceil_div(left, MAX_QUERIES));
             b.heads = b.count < per_head ? 1 : (int)smaller(MAX_QUERIES / b.count, (end - at) / per_head);
-            gather(&b, node, start * sharing + query, staged + CELL_BLOCK * MAX_HEAD);
-            attend(floats, node, &b, staged);
+            gather(&b, node, start * sharing + query);
+            attend(floats, node, &b, own);
             at += b.count * b.heads;
         }
     }

@@ -2,7 +2,7 @@
 #pragma once
 #include "codebooks.h"
 
-enum { MAX_GROUP = 16, MAX_TILE = 8, CELL_BLOCK = 16, STATE_ROWS = 16, HALF_MINUS_INF = 0xfc00 };
+enum { MAX_GROUP = 16, MAX_TILE = 8, CELL_BLOCK = 16, FETCH_BYTES = 256, STATE_ROWS = 16, HALF_MINUS_INF = 0xfc00 };
 
 // Adds to `out` one group of weight rows times 1 to MAX_TILE activation rows of `columns` values, which are laid
 // out block by block with the rows side by side. A row's result is the same bits whatever the
@@ -33,6 +33,9 @@ typedef struct {
     int queries, cells, size;
     enum ggml_type type;
     const char *rows[CELL_BLOCK];
+    // Pieces of FETCH_BYTES to prefetch meanwhile. All at once, they would stall the arithmetic.
+    const char *const *ahead;
+    int ahead_count;
 } cell_block;
 
 typedef struct {
@@ -52,10 +55,10 @@ typedef struct float_kernels {
     const struct float_kernels *narrower;
     // Write the rows out as floats, one after another.
     void (*stage)(const cell_block *block, float *staged);
-    // scores[i][column + c] = q[i] . rows[c]
-    void (*score)(const cell_block *block, const float *const *q, float *const *scores, int64_t column);
-    // out[i] += weights[i][column + c] * rows[c], in the order of c
-    void (*accumulate_values)(const cell_block *block, float *const *out, float *const *weights, int64_t column);
+    // scores[i][c] = q[i] . rows[c], where the rows of `scores` lie `stride` apart.
+    void (*score)(const cell_block *block, const float *q, float *scores, size_t stride);
+    // out[i] += weights[i][c] * rows[c], in the order of c.
+    void (*accumulate_values)(const cell_block *block, float *out, const float *weights, size_t stride);
     // Turn scores into unnormalised weights. Returns their sum, which does not depend on their order.
     // `count` is a multiple of 8, and `scores` has room for 8 more.
     float (*exponentiate)(float *scores, const uint16_t *mask, int64_t count, attention_params params, float sink);

@@ -70,20 +70,19 @@ static void check_tiles(const isa *set, int type, bool extreme) {
 // One block of cells, as keys and as values, through a whole attention.
 static void attend(const isa *set, const cell_block *block, const float *queries, float *out) {
     static const uint16_t mask[CELL_BLOCK] = {0, 0xfc00, 0, 0, 0xfc00};
-    float scores[MAX_TILE][CELL_BLOCK], *score_rows[MAX_TILE], *out_rows[MAX_TILE];
-    const float *q[MAX_TILE];
-    for (int i = 0; i < MAX_TILE; i++) q[i] = queries + i * SIZE, score_rows[i] = scores[i], out_rows[i] = out + i * SIZE;
-    set->floats->score(block, q, score_rows, 0);
+    float scores[MAX_TILE][CELL_BLOCK];
+    set->floats->score(block, queries, scores[0], CELL_BLOCK);
     for (int i = 0; i < block->queries; i++) {
         const float total = set->floats->exponentiate(scores[i], mask, CELL_BLOCK, (attention_params){.scale = 0.01f}, -1);
-        for (int d = 0; d < SIZE; d++) out_rows[i][d] = total;
+        for (int d = 0; d < SIZE; d++) out[i * SIZE + d] = total;
     }
-    set->floats->accumulate_values(block, out_rows, score_rows, 0);
+    set->floats->accumulate_values(block, out, scores[0], CELL_BLOCK);
 }
 
 static void check_floats(const isa *set, enum ggml_type type) {
     static _Alignas(4) uint8_t cache[CELL_BLOCK][4 * SIZE];
     cell_block block = {0, CELL_BLOCK, SIZE, type, {0}};
+    block.ahead = block.rows, block.ahead_count = CELL_BLOCK;
     for (int c = 0; c < CELL_BLOCK; c++) {
         block.rows[c] = (const char *)cache[c];
         for (int i = 0; i < 4 * SIZE; i++) cache[c][i] = rand() & 0xbf;

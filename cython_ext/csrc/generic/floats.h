@@ -7,12 +7,40 @@
 
 typedef uint64_t longs __attribute__((vector_size(4 * LANES)));
 
-// LANES values of a cache row from `at` on. Every type converts exactly.
-INLINE floats load_cached(enum ggml_type type, const char *row, int at) {
-    if (type == GGML_TYPE_F32) return load_floats(row + 4 * at);
-    if (type == GGML_TYPE_F16) return load_halves(row + 2 * at);
-    const char *block = row + at / 32 * 34;
-    return to_floats(load_bytes(block + 2 + at % 32)) * load_halves(block)[0];
+INLINE size_t cached_bytes(enum ggml_type type, size_t values) {
+    return type == GGML_TYPE_F32 ? 4 * values : type == GGML_TYPE_F16 ? 2 * values : values / 32 * 34;
+}
+
+// LANES values of a cache row from `from` + `at` on, where `from` starts a run. Every type converts exactly.
+INLINE floats load_cached(enum ggml_type type, const char *row, size_t from, size_t at) {
+    row += cached_bytes(type, from) + cached_bytes(type, at);
+    if (type == GGML_TYPE_F32) return load_floats(row);
+    if (type == GGML_TYPE_F16) return load_halves(row);
+    return to_floats(load_bytes(row + 2 + at % 32)) * load_halves(row)[0];
+}
+
+// The vectors that are read together, so that they share a scale.
+#define RUN(type) ((type) == GGML_TYPE_Q8_0 ? 32 / LANES : 1)
+
+// Spreads a block's prefetches evenly over the parts of its work.
+typedef struct {
+    const char *const *next, *const *stop, *const *end;
+    int share;
+} fetcher;
+
+INLINE fetcher fetch_over(const cell_block *block, int parts) {
+    return (fetcher){block->ahead, block->ahead, block->ahead + block->ahead_count, (block->ahead_count + parts - 1) / parts};
+}
+
+INLINE void fetch_one(fetcher *f) {
+    if (f->next == f->stop) return;
+    UNROLL for (int i = 0; i < FETCH_BYTES; i += 64) __builtin_prefetch(*f->next + i, 0, 2);
+    f->next++;
+}
+
+INLINE void begin_part(fetcher *f) {
+    while (f->next != f->stop) fetch_one(f);
+    f->stop = f->end - f->stop > f->share ? f->stop + f->share : f->end;
 }
 
 #define BY_TYPE(block, function, ...)                                                 \
@@ -34,69 +62,107 @@ enum { AT_ONCE = 4 };
         else function(AT_ONCE, __VA_ARGS__), i += AT_ONCE;                         \
     }
 
+INLINE int query_groups(const cell_block *block) { return (block->queries + AT_ONCE - 1) / AT_ONCE; }
+
 INLINE void stage_as(enum ggml_type type, const cell_block *block, float *staged) {
-    const int size = block->size;
-    for (int c = 0; c < block->cells; c++)
-        for (int d = 0; d < size; d += LANES) store_floats(staged + c * size + d, load_cached(type, block->rows[c], d));
+    const size_t size = block->size;
+    for (int c = 0; c < block->cells; c++, staged += size) {
+        const char *row = block->rows[c];
+        for (size_t d = 0; d < size; d += RUN(type) * LANES)
+            UNROLL for (int at = 0; at < RUN(type) * LANES; at += LANES) store_floats(staged + d + at, load_cached(type, row, d, at));
+    }
 }
 
 static TARGET void stage(const cell_block *block, float *staged) { BY_TYPE(block, stage_as, staged); }
 
-INLINE void score_four(int n, enum ggml_type type, const char *const *keys, int size, const float *const *q, float *const *scores, int64_t column) {
-    floats sums[AT_ONCE][4];
-    UNROLL for (int i = 0; i < 4 * n; i++) sums[i / 4][i % 4] = (floats){0};
-    for (int d = 0; d < size; d += LANES) {
+// Adds `vectors` vectors, from `d` on, of `n` queries times four keys.
+INLINE void score_part(int n, int vectors, size_t d, enum ggml_type type, const char *const *keys, const float *q, size_t size, floats sums[][4]) {
+    UNROLL for (int at = 0; at < vectors * LANES; at += LANES) {
         floats queries[AT_ONCE];
         UNROLL for (int i = 0; i < n; i++) {
-            queries[i] = load_floats(q[i] + d);
+            queries[i] = load_floats(q + i * size + d + at);
             HOLD(queries[i]);
         }
         UNROLL for (int j = 0; j < 4; j++) {
-            floats key = load_cached(type, keys[j], d);
+            floats key = load_cached(type, keys[j], d, at);
             HOLD(key);
             UNROLL for (int i = 0; i < n; i++) sums[i][j] = multiply_add(queries[i], key, sums[i][j]);
         }
     }
-    UNROLL for (int i = 0; i < n; i++) store_four_sums(scores[i] + column, sums[i]);
 }
 
-INLINE void score_as(enum ggml_type type, const cell_block *block, const float *const *q, float *const *scores, int64_t column) {
-    for (int c = 0; c < block->cells; c += 4) BY_QUERIES(block->queries, score_four, type, block->rows + c, block->size, q + i, scores + i, column + c)
+INLINE void score_some(int n, enum ggml_type type, const cell_block *block, const float *q, float *scores, size_t stride, fetcher *f) {
+    const size_t size = block->size;
+    const int step = RUN(type) > 2 ? RUN(type) : 2;
+    for (int c = 0; c < block->cells; c += 4) {
+        const char *keys[4] = {block->rows[c], block->rows[c + 1], block->rows[c + 2], block->rows[c + 3]};
+        floats sums[AT_ONCE][4];
+        UNROLL for (int i = 0; i < 4 * n; i++) sums[i / 4][i % 4] = (floats){0};
+        begin_part(f);
+        size_t d = 0;
+        for (; d + step * LANES <= size; d += step * LANES) {
+            fetch_one(f);
+            score_part(n, step, d, type, keys, q, size, sums);
+        }
+        if (type != GGML_TYPE_Q8_0 && d < size) score_part(n, 1, d, type, keys, q, size, sums);
+        UNROLL for (int i = 0; i < n; i++) store_four_sums(scores + i * stride + c, sums[i]);
+    }
 }
 
-static TARGET void score(const cell_block *block, const float *const *q, float *const *scores, int64_t column) {
-    BY_TYPE(block, score_as, q, scores, column);
+INLINE void score_as(enum ggml_type type, const cell_block *block, const float *q, float *scores, size_t stride) {
+    fetcher f = fetch_over(block, query_groups(block) * block->cells / 4);
+    BY_QUERIES(block->queries, score_some, type, block, q + i * block->size, scores + i * stride, stride, &f)
+    begin_part(&f);
+}
+
+static TARGET void score(const cell_block *block, const float *q, float *scores, size_t stride) {
+    BY_TYPE(block, score_as, q, scores, stride);
 }
 
 // Into `vectors` vectors, from `d` on, of each of `n` queries' outputs.
-INLINE void accumulate_part(int n, int vectors, int d, enum ggml_type type, const cell_block *block, float *const *out, float *const *weights, int64_t column) {
+INLINE void accumulate_part(int n, int vectors, size_t d, enum ggml_type type, const cell_block *block, float *out, float weights[][CELL_BLOCK], fetcher *f) {
+    const size_t size = block->size;
     floats sums[AT_ONCE][8];
-    UNROLL for (int i = 0; i < n; i++) UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = load_floats(out[i] + d + LANES * j);
-    for (int c = 0; c < block->cells; c++) {
-        UNROLL for (int j = 0; j < vectors; j++) {
-            floats value = load_cached(type, block->rows[c], d + LANES * j);
-            HOLD(value);
-            UNROLL for (int i = 0; i < n; i++) sums[i][j] = multiply_add(broadcast_f32(weights[i][column + c]), value, sums[i][j]);
+    UNROLL for (int i = 0; i < n; i++) UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = load_floats(out + i * size + d + LANES * j);
+    for (int part = 0; part < vectors; part += 4) begin_part(f);
+    for (size_t first = 0, cells = block->cells; first < cells; first += 2) {
+        fetch_one(f);
+        UNROLL for (int c = 0; c < 2; c++) {
+            const char *row = block->rows[first + c] + cached_bytes(type, d);
+            // One register for the row, and not one for each vector's offset.
+            __asm__("" : "+r"(row));
+            UNROLL for (int j = 0; j < vectors; j++) {
+                floats value = load_cached(type, row, 0, LANES * j);
+                HOLD(value);
+                UNROLL for (int i = 0; i < n; i++) sums[i][j] = multiply_add(broadcast_f32(weights[i][first + c]), value, sums[i][j]);
+            }
         }
     }
-    UNROLL for (int i = 0; i < n; i++) UNROLL for (int j = 0; j < vectors; j++) store_floats(out[i] + d + LANES * j, sums[i][j]);
+    UNROLL for (int i = 0; i < n; i++) UNROLL for (int j = 0; j < vectors; j++) store_floats(out + i * size + d + LANES * j, sums[i][j]);
 }
 
-INLINE void accumulate_some(int n, enum ggml_type type, const cell_block *block, float *const *out, float *const *weights, int64_t column) {
-    int d = 0;
+INLINE void accumulate_some(int n, enum ggml_type type, const cell_block *block, float *out, const float *weights, size_t stride, fetcher *f) {
+    const size_t size = block->size;
+    // A copy needs no register for each query.
+    float own[AT_ONCE][CELL_BLOCK];
+    UNROLL for (int i = 0; i < n; i++) UNROLL for (int c = 0; c < CELL_BLOCK; c += LANES) store_floats(own[i] + c, load_floats(weights + i * stride + c));
+    size_t d = 0;
     // One query needs more sums under way to hide their latency.
     if (n == 1)
-        for (; d + 8 * LANES <= block->size; d += 8 * LANES) accumulate_part(n, 8, d, type, block, out, weights, column);
-    for (; d + 4 * LANES <= block->size; d += 4 * LANES) accumulate_part(n, 4, d, type, block, out, weights, column);
-    for (; d < block->size; d += LANES) accumulate_part(n, 1, d, type, block, out, weights, column);
+        for (; d + 8 * LANES <= size; d += 8 * LANES) accumulate_part(n, 8, d, type, block, out, own, f);
+    if (RUN(type) <= 4)
+        for (; d + 4 * LANES <= size; d += 4 * LANES) accumulate_part(n, 4, d, type, block, out, own, f);
+    for (; d < size; d += RUN(type) * LANES) accumulate_part(n, RUN(type), d, type, block, out, own, f);
 }
 
-INLINE void accumulate_as(enum ggml_type type, const cell_block *block, float *const *out, float *const *weights, int64_t column) {
-    BY_QUERIES(block->queries, accumulate_some, type, block, out + i, weights + i, column)
+INLINE void accumulate_as(enum ggml_type type, const cell_block *block, float *out, const float *weights, size_t stride) {
+    fetcher f = fetch_over(block, query_groups(block) * ((block->size + 4 * LANES - 1) / (4 * LANES)));
+    BY_QUERIES(block->queries, accumulate_some, type, block, out + i * block->size, weights + i * stride, stride, &f)
+    begin_part(&f);
 }
 
-static TARGET void accumulate_values(const cell_block *block, float *const *out, float *const *weights, int64_t column) {
-    BY_TYPE(block, accumulate_as, out, weights, column);
+static TARGET void accumulate_values(const cell_block *block, float *out, const float *weights, size_t stride) {
+    BY_TYPE(block, accumulate_as, out, weights, stride);
 }
 
 // e^x for x <= 0, within 3e-7. Exactly 0 below -87, -Inf included; NaN stays NaN.
