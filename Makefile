@@ -20,6 +20,8 @@ test: $(INSTALLED) $(TOOLS)
 lint: $(INSTALLED) $(TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h,$(NATIVE)) $(wildcard tests/*/*.c benchmarks/*.c)
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pyx %.pxd,$(NATIVE))
 	$(BIN)/mypy -p dflash_gguf
 	$(BIN)/lint-imports --no-cache
 

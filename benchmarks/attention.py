@@ -33,7 +33,9 @@ def upload(compute: Compute, values: NDArray[np.float32], kind: Type) -> tensors
     return tensors.weights(compute, kind, values.shape, quantize(values, kind))
 
 
-def measure(compute: Compute, layer: tuple[int, int, int, Type], cells: int, turns: int) -> list[float]:
+def measure(
+    compute: Compute, layer: tuple[int, int, int, Type], cells: int, turns: int
+) -> list[float]:
     heads, kv_heads, size, kind = layer
     rng = np.random.default_rng(0)
     some = quantize(rng.normal(size=(256, kv_heads, size)).astype(np.float32), kind)

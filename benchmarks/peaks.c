@@ -36,6 +36,7 @@ double multiply_peak(int threads) {
     enum { STEPS = 20000000 };
     const double start = omp_get_wtime();
 #pragma omp parallel num_threads(threads)
-    for (long i = 0; i < STEPS; i++) __asm__ volatile(".rept 16\nvpmaddubsw %%ymm1, %%ymm2, %%ymm0\n.endr" : : : "xmm0");
+    for (long i = 0; i < STEPS; i++)
+        __asm__ volatile(".rept 16\nvpmaddubsw %%ymm1, %%ymm2, %%ymm0\n.endr" : : : "xmm0");
     return 32.0 * 16 * STEPS * threads / (omp_get_wtime() - start);
 }

@@ -79,7 +79,8 @@ cdef class Backbone(DraftGraph):
             ))
         if self.spec.laguna:
             x = ggml_softplus(c, self.linear(f"layers.{layer}.head_gate", x))
-            y = ggml_mul(c, ggml_reshape_3d(c, y, size, x.ne[0], self.rows), ggml_reshape_3d(c, x, 1, x.ne[0], self.rows))
+            y = ggml_reshape_3d(c, y, size, x.ne[0], self.rows)
+            y = ggml_mul(c, y, ggml_reshape_3d(c, x, 1, x.ne[0], self.rows))
             y = ggml_reshape_2d(c, y, q.ne[0], self.rows)
         return self.linear(f"layers.{layer}.o", y)
 

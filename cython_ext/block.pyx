@@ -65,7 +65,8 @@ cdef class BlockGraph(Backbone):
         cdef T h = NULL, head = self.weight("head"), rows
         for block in range(len(rings)):
             rows = self.block_rows(self.hidden, block)
-            h = self.stack(h, ggml_view_2d(self.ctx, rows, rows.ne[0], self.width - skip, rows.nb[1], skip * rows.nb[1]))
+            rows = ggml_view_2d(self.ctx, rows, rows.ne[0], self.width - skip, rows.nb[1], skip * rows.nb[1])
+            h = self.stack(h, rows)
         if head_rows:
             self.add_extra_rows(head, h, extra_rows)
             head = ggml_view_2d(self.ctx, head, head.ne[0], head_rows, head.nb[1], 0)
@@ -155,16 +156,16 @@ cdef class BlockGraph(Backbone):
 
     cdef int add_lattice(self, int block, Guess *guesses, T logits, T h) except -1:
         cdef Ctx c = self.ctx
-        cdef long top_k = self.spec.lattice.top_k
+        cdef long kept = self.spec.lattice.top_k
         cdef Lattice lattice
         cdef T states = (<Tensor>self.rings[block].states[0]).raw
         build_lattice(self, logits, h, ggml_get_rows(c, states, self.part(self.newest, block, 1)), &lattice)
         cdef T previous = lattice.start, scores
         for i in range(self.count):
-            scores = ggml_mul_mat(c, self.slot_rows(lattice.incoming, i, top_k), previous)
+            scores = ggml_mul_mat(c, self.slot_rows(lattice.incoming, i, kept), previous)
             guesses[i].scores = self.output(ggml_scale(c, scores, self.spec.lattice.logit_scale))
-            guesses[i].candidates = self.output(ggml_cont(c, self.part(lattice.ids, i, top_k)))
-            previous = ggml_get_rows(c, self.slot_rows(lattice.outgoing, i, top_k), ggml_argmax(c, guesses[i].scores))
+            guesses[i].candidates = self.output(ggml_cont(c, self.part(lattice.ids, i, kept)))
+            previous = ggml_get_rows(c, self.slot_rows(lattice.outgoing, i, kept), ggml_argmax(c, guesses[i].scores))
         return 0
 
     cdef T slot_rows(self, T x, long slot, long count) noexcept:

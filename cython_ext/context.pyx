@@ -17,6 +17,8 @@ from .compute import take_error
 cdef enum:
     MAX_CHOICES = 16
 
+cdef unsigned RECURRENT_ONLY = LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+
 
 cdef cbool on_node(T node, cbool ask, void *context) noexcept nogil:
     return (<Context>context).observe(node, ask)
@@ -251,13 +253,13 @@ cdef class Context:
     def save_recurrent(self, int sequence):
         """The part of a sequence's state that `truncate` cannot take back."""
         self.checked_id(sequence)
-        state = np.empty(llama_state_seq_get_size_ext(self.raw, sequence, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY), np.uint8)
+        state = np.empty(llama_state_seq_get_size_ext(self.raw, sequence, RECURRENT_ONLY), np.uint8)
         cdef uint8_t[::1] data = state
-        if not llama_state_seq_get_data_ext(self.raw, &data[0], data.shape[0], sequence, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY):
+        if not llama_state_seq_get_data_ext(self.raw, &data[0], data.shape[0], sequence, RECURRENT_ONLY):
             raise RuntimeError(take_error() or "its state could not be saved")
         return state
 
     def restore_recurrent(self, int sequence, const uint8_t[::1] state):
         self.checked_id(sequence)
-        if not llama_state_seq_set_data_ext(self.raw, &state[0], state.shape[0], sequence, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY):
+        if not llama_state_seq_set_data_ext(self.raw, &state[0], state.shape[0], sequence, RECURRENT_ONLY):
             raise RuntimeError(take_error() or "its state could not be restored")

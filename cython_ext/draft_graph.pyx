@@ -72,7 +72,8 @@ cdef class DraftGraph(Graph):
         cdef long size = self.spec.head_size
         if self.spec.value_from_key:
             x = self.linear(f"layers.{layer}.k", x)
-            x = ggml_rms_norm(self.ctx, ggml_reshape_3d(self.ctx, x, size, x.ne[0] // size, self.rows), self.spec.rms_eps)
+            x = ggml_reshape_3d(self.ctx, x, size, x.ne[0] // size, self.rows)
+            x = ggml_rms_norm(self.ctx, x, self.spec.rms_eps)
             x = ggml_reshape_2d(self.ctx, x, x.ne[0] * x.ne[1], self.rows)
         else:
             x = self.linear(f"layers.{layer}.v", x)
@@ -112,7 +113,9 @@ cdef class FeatureGraph(DraftGraph):
         cdef T part, joined = NULL
         cdef long hidden = self.spec.hidden_size, i
         for i in range(len(self.spec.target_layer_ids)):
-            part = ggml_view_2d(self.ctx, self.features, hidden, self.rows, self.features.nb[1], i * hidden * sizeof(float))
+            part = ggml_view_2d(
+                self.ctx, self.features, hidden, self.rows, self.features.nb[1], i * hidden * sizeof(float)
+            )
             part = self.norm(f"capture_norm.{i}", part)
             joined = ggml_concat(self.ctx, joined, part, 0) if joined else part
         return joined

@@ -85,7 +85,11 @@ cdef T attend(Backbone graph, str name, T x) except NULL:
     cdef T[3] qkv
     for i in range(3):
         # As (head, candidate, value).
-        qkv[i] = ggml_cont(c, ggml_view_3d(c, packed, size, count, heads, packed.nb[1], size * sizeof(float), i * width * sizeof(float)))
-    cdef T y = ggml_soft_max_ext(c, ggml_mul_mat(c, qkv[1], qkv[0]), graph.weight("lattice.attention"), (<double>size) ** -0.5, 0)
+        qkv[i] = ggml_view_3d(
+            c, packed, size, count, heads, packed.nb[1], size * sizeof(float), i * width * sizeof(float)
+        )
+        qkv[i] = ggml_cont(c, qkv[i])
+    cdef T y = ggml_mul_mat(c, qkv[1], qkv[0])
+    y = ggml_soft_max_ext(c, y, graph.weight("lattice.attention"), (<double>size) ** -0.5, 0)
     y = ggml_mul_mat(c, ggml_cont(c, ggml_permute(c, qkv[2], 1, 0, 2, 3)), y)
     return graph.linear(f"{name}.o", ggml_reshape_2d(c, ggml_cont(c, ggml_permute(c, y, 0, 2, 1, 3)), width, count))

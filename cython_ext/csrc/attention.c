@@ -41,18 +41,17 @@ static size_t score_stride(int64_t columns) { return GGML_PAD(columns, 32) + 16;
 
 static bool readable(const struct ggml_tensor *cache) {
     return (cache->type == GGML_TYPE_F16 || cache->type == GGML_TYPE_F32 || cache->type == GGML_TYPE_Q8_0)
-        && cache->ne[0] % 8 == 0 && cache->ne[0] <= MAX_HEAD && cache->ne[3] == 1
-        && cache->nb[0] == ggml_type_size(cache->type);
+           && cache->ne[0] % 8 == 0 && cache->ne[0] <= MAX_HEAD && cache->ne[3] == 1
+           && cache->nb[0] == ggml_type_size(cache->type);
 }
 
 bool dg_attention_supports(const struct ggml_tensor *node) {
     const struct ggml_tensor *q = node->src[0], *k = node->src[1], *v = node->src[2], *mask = node->src[3];
     attention_params params;
     memcpy(&params, node->op_params, sizeof params);
-    return params.max_bias == 0 && q->type == GGML_TYPE_F32 && q->nb[0] == sizeof(float)
-        && readable(k) && readable(v) && k->ne[2] == v->ne[2] && !node->src[6]
-        && mask && mask->type == GGML_TYPE_F16 && mask->ne[2] == 1 && mask->ne[0] % 8 == 0
-        && ggml_is_contiguous(node) && !ggml_is_empty(node);
+    return params.max_bias == 0 && q->type == GGML_TYPE_F32 && q->nb[0] == sizeof(float) && readable(k) && readable(v)
+           && k->ne[2] == v->ne[2] && !node->src[6] && mask && mask->type == GGML_TYPE_F16 && mask->ne[2] == 1
+           && mask->ne[0] % 8 == 0 && ggml_is_contiguous(node) && !ggml_is_empty(node);
 }
 
 size_t dg_attention_scratch(const struct ggml_tensor *node) {
@@ -79,11 +78,13 @@ static int list_offsets(const struct ggml_tensor *cache, const bundle *b, size_t
 }
 
 // One sweep over the keys, for the scores, or over the values, for the outputs.
-static void sweep(const float_kernels *floats, const struct ggml_tensor *cache, bool keys, const bundle *b, scratch *own) {
+static void sweep(const float_kernels *floats, const struct ggml_tensor *cache, bool keys, const bundle *b,
+                  scratch *own) {
     const size_t stride = score_stride(b->last - b->first);
     static const float zeros[MAX_HEAD];
     size_t offsets[MAX_PIECES];
-    const int per_cell = list_offsets(cache, b, offsets), pieces = CELL_BLOCK * per_cell, share = (pieces + b->heads - 1) / b->heads;
+    const int per_cell = list_offsets(cache, b, offsets), pieces = CELL_BLOCK * per_cell,
+              share = (pieces + b->heads - 1) / b->heads;
     const char *rows[CELL_BLOCK], *next_rows[CELL_BLOCK];
     find_rows(cache, b, b->first, next_rows);
     for (int64_t column = b->first; column < b->last; column += CELL_BLOCK) {
@@ -91,11 +92,14 @@ static void sweep(const float_kernels *floats, const struct ggml_tensor *cache, 
         find_rows(cache, b, column + CELL_BLOCK, next_rows);
         // In the order of memory. Each head's turn fetches its share.
         for (int i = 0; i < per_cell; i++)
-            for (int c = 0; c < CELL_BLOCK; c++) own->ahead[c * per_cell + i] = next_rows[c] ? next_rows[c] + offsets[i] : (const char *)zeros;
-        cell_block block = {.queries = b->count, .cells = (int)smaller(CELL_BLOCK, b->last - column), .size = (int)cache->ne[0]};
+            for (int c = 0; c < CELL_BLOCK; c++)
+                own->ahead[c * per_cell + i] = next_rows[c] ? next_rows[c] + offsets[i] : (const char *)zeros;
+        cell_block block = {
+            .queries = b->count, .cells = (int)smaller(CELL_BLOCK, b->last - column), .size = (int)cache->ne[0]};
         for (int head = 0; head < b->heads; head++) {
             block.type = cache->type;
-            for (int c = 0; c < CELL_BLOCK; c++) block.rows[c] = rows[c] ? rows[c] + head * cache->nb[2] : (const char *)zeros;
+            for (int c = 0; c < CELL_BLOCK; c++)
+                block.rows[c] = rows[c] ? rows[c] + head * cache->nb[2] : (const char *)zeros;
             block.ahead = own->ahead + smaller(head * share, pieces);
             block.ahead_count = (int)smaller(share, own->ahead + pieces - block.ahead);
             if (b->count > MAX_DIRECT) {
@@ -103,7 +107,8 @@ static void sweep(const float_kernels *floats, const struct ggml_tensor *cache, 
                 block.type = GGML_TYPE_F32;
                 for (int c = 0; c < CELL_BLOCK; c++) block.rows[c] = (const char *)(own->staged + c * block.size);
             }
-            float *vectors = own->vectors + head * b->count * block.size, *scores = own->scores + head * b->count * stride + (column - b->first);
+            float *vectors = own->vectors + head * b->count * block.size,
+                  *scores = own->scores + head * b->count * stride + (column - b->first);
             if (keys) floats->score(&block, vectors, scores, stride);
             else floats->accumulate_values(&block, vectors, scores, stride);
         }
@@ -111,14 +116,17 @@ static void sweep(const float_kernels *floats, const struct ggml_tensor *cache, 
 }
 
 static void attend(const float_kernels *floats, const struct ggml_tensor *node, const bundle *b, scratch *own) {
-    const int64_t key_size = node->src[1]->ne[0], size = node->src[2]->ne[0], seen = b->last > b->first ? b->last - b->first : 0;
+    const int64_t key_size = node->src[1]->ne[0], size = node->src[2]->ne[0],
+                  seen = b->last > b->first ? b->last - b->first : 0;
     const int queries = b->count * b->heads;
     attention_params params;
     memcpy(&params, node->op_params + SAVED_PARAMS, sizeof params);
     for (int i = 0; i < queries; i++) memcpy(own->vectors + i * key_size, b->q[i], key_size * sizeof(float));
     sweep(floats, node->src[1], true, b, own);
     float totals[MAX_QUERIES];
-    for (int i = 0; i < queries; i++) totals[i] = floats->exponentiate(own->scores + i * score_stride(seen), b->mask[i] + b->first, seen, params, b->sink[i]);
+    for (int i = 0; i < queries; i++)
+        totals[i] =
+            floats->exponentiate(own->scores + i * score_stride(seen), b->mask[i] + b->first, seen, params, b->sink[i]);
     memset(own->vectors, 0, queries * size * sizeof(float));
     sweep(floats, node->src[2], false, b, own);
     for (int i = 0; i < queries; i++) {
@@ -184,7 +192,8 @@ void dg_attention(struct ggml_tensor *node, int thread, int threads, void *share
         const int32_t *cells = view_of(node, start).cells;
         while (stop < tokens && view_of(node, stop).cells == cells) stop++;
         // Each thread gets an equal part of every sequence: of its heads and then of their queries.
-        const int64_t per_head = (stop - start) * sharing, total = per_head * kv_heads, end = total * (thread + 1) / threads;
+        const int64_t per_head = (stop - start) * sharing, total = per_head * kv_heads,
+                      end = total * (thread + 1) / threads;
         for (int64_t at = total * thread / threads; at < end;) {
             bundle b = {0};
             const int64_t query = at % per_head, left = smaller(per_head - query, end - at);

@@ -78,7 +78,8 @@ static int compare(const void *a, const void *b) {
 }
 
 // The columns that any of `rows` mask rows sees, by position. Each is position << 32 | column.
-static int64_t sort_visible(const uint16_t *mask, int rows, int64_t columns, const int32_t *list, const int32_t *positions, int64_t *order) {
+static int64_t sort_visible(const uint16_t *mask, int rows, int64_t columns, const int32_t *list,
+                            const int32_t *positions, int64_t *order) {
     int64_t count = 0, sorted = 0;
     for (int64_t column = 0; column < columns; column++) {
         if (list[column] < 0) continue;

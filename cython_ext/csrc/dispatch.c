@@ -12,9 +12,7 @@ static const isa *const sets[] = {
 #if __has_include(<avxvnniintrin.h>)
     &dg_avx_vnni,
 #endif
-    &dg_avx512,
-    &dg_avx2,
-    &dg_vnni_emulated,
+    &dg_avx512,      &dg_avx2, &dg_vnni_emulated,
 #elif defined(__aarch64__)
     &dg_neon,
 #endif

@@ -10,11 +10,13 @@
 enum { CHUNK_BYTES = 32 << 10 };
 
 // The rows that go through one expert, as a run of slots. A dense product is a single job.
-typedef struct { int expert, first_slot, rows; } job;
+typedef struct {
+    int expert, first_slot, rows;
+} job;
 
 // How the scratch memory is divided. Its content serves the next product with the same input.
 typedef struct {
-    int64_t blocks;  // in a row of activations
+    int64_t blocks;                        // in a row of activations
     size_t rows, jobs, job_count, panels;  // offsets; the activations come first
     size_t panels_size;                    // for each thread
 } plan;
@@ -39,7 +41,9 @@ static int64_t chunk_groups(int rows, int group, size_t group_size) {
     return GGML_PAD(1 + bytes / group_size, MAX_GROUP / group);
 }
 
-static size_t panels_of_group(const weight_format *format, int64_t columns) { return columns / format->length * format->panel->size; }
+static size_t panels_of_group(const weight_format *format, int64_t columns) {
+    return columns / format->length * format->panel->size;
+}
 
 static plan make_plan(const isa *set, const struct ggml_tensor *node) {
     const struct ggml_tensor *weights = node->src[0];
@@ -68,13 +72,12 @@ bool dg_matmul_supports(const isa *set, const struct ggml_tensor *node) {
     for (int i = experts ? 3 : 2; i < GGML_MAX_SRC; i++)
         if (node->src[i]) return false;
     const weight_format *format = format_of(set, weights->type);
-    return format && weights->ne[0] % format->length == 0
-        && weights->buffer && ggml_backend_buffer_is_host(weights->buffer)
-        && ggml_backend_buffer_get_usage(weights->buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS
-        && ggml_is_contiguous(weights) && weights->ne[3] == 1
-        && (experts || weights->ne[2] == 1)
-        && x->type == GGML_TYPE_F32 && x->nb[0] == sizeof(float)
-        && node->type == GGML_TYPE_F32 && ggml_is_contiguous(node) && !ggml_is_empty(node);
+    return format && weights->ne[0] % format->length == 0 && weights->buffer
+           && ggml_backend_buffer_is_host(weights->buffer)
+           && ggml_backend_buffer_get_usage(weights->buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS
+           && ggml_is_contiguous(weights) && weights->ne[3] == 1 && (experts || weights->ne[2] == 1)
+           && x->type == GGML_TYPE_F32 && x->nb[0] == sizeof(float) && node->type == GGML_TYPE_F32
+           && ggml_is_contiguous(node) && !ggml_is_empty(node);
 }
 
 // The activations behind an output row. All of a token's experts may share one.
@@ -127,7 +130,8 @@ static void quantize_share(const product *p, int thread, int threads) {
                 const float *x = input_row(p->node, p->rows ? p->rows[slot + r] : slot + r);
                 const int64_t first = begin > start ? begin - start : 0, last = smaller(p->blocks, end - start);
                 p->format->quantize(x + first * length, smaller(last * length, columns) - first * length,
-                                    p->activations + (slot * p->blocks + first * n + r) * p->format->size, n * p->format->size);
+                                    p->activations + (slot * p->blocks + first * n + r) * p->format->size,
+                                    n * p->format->size);
             }
         }
     }
@@ -141,7 +145,8 @@ static void run_groups(const product *p, job j, int64_t first, int64_t last) {
     const char *weights = matrix->data + (j.expert * ceil_div(matrix->rows, matrix->group) + first) * group_size;
     if (p->panels && j.rows > MAX_TILE) {
         const int64_t blocks = (last - first) * matrix->columns / format->length;
-        for (int64_t b = 0; b < blocks; b++) format->expand(weights + b * format->size, p->panels + b * format->panel->size);
+        for (int64_t b = 0; b < blocks; b++)
+            format->expand(weights + b * format->size, p->panels + b * format->panel->size);
         weights = p->panels, group_size = panels_of_group(format, matrix->columns), format = format->panel;
     }
     for (int tile = 0, slot; tile * MAX_TILE < j.rows; tile++) {
@@ -153,7 +158,8 @@ static void run_groups(const product *p, job j, int64_t first, int64_t last) {
             format->tile(weights + (g - first) * group_size, matrix->columns, activations, n, sums);
             const int count = (int)smaller(matrix->group, width - g * matrix->group);
             for (int r = 0; r < n; r++) {
-                float *out = (float *)p->node->data + (p->rows ? p->rows[slot + r] : slot + r) * width + g * matrix->group;
+                float *out =
+                    (float *)p->node->data + (p->rows ? p->rows[slot + r] : slot + r) * width + g * matrix->group;
                 // Constant sizes make plain vector moves.
                 if (count == 16) memcpy(out, sums[r], 16 * sizeof(float));
                 else if (count == 8) memcpy(out, sums[r], 8 * sizeof(float));
@@ -166,7 +172,8 @@ static void run_groups(const product *p, job j, int64_t first, int64_t last) {
 // A thread streams through its own run of chunks, then helps the others with theirs.
 static void run_chunks(const product *p, counter *claimed, int thread, int threads) {
     const int64_t groups = ceil_div(p->node->ne[0], p->matrix->group);
-    const size_t group_size = p->panels ? panels_of_group(p->matrix->format, p->matrix->columns) : p->matrix->group_size;
+    const size_t group_size =
+        p->panels ? panels_of_group(p->matrix->format, p->matrix->columns) : p->matrix->group_size;
     const int64_t span = chunk_groups(p->jobs->rows, p->matrix->group, group_size), per_job = ceil_div(groups, span);
     const int64_t chunks = per_job * p->job_count;
     for (int i = 0; i < threads; i++) {
@@ -193,7 +200,9 @@ void dg_matmul(struct ggml_tensor *node, int thread, int threads, void *packed) 
     const plan at = make_plan(work->set, node);
     char *scratch = work->matmul_scratch;
     job dense = {0, 0, (int)ggml_nrows(node)};
-    product p = {node, matrix, matrix->format->activations, at.blocks, scratch, NULL, &dense, 1, at.panels_size ? scratch + at.panels + thread * at.panels_size : NULL};
+    product p = {node,      matrix,  matrix->format->activations,
+                 at.blocks, scratch, NULL,
+                 &dense,    1,       at.panels_size ? scratch + at.panels + thread * at.panels_size : NULL};
     const bool fresh = work->quantized != x || work->routed_by != ids || work->quantized_as != p.format;
 
     if (ids) {

@@ -9,7 +9,9 @@ static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static inline int64_t ceil_div(int64_t count, int64_t length) { return (count + length - 1) / length; }
 
-typedef struct { _Alignas(64) atomic_int value; } counter;
+typedef struct {
+    _Alignas(64) atomic_int value;
+} counter;
 
 typedef struct workspace {
     const isa *set;
@@ -33,7 +35,9 @@ void dg_matmul(struct ggml_tensor *node, int thread, int threads, void *matrix);
 // `op_params`. After them is room for one pointer, the node's link, which starts as NULL.
 enum { SAVED_PARAMS = 8, LINK = 12 };
 
-static inline void set_link(struct ggml_tensor *node, const void *link) { memcpy(node->op_params + LINK, &link, sizeof link); }
+static inline void set_link(struct ggml_tensor *node, const void *link) {
+    memcpy(node->op_params + LINK, &link, sizeof link);
+}
 
 static inline const void *link_of(const struct ggml_tensor *node) {
     const void *link;
@@ -45,7 +49,11 @@ static inline const void *link_of(const struct ggml_tensor *node) {
 // each row, which replace the node's own cell lists and mask.
 
 // What one row attends to. `cells` is each column's row of the cache, or NULL where they are the same.
-typedef struct { const int32_t *cells; const uint16_t *mask; int64_t columns; } row_view;
+typedef struct {
+    const int32_t *cells;
+    const uint16_t *mask;
+    int64_t columns;
+} row_view;
 bool dg_attention_supports(const struct ggml_tensor *node);
 size_t dg_attention_scratch(const struct ggml_tensor *node);  // per thread
 void dg_attention(struct ggml_tensor *node, int thread, int threads, void *work);

@@ -58,7 +58,8 @@ static void pack(const packed_matrix *matrix, const struct ggml_tensor *weights)
 }
 
 static bool covers(const packed_matrix *matrix, const weight_format *format, const struct ggml_tensor *weights) {
-    const bool has_rows = weights->ne[2] == 1 ? matrix->rows >= weights->ne[1] : matrix->rows == weights->ne[1] && matrix->experts >= weights->ne[2];
+    const bool has_rows = weights->ne[2] == 1 ? matrix->rows >= weights->ne[1]
+                                              : matrix->rows == weights->ne[1] && matrix->experts >= weights->ne[2];
     return matrix->source == weights->data && matrix->format == format && matrix->columns == weights->ne[0] && has_rows;
 }
 

@@ -9,7 +9,7 @@ typedef struct packed_matrix {
     int group;  // rows; each expert starts a new one
     size_t group_size;
     char *data;
-    struct packed_matrix *next;  // in order of first use
+    struct packed_matrix *next;   // in order of first use
     struct workspace *workspace;  // a custom op gets only one pointer
 } packed_matrix;
 

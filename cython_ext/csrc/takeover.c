@@ -59,7 +59,8 @@ static bool reserve(char **scratch, size_t *size, size_t wanted) {
 // The layout of a custom op's parameters is private, so they are copied from a real one.
 static void become_custom(dg_kernels *kernels, struct ggml_tensor *node, ggml_custom_op_t op, void *data) {
     ggml_reset(kernels->templates);
-    const struct ggml_tensor *custom = ggml_custom_4d(kernels->templates, GGML_TYPE_F32, 1, 1, 1, 1, NULL, 0, op, GGML_N_TASKS_MAX, data);
+    const struct ggml_tensor *custom =
+        ggml_custom_4d(kernels->templates, GGML_TYPE_F32, 1, 1, 1, 1, NULL, 0, op, GGML_N_TASKS_MAX, data);
     memcpy(node->op_params + SAVED_PARAMS, node->op_params, sizeof(attention_params));
     memcpy(node->op_params, custom->op_params, SAVED_PARAMS * sizeof(int32_t));
     node->op = custom->op;
@@ -78,7 +79,8 @@ static bool take_product(dg_kernels *kernels, struct ggml_tensor *node) {
 static bool take_attention(dg_kernels *kernels, struct ggml_tensor *node) {
     workspace *work = &kernels->work;
     if (!dg_attention_supports(node)) return false;
-    if (!reserve(&work->attention_scratch, &work->attention_size, work->threads * dg_attention_scratch(node))) return false;
+    if (!reserve(&work->attention_scratch, &work->attention_size, work->threads * dg_attention_scratch(node)))
+        return false;
     become_custom(kernels, node, dg_attention, work);
     return true;
 }

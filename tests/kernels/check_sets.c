@@ -17,7 +17,8 @@ static int failures;
 
 static float uniform(void) { return 2.f * rand() / RAND_MAX - 1; }
 
-static void expect_close(const isa *set, const char *what, int detail, const float *actual, const float *expected, int count) {
+static void expect_close(const isa *set, const char *what, int detail, const float *actual, const float *expected,
+                         int count) {
     float peak = 0;
     for (int i = 0; i < count; i++) peak = fmaxf(peak, fabsf(expected[i]));
     for (int i = 0; i < count; i++) {
@@ -36,7 +37,9 @@ static void multiply(const isa *set, int type, const uint8_t *weights, const flo
     for (int r = 0; r < rows; r++) act->quantize(x + r * COLUMNS, COLUMNS, rounded + r * act->size, rows * act->size);
     for (int first = 0; first < MAX_GROUP; first += set->group) {
         for (int lane = 0; lane < set->group; lane++)
-            for (int b = 0; b < COLUMNS / format->length; b++) format->pack(weights + (first + lane) * ROW_BYTES + 4 * b * format->length, lane, packed + b * format->size);
+            for (int b = 0; b < COLUMNS / format->length; b++)
+                format->pack(weights + (first + lane) * ROW_BYTES + 4 * b * format->length, lane,
+                             packed + b * format->size);
         float sums[MAX_TILE][MAX_GROUP] = {{0}};
         format->tile(packed, COLUMNS, rounded, rows, sums);
         for (int r = 0; r < rows; r++) memcpy(out + r * MAX_GROUP + first, sums[r], set->group * sizeof(float));
@@ -55,7 +58,8 @@ static void check_tiles(const isa *set, int type, bool extreme) {
         if (type == GGML_TYPE_MXFP4 && i % 128 == 0) weights[i] = 127;
     }
     float x[MAX_TILE * COLUMNS], expected[MAX_TILE * MAX_GROUP], actual[MAX_TILE * MAX_GROUP], alone[MAX_GROUP];
-    for (int i = 0; i < MAX_TILE * COLUMNS; i++) x[i] = extreme ? (i / COLUMNS % 2 ? -127 : 127) : i % 32 == 0 ? 127 : i % 32 == 1 ? 0 : roundf(8 * uniform());
+    for (int i = 0; i < MAX_TILE * COLUMNS; i++)
+        x[i] = extreme ? (i / COLUMNS % 2 ? -127 : 127) : i % 32 == 0 ? 127 : i % 32 == 1 ? 0 : roundf(8 * uniform());
     multiply(&dg_generic, type, weights, x, MAX_TILE, expected);
     for (int rows = 1; rows <= MAX_TILE; rows++) {
         multiply(set, type, weights, x, rows, actual);
@@ -73,7 +77,8 @@ static void attend(const isa *set, const cell_block *block, const float *queries
     float scores[MAX_TILE][CELL_BLOCK];
     set->floats->score(block, queries, scores[0], CELL_BLOCK);
     for (int i = 0; i < block->queries; i++) {
-        const float total = set->floats->exponentiate(scores[i], mask, CELL_BLOCK, (attention_params){.scale = 0.01f}, -1);
+        const float total =
+            set->floats->exponentiate(scores[i], mask, CELL_BLOCK, (attention_params){.scale = 0.01f}, -1);
         for (int d = 0; d < SIZE; d++) out[i * SIZE + d] = total;
     }
     set->floats->accumulate_values(block, out, scores[0], CELL_BLOCK);

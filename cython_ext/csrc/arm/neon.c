@@ -15,7 +15,9 @@
 #define BYTE_ZERO 0
 #include "../generic/vectors.h"
 
-INLINE ints load_bytes(const void *from) { return vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(load_i32(from)))))); }
+INLINE ints load_bytes(const void *from) {
+    return vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(load_i32(from))))));
+}
 
 INLINE ints load_byte_pairs(const void *from) { return (ints)vmovl_u8(vld1_u8(from)); }
 
@@ -25,9 +27,13 @@ INLINE floats load_halves(const void *from) { return vcvt_f32_f16(vreinterpret_f
 
 INLINE floats multiply_add(floats a, floats b, floats c) { return vfmaq_f32(c, a, b); }
 
-INLINE ints look_up(const int8_t table[16], ints nibbles) { return (ints)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)nibbles); }
+INLINE ints look_up(const int8_t table[16], ints nibbles) {
+    return (ints)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)nibbles);
+}
 
-INLINE ints gather(const uint32_t *table, const uint32_t at[LANES]) { return (ints)(words){table[at[0]], table[at[1]], table[at[2]], table[at[3]]}; }
+INLINE ints gather(const uint32_t *table, const uint32_t at[LANES]) {
+    return (ints)(words){table[at[0]], table[at[1]], table[at[2]], table[at[3]]};
+}
 
 INLINE ints multiply_bytes(bool first, ints sums, ints weights, const void *x) {
     return vdotq_s32(first ? (ints){0} : sums, (int8x16_t)weights, (int8x16_t)broadcast_i32(load_i32(x)));
@@ -45,7 +51,9 @@ INLINE floats maximum(floats a, floats b) { return vmaxq_f32(a, b); }
 
 INLINE bool any_above(floats values, float floor) { return vmaxvq_u32(vcgtq_f32(values, broadcast_f32(floor))); }
 
-INLINE void store_four_sums(float *to, const floats v[4]) { vst1q_f32(to, vpaddq_f32(vpaddq_f32(v[0], v[1]), vpaddq_f32(v[2], v[3]))); }
+INLINE void store_four_sums(float *to, const floats v[4]) {
+    vst1q_f32(to, vpaddq_f32(vpaddq_f32(v[0], v[1]), vpaddq_f32(v[2], v[3])));
+}
 
 #include "../generic/floats.h"
 #include "../generic/formats.h"

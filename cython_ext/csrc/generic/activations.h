@@ -55,7 +55,7 @@ INLINE void round_bytes(const float *restrict values, int count, float factor, i
 INLINE void round_wide(const float *restrict values, int count, float factor, int8_t *restrict q) {
     static const int order[4] = {0, 2, 1, 3};
     for (int i = 0; i < count; i += 4)
-        UNROLL for (int j = 0; j < 4; j++) ((int16_t *)q)[i + j] = (int16_t)rounded(values[i + order[j]] * factor);
+        UNROLLED (int j = 0; j < 4; j++) ((int16_t *)q)[i + j] = (int16_t)rounded(values[i + order[j]] * factor);
 }
 
 // The largest integer to round to, given the activations rounded to 127. It is less where a narrow
@@ -70,7 +70,7 @@ INLINE int headroom(quantisation kind, const int8_t *q, int count) {
     }
     for (int s = 0; s < count / 2; s += terms) {
         uint32_t both = 0;
-        UNROLL for (int i = 0; i < terms; i += 2) both += (uint32_t)load_i32(pairs + s + i);
+        UNROLLED (int i = 0; i < terms; i += 2) both += (uint32_t)load_i32(pairs + s + i);
         const uint16_t low = (uint16_t)both, high = (uint16_t)(both >> 16), larger = low > high ? low : high;
         sum = larger > sum ? larger : sum;
     }
@@ -94,7 +94,7 @@ INLINE float round_to_fit(quantisation kind, const float *values, int count, int
 INLINE int sum_bytes(quantisation kind, const int8_t *q, int32_t *bias) {
     const uint64_t every_other = 0x00ff00ff00ff00ff;
     uint64_t pairs = 0;
-    UNROLL for (int i = 0; i < kind.sub; i += 8) {
+    UNROLLED (int i = 0; i < kind.sub; i += 8) {
         uint64_t bytes;
         memcpy(&bytes, q + i, sizeof bytes);
         bytes ^= 0x8080808080808080;

@@ -11,7 +11,8 @@ static TARGET void delta_rule(const delta_step *step, const float *state, float 
     const float *q = step->q, *k = step->k;
     const floats decay = broadcast_f32(step->decay);
     floats overlaps[4] = {{0}};
-    for (int d = 0; d < size; d += LANES) overlaps[0] = multiply_add(load_floats(q + d), load_floats(k + d), overlaps[0]);
+    for (int d = 0; d < size; d += LANES)
+        overlaps[0] = multiply_add(load_floats(q + d), load_floats(k + d), overlaps[0]);
     float overlap[4];
     store_four_sums(overlap, overlaps);
 
@@ -20,7 +21,7 @@ static TARGET void delta_rule(const delta_step *step, const float *state, float 
         floats by_k[4] = {{0}}, by_q[4] = {{0}};
         for (int d = 0; d < size; d += LANES) {
             const floats key = load_floats(k + d), query = load_floats(q + d);
-            UNROLL for (int i = 0; i < 4; i++) {
+            UNROLLED (int i = 0; i < 4; i++) {
                 const int at = (row + i) * size + d;
                 // The rows that come next, in both places.
                 __builtin_prefetch(state + at + STATE_ROWS * size, 0, 2);
@@ -36,13 +37,14 @@ static TARGET void delta_rule(const delta_step *step, const float *state, float 
     }
     const float scale = 1 / sqrtf((float)size);
     for (int row = 0; row < STATE_ROWS; row++) changes[row] = step->beta * (step->v[row] - step->decay * recalled[row]);
-    for (int row = 0; row < STATE_ROWS; row++) out[row] = scale * (step->decay * asked[row] + changes[row] * overlap[0]);
+    for (int row = 0; row < STATE_ROWS; row++)
+        out[row] = scale * (step->decay * asked[row] + changes[row] * overlap[0]);
     for (int row = 0; row < STATE_ROWS; row += 4) {
         floats change[4];
-        UNROLL for (int i = 0; i < 4; i++) change[i] = broadcast_f32(changes[row + i]);
+        UNROLLED (int i = 0; i < 4; i++) change[i] = broadcast_f32(changes[row + i]);
         for (int d = 0; d < size; d += LANES) {
             const floats key = load_floats(k + d);
-            UNROLL for (int i = 0; i < 4; i++) {
+            UNROLLED (int i = 0; i < 4; i++) {
                 const int at = (row + i) * size + d;
                 store_floats(next + at, multiply_add(change[i], key, decay * load_floats(state + at)));
             }

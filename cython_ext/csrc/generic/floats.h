@@ -29,12 +29,13 @@ typedef struct {
 } fetcher;
 
 INLINE fetcher fetch_over(const cell_block *block, int parts) {
-    return (fetcher){block->ahead, block->ahead, block->ahead + block->ahead_count, (block->ahead_count + parts - 1) / parts};
+    return (fetcher){block->ahead, block->ahead, block->ahead + block->ahead_count,
+                     (block->ahead_count + parts - 1) / parts};
 }
 
 INLINE void fetch_one(fetcher *f) {
     if (f->next == f->stop) return;
-    UNROLL for (int i = 0; i < FETCH_BYTES; i += 64) __builtin_prefetch(*f->next + i, 0, 2);
+    UNROLLED (int i = 0; i < FETCH_BYTES; i += 64) __builtin_prefetch(*f->next + i, 0, 2);
     f->next++;
 }
 
@@ -43,8 +44,8 @@ INLINE void begin_part(fetcher *f) {
     f->stop = f->end - f->stop > f->share ? f->stop + f->share : f->end;
 }
 
-#define BY_TYPE(block, function, ...)                                                 \
-    if ((block)->type == GGML_TYPE_F16) function(GGML_TYPE_F16, block, __VA_ARGS__);  \
+#define BY_TYPE(block, function, ...)                                                     \
+    if ((block)->type == GGML_TYPE_F16) function(GGML_TYPE_F16, block, __VA_ARGS__);      \
     else if ((block)->type == GGML_TYPE_F32) function(GGML_TYPE_F32, block, __VA_ARGS__); \
     else function(GGML_TYPE_Q8_0, block, __VA_ARGS__)
 
@@ -54,12 +55,12 @@ enum { AT_ONCE = 3 };
 #else
 enum { AT_ONCE = 4 };
 #endif
-#define BY_QUERIES(count, function, ...)                                           \
-    for (int i = 0, left; (left = (count) - i) > 0;) {                             \
-        if (left == 1) function(1, __VA_ARGS__), i += 1;                           \
+#define BY_QUERIES(count, function, ...)                                             \
+    for (int i = 0, left; (left = (count) - i) > 0;) {                               \
+        if (left == 1) function(1, __VA_ARGS__), i += 1;                             \
         else if (left == 2 || left == AT_ONCE + 1) function(2, __VA_ARGS__), i += 2; \
-        else if (left == 3) function(3, __VA_ARGS__), i += 3;                      \
-        else function(AT_ONCE, __VA_ARGS__), i += AT_ONCE;                         \
+        else if (left == 3) function(3, __VA_ARGS__), i += 3;                        \
+        else function(AT_ONCE, __VA_ARGS__), i += AT_ONCE;                           \
     }
 
 INLINE int query_groups(const cell_block *block) { return (block->queries + AT_ONCE - 1) / AT_ONCE; }
@@ -69,35 +70,38 @@ INLINE void stage_as(enum ggml_type type, const cell_block *block, float *staged
     for (int c = 0; c < block->cells; c++, staged += size) {
         const char *row = block->rows[c];
         for (size_t d = 0; d < size; d += RUN(type) * LANES)
-            UNROLL for (int at = 0; at < RUN(type) * LANES; at += LANES) store_floats(staged + d + at, load_cached(type, row, d, at));
+            UNROLLED (int at = 0; at < RUN(type) * LANES; at += LANES)
+                store_floats(staged + d + at, load_cached(type, row, d, at));
     }
 }
 
 static TARGET void stage(const cell_block *block, float *staged) { BY_TYPE(block, stage_as, staged); }
 
 // Adds `vectors` vectors, from `d` on, of `n` queries times four keys.
-INLINE void score_part(int n, int vectors, size_t d, enum ggml_type type, const char *const *keys, const float *q, size_t size, floats sums[][4]) {
-    UNROLL for (int at = 0; at < vectors * LANES; at += LANES) {
+INLINE void score_part(int n, int vectors, size_t d, enum ggml_type type, const char *const *keys, const float *q,
+                       size_t size, floats sums[][4]) {
+    UNROLLED (int at = 0; at < vectors * LANES; at += LANES) {
         floats queries[AT_ONCE];
-        UNROLL for (int i = 0; i < n; i++) {
+        UNROLLED (int i = 0; i < n; i++) {
             queries[i] = load_floats(q + i * size + d + at);
             HOLD(queries[i]);
         }
-        UNROLL for (int j = 0; j < 4; j++) {
+        UNROLLED (int j = 0; j < 4; j++) {
             floats key = load_cached(type, keys[j], d, at);
             HOLD(key);
-            UNROLL for (int i = 0; i < n; i++) sums[i][j] = multiply_add(queries[i], key, sums[i][j]);
+            UNROLLED (int i = 0; i < n; i++) sums[i][j] = multiply_add(queries[i], key, sums[i][j]);
         }
     }
 }
 
-INLINE void score_some(int n, enum ggml_type type, const cell_block *block, const float *q, float *scores, size_t stride, fetcher *f) {
+INLINE void score_some(int n, enum ggml_type type, const cell_block *block, const float *q, float *scores,
+                       size_t stride, fetcher *f) {
     const size_t size = block->size;
     const int step = RUN(type) > 2 ? RUN(type) : 2;
     for (int c = 0; c < block->cells; c += 4) {
         const char *keys[4] = {block->rows[c], block->rows[c + 1], block->rows[c + 2], block->rows[c + 3]};
         floats sums[AT_ONCE][4];
-        UNROLL for (int i = 0; i < 4 * n; i++) sums[i / 4][i % 4] = (floats){0};
+        UNROLLED (int i = 0; i < 4 * n; i++) sums[i / 4][i % 4] = (floats){0};
         begin_part(f);
         size_t d = 0;
         for (; d + step * LANES <= size; d += step * LANES) {
@@ -105,7 +109,7 @@ INLINE void score_some(int n, enum ggml_type type, const cell_block *block, cons
             score_part(n, step, d, type, keys, q, size, sums);
         }
         if (type != GGML_TYPE_Q8_0 && d < size) score_part(n, 1, d, type, keys, q, size, sums);
-        UNROLL for (int i = 0; i < n; i++) store_four_sums(scores + i * stride + c, sums[i]);
+        UNROLLED (int i = 0; i < n; i++) store_four_sums(scores + i * stride + c, sums[i]);
     }
 }
 
@@ -120,32 +124,39 @@ static TARGET void score(const cell_block *block, const float *q, float *scores,
 }
 
 // Into `vectors` vectors, from `d` on, of each of `n` queries' outputs.
-INLINE void accumulate_part(int n, int vectors, size_t d, enum ggml_type type, const cell_block *block, float *out, float weights[][CELL_BLOCK], fetcher *f) {
+INLINE void accumulate_part(int n, int vectors, size_t d, enum ggml_type type, const cell_block *block, float *out,
+                            float weights[][CELL_BLOCK], fetcher *f) {
     const size_t size = block->size;
     floats sums[AT_ONCE][8];
-    UNROLL for (int i = 0; i < n; i++) UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = load_floats(out + i * size + d + LANES * j);
+    UNROLLED (int i = 0; i < n; i++)
+        UNROLLED (int j = 0; j < vectors; j++) sums[i][j] = load_floats(out + i * size + d + LANES * j);
     for (int part = 0; part < vectors; part += 4) begin_part(f);
     for (size_t first = 0, cells = block->cells; first < cells; first += 2) {
         fetch_one(f);
-        UNROLL for (int c = 0; c < 2; c++) {
+        UNROLLED (int c = 0; c < 2; c++) {
             const char *row = block->rows[first + c] + cached_bytes(type, d);
             // One register for the row, and not one for each vector's offset.
             __asm__("" : "+r"(row));
-            UNROLL for (int j = 0; j < vectors; j++) {
+            UNROLLED (int j = 0; j < vectors; j++) {
                 floats value = load_cached(type, row, 0, LANES * j);
                 HOLD(value);
-                UNROLL for (int i = 0; i < n; i++) sums[i][j] = multiply_add(broadcast_f32(weights[i][first + c]), value, sums[i][j]);
+                UNROLLED (int i = 0; i < n; i++)
+                    sums[i][j] = multiply_add(broadcast_f32(weights[i][first + c]), value, sums[i][j]);
             }
         }
     }
-    UNROLL for (int i = 0; i < n; i++) UNROLL for (int j = 0; j < vectors; j++) store_floats(out + i * size + d + LANES * j, sums[i][j]);
+    UNROLLED (int i = 0; i < n; i++)
+        UNROLLED (int j = 0; j < vectors; j++) store_floats(out + i * size + d + LANES * j, sums[i][j]);
 }
 
-INLINE void accumulate_some(int n, enum ggml_type type, const cell_block *block, float *out, const float *weights, size_t stride, fetcher *f) {
+INLINE void accumulate_some(int n, enum ggml_type type, const cell_block *block, float *out, const float *weights,
+                            size_t stride, fetcher *f) {
     const size_t size = block->size;
     // A copy needs no register for each query.
     float own[AT_ONCE][CELL_BLOCK];
-    UNROLL for (int i = 0; i < n; i++) UNROLL for (int c = 0; c < CELL_BLOCK; c += LANES) store_floats(own[i] + c, load_floats(weights + i * stride + c));
+    UNROLLED (int i = 0; i < n; i++)
+        UNROLLED (int c = 0; c < CELL_BLOCK; c += LANES)
+            store_floats(own[i] + c, load_floats(weights + i * stride + c));
     size_t d = 0;
     // One query needs more sums under way to hide their latency.
     if (n == 1)
@@ -155,7 +166,8 @@ INLINE void accumulate_some(int n, enum ggml_type type, const cell_block *block,
     for (; d < size; d += RUN(type) * LANES) accumulate_part(n, RUN(type), d, type, block, out, own, f);
 }
 
-INLINE void accumulate_as(enum ggml_type type, const cell_block *block, float *out, const float *weights, size_t stride) {
+INLINE void accumulate_as(enum ggml_type type, const cell_block *block, float *out, const float *weights,
+                          size_t stride) {
     fetcher f = fetch_over(block, query_groups(block) * ((block->size + 4 * LANES - 1) / (4 * LANES)));
     BY_QUERIES(block->queries, accumulate_some, type, block, out + i * block->size, weights + i * stride, stride, &f)
     begin_part(&f);
@@ -172,7 +184,7 @@ INLINE floats exp_negative(floats x) {
     r = multiply_add(n, broadcast_f32(2.12194440e-4f), r);
     static const float taylor[] = {1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1, 1};
     floats y = broadcast_f32(1.f / 720);
-    UNROLL for (int i = 0; i < 6; i++) y = multiply_add(y, r, broadcast_f32(taylor[i]));
+    UNROLLED (int i = 0; i < 6; i++) y = multiply_add(y, r, broadcast_f32(taylor[i]));
     y *= (floats)(((words)shifted + 127) << 23);
     return (floats)((ints)y & ~(x < -87));
 }
@@ -185,29 +197,33 @@ INLINE floats last_eight(const float *scores, floats scale, const uint16_t *mask
     return multiply_add(load_floats(values), scale, load_halves(halves));
 }
 
-static TARGET float exponentiate(float *scores, const uint16_t *mask, int64_t count, attention_params params, float sink) {
+static TARGET float exponentiate(float *scores, const uint16_t *mask, int64_t count, attention_params params,
+                                 float sink) {
     if (params.softcap != 0)
-        for (int64_t c = 0; c < count; c++) scores[c] = params.softcap * tanhf(scores[c] * params.scale / params.softcap);
+        for (int64_t c = 0; c < count; c++)
+            scores[c] = params.softcap * tanhf(scores[c] * params.scale / params.softcap);
     const floats scale = broadcast_f32(params.softcap != 0 ? 1 : params.scale);
     floats peaks = broadcast_f32(sink);
     for (int64_t c = 0; c < count; c += LANES) {
-        const floats x = c + LANES <= count ? multiply_add(load_floats(scores + c), scale, load_halves(mask + c)) : last_eight(scores + c, scale, mask + c);
+        const floats x = c + LANES <= count ? multiply_add(load_floats(scores + c), scale, load_halves(mask + c))
+                                            : last_eight(scores + c, scale, mask + c);
         store_floats(scores + c, x);
         peaks = maximum(peaks, x);
     }
     float peak = -3e38f;
-    UNROLL for (int lane = 0; lane < LANES; lane++) peak = peaks[lane] > peak ? peaks[lane] : peak;
+    UNROLLED (int lane = 0; lane < LANES; lane++) peak = peaks[lane] > peak ? peaks[lane] : peak;
     // In fixed point, since masked columns move the others from lane to lane.
     const float unit = 1 << 30;
     longs sums = {0};
     for (int64_t c = 0; c < count; c += LANES) {
         const floats weights = exp_negative(load_floats(scores + c) - peak);
         store_floats(scores + c, weights);
-        const longs fixed = (longs)__builtin_convertvector(multiply_add(weights, broadcast_f32(unit), broadcast_f32(0.5f)), ints);
+        const longs fixed =
+            (longs) __builtin_convertvector(multiply_add(weights, broadcast_f32(unit), broadcast_f32(0.5f)), ints);
         sums += (fixed >> 32) + (fixed & UINT32_MAX);
     }
     uint64_t total = 0;
-    UNROLL for (int i = 0; i < LANES / 2; i++) total += sums[i];
+    UNROLLED (int i = 0; i < LANES / 2; i++) total += sums[i];
     return (float)total / unit + expf(sink - peak);
 }
 
@@ -219,7 +235,8 @@ static TARGET void select_largest(const float *logits, int count, int k, int32_t
         for (const int end = at + LANES < count ? at + LANES : count; at < end; at++) {
             if (!(logits[at] > values[k - 1])) continue;
             int place = k - 1;
-            for (; place > 0 && logits[at] > values[place - 1]; place--) indices[place] = indices[place - 1], values[place] = values[place - 1];
+            for (; place > 0 && logits[at] > values[place - 1]; place--)
+                indices[place] = indices[place - 1], values[place] = values[place - 1];
             indices[place] = at, values[place] = logits[at];
         }
     }
@@ -230,9 +247,10 @@ static TARGET float sum_exponentials(const float *logits, int count, float peak)
     int at = 0;
     for (; at + LANES <= count; at += LANES) sums += exp_negative(load_floats(logits + at) - peak);
     float sum = 0;
-    UNROLL for (int lane = 0; lane < LANES; lane++) sum += sums[lane];
+    UNROLLED (int lane = 0; lane < LANES; lane++) sum += sums[lane];
     for (; at < count; at++) sum += expf(logits[at] - peak);
     return sum;
 }
 
-#define FLOAT_KERNELS(narrower) {LANES, narrower, stage, score, accumulate_values, exponentiate, delta_rule, select_largest, sum_exponentials}
+#define FLOAT_KERNELS(narrower) \
+    {LANES, narrower, stage, score, accumulate_values, exponentiate, delta_rule, select_largest, sum_exponentials}

@@ -6,7 +6,9 @@
 
 // ---- For parsers
 
-INLINE uint16_t short_at(const uint8_t *bytes, int index) { return (uint16_t)(bytes[2 * index] | bytes[2 * index + 1] << 8); }
+INLINE uint16_t short_at(const uint8_t *bytes, int index) {
+    return (uint16_t)(bytes[2 * index] | bytes[2 * index + 1] << 8);
+}
 
 // An even number of each eight weights is negative.
 INLINE uint8_t with_eighth_sign(unsigned seven) { return (uint8_t)(seven | __builtin_parity(seven) << 7); }
@@ -23,13 +25,15 @@ INLINE void parse_signs_and_scale(uint32_t word, int s, coded_block *to) {
 #define SIGNS_AT(sub) (32 / (sub))
 #define HIGH_AT(sub, has_signs) (SIGNS_AT(sub) + 8 * (has_signs))
 #define LOW_AT(span, bits, sub, has_signs) (HIGH_AT(sub, has_signs) + 8 / (span) * ((bits) - 8))
-#define CODED_SIZE(span, bits, sub, has_signs) ((LOW_AT(span, bits, sub, has_signs) + 64 / (span)) * sizeof(quad) + 2 * LANES)
+#define CODED_SIZE(span, bits, sub, has_signs) \
+    ((LOW_AT(span, bits, sub, has_signs) + 64 / (span)) * sizeof(quad) + 2 * LANES)
 
 // `count` fields of `bits` bits, from bit `from` of each number, one after another in the row's lanes.
 INLINE void pack_fields(const uint16_t *numbers, int count, int from, int bits, int row, quad *to) {
     for (int i = 0; i < count * bits / 32; i++) {
         uint32_t word = 0;
-        for (int f = 0; f < 32 / bits; f++) word |= (uint32_t)(numbers[i * 32 / bits + f] >> from & ((1 << bits) - 1)) << f * bits;
+        for (int f = 0; f < 32 / bits; f++)
+            word |= (uint32_t)(numbers[i * 32 / bits + f] >> from & ((1 << bits) - 1)) << f * bits;
         memcpy(&to[i][4 * row], &word, 4);
     }
 }
@@ -47,11 +51,13 @@ INLINE void pack_coded(codebook book, const uint8_t *block, int row, quad *to) {
     // Four entries to a word. Shifted by 3, 2, 1 and 0, it has one's signs above its codes.
     for (int i = 0; i < 8 && book.has_signs; i++) {
         uint32_t word = 0;
-        for (int e = 0; e < 4; e++) word |= (bits_to_bytes(from.signs[4 * i + e]) | bits_to_bytes(from.signs[4 * i + e] >> 4) << 4) << e;
+        for (int e = 0; e < 4; e++)
+            word |= (bits_to_bytes(from.signs[4 * i + e]) | bits_to_bytes(from.signs[4 * i + e] >> 4) << 4) << e;
         memcpy(&to[SIGNS_AT(book.sub) + i][4 * row], &word, 4);
     }
     const int count = 256 / book.span;
-    if (book.index_bits > 8) pack_fields(from.indices, count, 8, book.index_bits - 8, row, to + HIGH_AT(book.sub, book.has_signs));
+    if (book.index_bits > 8)
+        pack_fields(from.indices, count, 8, book.index_bits - 8, row, to + HIGH_AT(book.sub, book.has_signs));
     uint8_t *low = to[LOW_AT(book.span, book.index_bits, book.sub, book.has_signs)];
     for (int i = 0; i < count; i++) low[i * LANES + row] = (uint8_t)from.indices[i];
     memcpy(low + count * LANES + 2 * row, &from.d, 2);
@@ -70,7 +76,8 @@ typedef struct {
 INLINE ints entry_codes(codebook book, const quad *from, int i) {
     const uint8_t *low = from[LOW_AT(book.span, book.index_bits, book.sub, book.has_signs)] + i * LANES;
     ints indices = load_bytes(low) & 255;
-    if (book.index_bits > 8) indices |= unpack_field(from + HIGH_AT(book.sub, book.has_signs), book.index_bits - 8, i) << 8;
+    if (book.index_bits > 8)
+        indices |= unpack_field(from + HIGH_AT(book.sub, book.has_signs), book.index_bits - 8, i) << 8;
     uint32_t each[LANES];
     memcpy(each, &indices, sizeof each);
     // Loads are cheaper than moving lanes out of a register.
@@ -81,14 +88,17 @@ INLINE ints entry_codes(codebook book, const quad *from, int i) {
 INLINE void expand_coded(codebook book, const quad *from, panel *to) {
     const size_t size = CODED_SIZE(book.span, book.index_bits, book.sub, book.has_signs);
     int8_t table[16];
-    UNROLL for (int code = 0; code < 16; code++) table[code] = (int8_t)(PANEL_ZERO + (code < 8 ? 1 : -1) * book.values[code % 8]);
+    UNROLLED (int code = 0; code < 16; code++)
+        table[code] = (int8_t)(PANEL_ZERO + (code < 8 ? 1 : -1) * book.values[code % 8]);
     to->d = book.unit * load_halves((const char *)from + size - 2 * LANES);
-    UNROLL for (int s = 0; s < 16; s++) to->scales[s] = 2 * unpack_field(from, 4, s * 16 / book.sub) + 1;
-    NO_UNROLL for (int part = 0; part < 8; part++) {
+    UNROLLED (int s = 0; s < 16; s++) to->scales[s] = 2 * unpack_field(from, 4, s * 16 / book.sub) + 1;
+    ROLLED (int part = 0; part < 8; part++) {
         prefetch((const char *)from + part * size / 8, size / 8);
-        UNROLL for (int e = 0; e < 4; e++) {
+        UNROLLED (int e = 0; e < 4; e++) {
             const int i = 4 * part + e;
-            words codes = (words)(book.span == 8 ? entry_codes(book, from, i) : entry_codes(book, from, 2 * i) | entry_codes(book, from, 2 * i + 1) << 4);
+            words codes =
+                (words)(book.span == 8 ? entry_codes(book, from, i)
+                                       : entry_codes(book, from, 2 * i) | entry_codes(book, from, 2 * i + 1) << 4);
             if (book.has_signs) codes |= (words)load_ints(from[SIGNS_AT(book.sub) + part]) << (3 - e) & 0x88888888;
             to->weights[2 * i] = look_up(table, (ints)(codes & 15 * EACH_BYTE));
             to->weights[2 * i + 1] = look_up(table, (ints)(codes >> 4 & 15 * EACH_BYTE));
@@ -100,14 +110,21 @@ INLINE ints panel_weights(const void *block, int part, int i) { return ((const p
 
 INLINE ints panel_scales(const void *block, int part, int s) { return ((const panel *)block)->scales[4 * part + s]; }
 
-static const block_256 panels = {{.sub = 16, .zero = PANEL_ZERO, .largest = PANEL_ZERO}, sizeof(panel), load_floats, panel_weights, panel_scales, NULL, .cached = true};
+static const block_256 panels = {{.sub = 16, .zero = PANEL_ZERO, .largest = PANEL_ZERO},
+                                 sizeof(panel),
+                                 load_floats,
+                                 panel_weights,
+                                 panel_scales,
+                                 NULL,
+                                 .cached = true};
 DEFINE_TILE(panels, tile_256, ACT_SIZE(256, false))
 DEFINE_QUANTIZE(panels, 256)
 static const act_format panel_activations = {256, ACT_SIZE(256, false), quantize_panels};
 static const weight_format format_panels = {256, sizeof(panel), NULL, &panel_activations, tile_panels};
 
 // For the rows of one tile, a block at a time, so that the panel stays in L1.
-static TARGET void expand_and_tile(const weight_format *format, const char *group, int64_t columns, const char *acts, int rows, float (*out)[MAX_GROUP]) {
+static TARGET void expand_and_tile(const weight_format *format, const char *group, int64_t columns, const char *acts,
+                                   int rows, float (*out)[MAX_GROUP]) {
     for (; columns > 0; columns -= 256, group += format->size, acts += rows * ACT_SIZE(256, false)) {
         panel expanded;
         format->expand(group, &expanded);
@@ -115,12 +132,17 @@ static TARGET void expand_and_tile(const weight_format *format, const char *grou
     }
 }
 
-#define DEFINE_CODED(name, type, span, bits, has_signs, sub, unit, ...)                                \
-    static const codebook name = {type, parse_##name, span, bits, has_signs, sub, unit, {__VA_ARGS__}}; \
-    static const weight_format format_##name;                                                          \
-    static TARGET void pack_##name(const uint8_t *block, int row, void *packed) { pack_coded(name, block, row, packed); } \
-    static TARGET void expand_##name(const char *block, void *to) { expand_coded(name, (const quad *)block, to); } \
+#define DEFINE_CODED(name, type, span, bits, has_signs, sub, unit, ...)                                                \
+    static const codebook name = {type, parse_##name, span, bits, has_signs, sub, unit, {__VA_ARGS__}};                \
+    static const weight_format format_##name;                                                                          \
+    static TARGET void pack_##name(const uint8_t *block, int row, void *packed) {                                      \
+        pack_coded(name, block, row, packed);                                                                          \
+    }                                                                                                                  \
+    static TARGET void expand_##name(const char *block, void *to) { expand_coded(name, (const quad *)block, to); }     \
     static void tile_##name(const char *group, int64_t columns, const char *acts, int rows, float (*out)[MAX_GROUP]) { \
-        expand_and_tile(&format_##name, group, columns, acts, rows, out);                              \
-    }                                                                                                  \
-    static const weight_format format_##name = {256, CODED_SIZE(span, bits, sub, has_signs), pack_##name, &panel_activations, tile_##name, &name, expand_##name, &format_panels}
+        expand_and_tile(&format_##name, group, columns, acts, rows, out);                                              \
+    }                                                                                                                  \
+    static const weight_format format_##name = {256,           CODED_SIZE(span, bits, sub, has_signs),                 \
+                                                pack_##name,   &panel_activations,                                     \
+                                                tile_##name,   &name,                                                  \
+                                                expand_##name, &format_panels}

@@ -4,7 +4,7 @@
 
 #include "vectors.h"
 
-#define EACH_LANE for (int lane = 0; lane < LANES; lane++)
+#define EACH_LANE(lane) for (int lane = 0; lane < LANES; lane++)
 
 // Narrow sums are pairs of 16-bit sums in each lane, which overflow after a few products. A set with
 // them also has `multiply_wide`: see `x86/maddubs.h`.
@@ -15,7 +15,7 @@
 // A signed byte for each lane.
 INLINE ints load_bytes(const void *from) {
     ints values;
-    EACH_LANE values[lane] = ((const int8_t *)from)[lane];
+    EACH_LANE (lane) values[lane] = ((const int8_t *)from)[lane];
     return values;
 }
 
@@ -23,7 +23,7 @@ INLINE ints load_bytes(const void *from) {
 INLINE ints load_byte_pairs(const void *from) {
     const uint8_t *bytes = from;
     ints values;
-    EACH_LANE values[lane] = bytes[2 * lane] | bytes[2 * lane + 1] << 16;
+    EACH_LANE (lane) values[lane] = bytes[2 * lane] | bytes[2 * lane + 1] << 16;
     return values;
 }
 
@@ -32,7 +32,7 @@ INLINE ints load_shorts(const void *from) {
     uint16_t shorts[LANES];
     memcpy(shorts, from, sizeof shorts);
     ints values;
-    EACH_LANE values[lane] = shorts[lane];
+    EACH_LANE (lane) values[lane] = shorts[lane];
     return values;
 }
 
@@ -45,7 +45,7 @@ INLINE floats load_halves(const void *from) {
 }
 
 INLINE floats multiply_add(floats a, floats b, floats c) {
-    EACH_LANE c[lane] = fmaf(a[lane], b[lane], c[lane]);
+    EACH_LANE (lane) c[lane] = fmaf(a[lane], b[lane], c[lane]);
     return c;
 }
 
@@ -60,7 +60,7 @@ INLINE ints look_up(const int8_t table[16], ints nibbles) {
 // Each lane's entry of a table.
 INLINE ints gather(const uint32_t *table, const uint32_t indices[LANES]) {
     ints values;
-    EACH_LANE values[lane] = (int32_t)table[indices[lane]];
+    EACH_LANE (lane) values[lane] = (int32_t)table[indices[lane]];
     return values;
 }
 
@@ -69,7 +69,8 @@ INLINE ints multiply_bytes(bool first, ints sums, ints weights, const void *x) {
     int8_t bytes[LANES][4];
     memcpy(bytes, &weights, sizeof bytes);
     if (first) sums = (ints){0};
-    EACH_LANE for (int i = 0; i < 4; i++) sums[lane] += bytes[lane][i] * ((const int8_t *)x)[i];
+    EACH_LANE (lane)
+        for (int i = 0; i < 4; i++) sums[lane] += bytes[lane][i] * ((const int8_t *)x)[i];
     return sums;
 }
 
@@ -85,13 +86,13 @@ INLINE ints multiply_pairs(bool first, ints sums, ints pairs, const int16_t *x) 
 }
 
 INLINE floats maximum(floats a, floats b) {
-    EACH_LANE a[lane] = a[lane] > b[lane] ? a[lane] : b[lane];
+    EACH_LANE (lane) a[lane] = a[lane] > b[lane] ? a[lane] : b[lane];
     return a;
 }
 
 INLINE bool any_above(floats values, float floor) {
     bool any = false;
-    EACH_LANE any |= values[lane] > floor;
+    EACH_LANE (lane) any |= values[lane] > floor;
     return any;
 }
 
@@ -99,6 +100,6 @@ INLINE bool any_above(floats values, float floor) {
 INLINE void store_four_sums(float *to, const floats vectors[4]) {
     for (int i = 0; i < 4; i++) {
         to[i] = 0;
-        EACH_LANE to[i] += vectors[i][lane];
+        EACH_LANE (lane) to[i] += vectors[i][lane];
     }
 }

@@ -8,12 +8,12 @@
 #include "../isa.h"
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
-#define NO_UNROLL _Pragma("GCC unroll 1")
-// The sets that exist only to check the others should be quick to compile, and not to run.
+// `for` loops. The sets that exist only to check the others should be quick to compile, and not to run.
+#define ROLLED(...) _Pragma("GCC unroll 1") for (__VA_ARGS__)
 #ifdef REFERENCE
-#define UNROLL NO_UNROLL
+#define UNROLLED ROLLED
 #else
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLLED(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
 #endif
 
 // Keeps a vector in a register, as it is.

@@ -15,7 +15,8 @@ static TARGET void pack_8_bits(const uint8_t *block, int row, void *packed) {
 }
 
 static void copy_floats(const float *values, int64_t count, char *blocks, size_t stride) {
-    for (; count > 0; count -= 32, values += 32, blocks += stride) memcpy(blocks, values, (count < 32 ? count : 32) * sizeof(float));
+    for (; count > 0; count -= 32, values += 32, blocks += stride)
+        memcpy(blocks, values, (count < 32 ? count : 32) * sizeof(float));
 }
 
 INLINE floats load_bf16(const void *column) { return (floats)((words)load_shorts(column) << 16); }
@@ -25,11 +26,12 @@ INLINE floats load_f8(const void *column) {
     return (floats)(((ints)negative_e4m3(bytes) & INT32_MAX) | (bytes & INT32_MIN));
 }
 
-static const float_column f32 = {4 * LANES, load_floats}, f16 = {2 * LANES, leading_halves}, bf16 = {2 * LANES, load_bf16}, f8 = {LANES, load_f8};
+static const float_column f32 = {4 * LANES, load_floats}, f16 = {2 * LANES, leading_halves},
+                          bf16 = {2 * LANES, load_bf16}, f8 = {LANES, load_f8};
 static const act_format float_activations = {32, 32 * sizeof(float), copy_floats};
 
-#define DEFINE_FLOAT(name, bytes, pack)                  \
-    DEFINE_TILE(name, tile_float, 32 * sizeof(float))    \
+#define DEFINE_FLOAT(name, bytes, pack)               \
+    DEFINE_TILE(name, tile_float, 32 * sizeof(float)) \
     static const weight_format format_##name = {8, 8 * bytes * LANES, pack, &float_activations, tile_##name}
 
 DEFINE_FLOAT(f32, 4, pack_f32);

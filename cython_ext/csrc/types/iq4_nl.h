@@ -13,5 +13,6 @@ typedef packed_q4_0 packed_iq4_nl;
 
 INLINE ints iq4_nl_weights(const void *block, int i) { return look_up(iq4_values, q4_0_weights(block, i)); }
 
-static const block_32 iq4_nl = {{.sub = 32, .zero = BYTE_ZERO, .largest = 127}, sizeof(packed_iq4_nl), 32, leading_d, iq4_nl_weights, NULL};
+static const block_32 iq4_nl = {
+    {.sub = 32, .zero = BYTE_ZERO, .largest = 127}, sizeof(packed_iq4_nl), 32, leading_d, iq4_nl_weights, NULL};
 DEFINE_32(iq4_nl, 32);

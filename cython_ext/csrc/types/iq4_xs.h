@@ -12,7 +12,9 @@ typedef struct {
 static TARGET void pack_iq4_xs(const uint8_t *block, int row, void *packed) {
     packed_iq4_xs *to = packed;
     memcpy(&to->d[row], block, 2);
-    for (int s = 0; s < 8; s++) to->scales[s][row] = (int8_t)(((block[4 + s / 2] >> s % 2 * 4 & 15) | (block[2 + s / 4] >> s % 4 * 2 & 3) << 4) - 32);
+    for (int s = 0; s < 8; s++)
+        to->scales[s][row] =
+            (int8_t)(((block[4 + s / 2] >> s % 2 * 4 & 15) | (block[2 + s / 4] >> s % 4 * 2 & 3) << 4) - 32);
     interleave(block + 8, 32, row, to->low);
 }
 
@@ -20,7 +22,14 @@ INLINE ints iq4_xs_weights(const void *block, int part, int i) {
     return look_up(iq4_values, nibbles(((const packed_iq4_xs *)block)->low + 8 * part + i / 8 * 4, i % 8));
 }
 
-INLINE ints iq4_xs_scales(const void *block, int part, int s) { return load_bytes(((const packed_iq4_xs *)block)->scales[2 * part + s]); }
+INLINE ints iq4_xs_scales(const void *block, int part, int s) {
+    return load_bytes(((const packed_iq4_xs *)block)->scales[2 * part + s]);
+}
 
-static const block_256 iq4_xs = {{.sub = 32, .zero = BYTE_ZERO, .largest = 127}, sizeof(packed_iq4_xs), leading_halves, iq4_xs_weights, iq4_xs_scales, NULL};
+static const block_256 iq4_xs = {{.sub = 32, .zero = BYTE_ZERO, .largest = 127},
+                                 sizeof(packed_iq4_xs),
+                                 leading_halves,
+                                 iq4_xs_weights,
+                                 iq4_xs_scales,
+                                 NULL};
 DEFINE_256(iq4_xs);

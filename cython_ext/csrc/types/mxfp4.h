@@ -17,7 +17,9 @@ static TARGET void pack_mxfp4(const uint8_t *block, int row, void *packed) {
     interleave(block + 1, 4, row, to->low);
 }
 
-INLINE ints mxfp4_weights(const void *block, int i) { return look_up(fp4_doubled, nibbles(((const packed_mxfp4 *)block)->low, i)); }
+INLINE ints mxfp4_weights(const void *block, int i) {
+    return look_up(fp4_doubled, nibbles(((const packed_mxfp4 *)block)->low, i));
+}
 
 // Half the block's scale. The two smallest would be subnormal, and count as 0.
 INLINE floats mxfp4_d(const void *block, int s) {
@@ -25,5 +27,6 @@ INLINE floats mxfp4_d(const void *block, int s) {
     return (floats)((words)(exponent + (exponent > 0)) << 23);
 }
 
-static const block_32 mxfp4 = {{.sub = 32, .zero = FP4_ZERO, .largest = 12}, sizeof(packed_mxfp4), 32, mxfp4_d, mxfp4_weights, NULL};
+static const block_32 mxfp4 = {
+    {.sub = 32, .zero = FP4_ZERO, .largest = 12}, sizeof(packed_mxfp4), 32, mxfp4_d, mxfp4_weights, NULL};
 DEFINE_32(mxfp4, 32);

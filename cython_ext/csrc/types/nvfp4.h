@@ -19,7 +19,10 @@ INLINE ints nvfp4_weights(const void *block, int i) {
     return look_up(fp4_doubled, field(((const packed_nvfp4 *)block)->low[i / 4 * 2 + i % 2], i / 2 % 2 * 4, 4, 0));
 }
 
-INLINE floats nvfp4_d(const void *block, int s) { return -0.5f * negative_e4m3(load_bytes(((const packed_nvfp4 *)block)->scales[s])); }
+INLINE floats nvfp4_d(const void *block, int s) {
+    return -0.5f * negative_e4m3(load_bytes(((const packed_nvfp4 *)block)->scales[s]));
+}
 
-static const block_32 nvfp4 = {{.sub = 16, .zero = FP4_ZERO, .largest = 12}, sizeof(packed_nvfp4), 64, nvfp4_d, nvfp4_weights, NULL};
+static const block_32 nvfp4 = {
+    {.sub = 16, .zero = FP4_ZERO, .largest = 12}, sizeof(packed_nvfp4), 64, nvfp4_d, nvfp4_weights, NULL};
 DEFINE_32(nvfp4, 64);

@@ -17,5 +17,6 @@ static TARGET void pack_q1_0(const uint8_t *block, int row, void *packed) {
 
 INLINE ints q1_0_weights(const void *block, int i) { return plane(((const packed_q1_0 *)block)->bits, 1, i, 1); }
 
-static const block_32 q1_0 = {{.sub = 32, .zero = 1, .largest = 1}, sizeof(packed_q1_0), 128, leading_d, q1_0_weights, NULL};
+static const block_32 q1_0 = {
+    {.sub = 32, .zero = 1, .largest = 1}, sizeof(packed_q1_0), 128, leading_d, q1_0_weights, NULL};
 DEFINE_32(q1_0, 128);

@@ -20,5 +20,6 @@ static TARGET void pack_q2_0(const uint8_t *block, int row, void *packed) {
 
 INLINE ints q2_0_weights(const void *block, int i) { return plane(((const packed_q2_0 *)block)->q, 2, i, 0); }
 
-static const block_32 q2_0 = {{.sub = 32, .zero = 1, .largest = 2}, sizeof(packed_q2_0), 64, leading_d, q2_0_weights, NULL};
+static const block_32 q2_0 = {
+    {.sub = 32, .zero = 1, .largest = 2}, sizeof(packed_q2_0), 64, leading_d, q2_0_weights, NULL};
 DEFINE_32(q2_0, 64);

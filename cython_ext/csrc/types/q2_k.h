@@ -24,13 +24,18 @@ static TARGET void pack_q2_k(const uint8_t *block, int row, void *packed) {
     memcpy(&to->dmin[row], block + 82, 2);
 }
 
-INLINE ints q2_k_weights(const void *block, int part, int i) { return plane(((const packed_q2_k *)block)->q + 4 * part, 2, i, 0); }
+INLINE ints q2_k_weights(const void *block, int part, int i) {
+    return plane(((const packed_q2_k *)block)->q + 4 * part, 2, i, 0);
+}
 
 INLINE ints q2_k_scales(const void *block, int part, int s) {
     return load_byte_pairs(((const packed_q2_k *)block)->scales[2 * part + s / 2]) >> s % 2 * 16 & 15;
 }
 
-INLINE ints q2_k_mins(const void *block, int i) { return load_byte_pairs(((const packed_q2_k *)block)->scales[i]) >> 4 & 0x000f000f; }
+INLINE ints q2_k_mins(const void *block, int i) {
+    return load_byte_pairs(((const packed_q2_k *)block)->scales[i]) >> 4 & 0x000f000f;
+}
 
-static const block_256 q2_k = {{.sub = 16, .largest = 3}, sizeof(packed_q2_k), leading_halves, q2_k_weights, q2_k_scales, q2_k_mins};
+static const block_256 q2_k = {
+    {.sub = 16, .largest = 3}, sizeof(packed_q2_k), leading_halves, q2_k_weights, q2_k_scales, q2_k_mins};
 DEFINE_256(q2_k);

@@ -17,7 +17,8 @@ static TARGET void pack_q3_k(const uint8_t *block, int row, void *packed) {
     pack_plane(high, 64, 0, 1, row, to->high);
     pack_two_bits(block + 32, row, to->low);
     const uint8_t *bits = block + 96;
-    for (int s = 0; s < 16; s++) to->scales[s][row] = (int8_t)(((bits[s % 8] >> s / 8 * 4 & 15) | (bits[8 + s % 4] >> s / 4 * 2 & 3) << 4) - 32);
+    for (int s = 0; s < 16; s++)
+        to->scales[s][row] = (int8_t)(((bits[s % 8] >> s / 8 * 4 & 15) | (bits[8 + s % 4] >> s / 4 * 2 & 3) << 4) - 32);
     memcpy(&to->d[row], block + 108, 2);
 }
 
@@ -26,7 +27,10 @@ INLINE ints q3_k_weights(const void *block, int part, int i) {
     return plane(from->low + 4 * part, 2, i, 0) | plane(from->high + 2 * part, 1, i, 2);
 }
 
-INLINE ints q3_k_scales(const void *block, int part, int s) { return load_bytes(((const packed_q3_k *)block)->scales[4 * part + s]); }
+INLINE ints q3_k_scales(const void *block, int part, int s) {
+    return load_bytes(((const packed_q3_k *)block)->scales[4 * part + s]);
+}
 
-static const block_256 q3_k = {{.sub = 16, .zero = 4, .largest = 4}, sizeof(packed_q3_k), leading_halves, q3_k_weights, q3_k_scales, NULL};
+static const block_256 q3_k = {
+    {.sub = 16, .zero = 4, .largest = 4}, sizeof(packed_q3_k), leading_halves, q3_k_weights, q3_k_scales, NULL};
 DEFINE_256(q3_k);

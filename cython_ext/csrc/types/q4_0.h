@@ -18,5 +18,6 @@ INLINE ints nibbles(const quad *low, int i) { return field(low[i % 4], i / 4 * 4
 
 INLINE ints q4_0_weights(const void *block, int i) { return nibbles(((const packed_q4_0 *)block)->low, i); }
 
-static const block_32 q4_0 = {{.sub = 32, .zero = 8, .largest = 8}, sizeof(packed_q4_0), 32, leading_d, q4_0_weights, NULL};
+static const block_32 q4_0 = {
+    {.sub = 32, .zero = 8, .largest = 8}, sizeof(packed_q4_0), 32, leading_d, q4_0_weights, NULL};
 DEFINE_32(q4_0, 32);

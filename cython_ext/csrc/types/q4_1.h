@@ -18,5 +18,6 @@ INLINE ints q4_1_weights(const void *block, int i) { return nibbles(((const pack
 
 INLINE floats q4_1_offset(const void *block) { return load_halves(((const packed_q4_1 *)block)->offset); }
 
-static const block_32 q4_1 = {{.sub = 32, .largest = 15}, sizeof(packed_q4_1), 32, leading_d, q4_1_weights, q4_1_offset};
+static const block_32 q4_1 = {
+    {.sub = 32, .largest = 15}, sizeof(packed_q4_1), 32, leading_d, q4_1_weights, q4_1_offset};
 DEFINE_32(q4_1, 32);

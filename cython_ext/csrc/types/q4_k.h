@@ -35,9 +35,12 @@ INLINE ints q4_k_weights(const void *block, int part, int i) {
     return field(((const packed_q4_k *)block)->low[8 * part + i % 8], i / 8 * 4, 4, 0);
 }
 
-INLINE ints q4_k_scales(const void *block, int part, int s) { return load_bytes(((const k_scales *)block)->scales[2 * part + s]); }
+INLINE ints q4_k_scales(const void *block, int part, int s) {
+    return load_bytes(((const k_scales *)block)->scales[2 * part + s]);
+}
 
 INLINE ints q4_k_mins(const void *block, int i) { return load_byte_pairs(((const k_scales *)block)->mins[i]); }
 
-static const block_256 q4_k = {{.sub = 32, .largest = 15}, sizeof(packed_q4_k), leading_halves, q4_k_weights, q4_k_scales, q4_k_mins};
+static const block_256 q4_k = {
+    {.sub = 32, .largest = 15}, sizeof(packed_q4_k), leading_halves, q4_k_weights, q4_k_scales, q4_k_mins};
 DEFINE_256(q4_k);

@@ -24,7 +24,10 @@ static TARGET void pack_q5_0(const uint8_t *block, int row, void *packed) {
     interleave(block + 6, 4, row, to->four.low);
 }
 
-INLINE ints q5_0_weights(const void *block, int i) { return q4_0_weights(block, i) | plane(&((const packed_q5_0 *)block)->high, 1, i, 4); }
+INLINE ints q5_0_weights(const void *block, int i) {
+    return q4_0_weights(block, i) | plane(&((const packed_q5_0 *)block)->high, 1, i, 4);
+}
 
-static const block_32 q5_0 = {{.sub = 32, .zero = 16, .largest = 16}, sizeof(packed_q5_0), 32, leading_d, q5_0_weights, NULL};
+static const block_32 q5_0 = {
+    {.sub = 32, .zero = 16, .largest = 16}, sizeof(packed_q5_0), 32, leading_d, q5_0_weights, NULL};
 DEFINE_32(q5_0, 32);

@@ -17,9 +17,14 @@ static TARGET void pack_q5_1(const uint8_t *block, int row, void *packed) {
     interleave(block + 8, 4, row, to->four.low);
 }
 
-INLINE ints q5_1_weights(const void *block, int i) { return q4_1_weights(block, i) | plane(&((const packed_q5_1 *)block)->high, 1, i, 4); }
+INLINE ints q5_1_weights(const void *block, int i) {
+    return q4_1_weights(block, i) | plane(&((const packed_q5_1 *)block)->high, 1, i, 4);
+}
 
-INLINE floats q5_1_offset(const void *block) { return multiply_add(load_halves(block), broadcast_f32(16), q4_1_offset(block)); }
+INLINE floats q5_1_offset(const void *block) {
+    return multiply_add(load_halves(block), broadcast_f32(16), q4_1_offset(block));
+}
 
-static const block_32 q5_1 = {{.sub = 32, .zero = 16, .largest = 16}, sizeof(packed_q5_1), 32, leading_d, q5_1_weights, q5_1_offset};
+static const block_32 q5_1 = {
+    {.sub = 32, .zero = 16, .largest = 16}, sizeof(packed_q5_1), 32, leading_d, q5_1_weights, q5_1_offset};
 DEFINE_32(q5_1, 32);

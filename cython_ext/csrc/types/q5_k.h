@@ -22,5 +22,6 @@ INLINE ints q5_k_weights(const void *block, int part, int i) {
     return q4_k_weights(block, part, i) | plane(((const packed_q5_k *)block)->high + 2 * part, 1, i, 4);
 }
 
-static const block_256 q5_k = {{.sub = 32, .largest = 31}, sizeof(packed_q5_k), leading_halves, q5_k_weights, q4_k_scales, q4_k_mins};
+static const block_256 q5_k = {
+    {.sub = 32, .largest = 31}, sizeof(packed_q5_k), leading_halves, q5_k_weights, q4_k_scales, q4_k_mins};
 DEFINE_256(q5_k);

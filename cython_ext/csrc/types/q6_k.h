@@ -13,7 +13,7 @@ typedef struct {
 
 static TARGET void pack_q6_k(const uint8_t *block, int row, void *packed) {
     packed_q6_k *to = packed;
-    UNROLL for (int s = 0; s < 16; s++) {
+    UNROLLED (int s = 0; s < 16; s++) {
         const int half = s / 8, part = s / 2 % 4, first = s % 2 * 4;
         uint32_t w[4];
         for (int i = 0; i < 4; i++) {
@@ -33,7 +33,10 @@ INLINE ints q6_k_weights(const void *block, int part, int i) {
     return i % 4 < 3 ? field(q[i % 4], 0, 6, 0) : field(q[0], 6, 2, 0) | field(q[1], 6, 2, 2) | field(q[2], 6, 2, 4);
 }
 
-INLINE ints q6_k_scales(const void *block, int part, int s) { return load_bytes(((const packed_q6_k *)block)->scales[4 * part + s]); }
+INLINE ints q6_k_scales(const void *block, int part, int s) {
+    return load_bytes(((const packed_q6_k *)block)->scales[4 * part + s]);
+}
 
-static const block_256 q6_k = {{.sub = 16, .zero = 32, .largest = 32}, sizeof(packed_q6_k), leading_halves, q6_k_weights, q6_k_scales, NULL};
+static const block_256 q6_k = {
+    {.sub = 16, .zero = 32, .largest = 32}, sizeof(packed_q6_k), leading_halves, q6_k_weights, q6_k_scales, NULL};
 DEFINE_256(q6_k);

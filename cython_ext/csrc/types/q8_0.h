@@ -20,5 +20,10 @@ static TARGET void pack_q8_0(const uint8_t *block, int row, void *packed) {
 
 INLINE ints q8_0_weights(const void *block, int i) { return load_ints(((const packed_q8_0 *)block)->q[i]); }
 
-static const block_32 q8_0 = {{.sub = 32, .zero = Q8_ZERO, .largest = 128, .wide = NARROW_SUMS}, sizeof(packed_q8_0), 32, leading_d, q8_0_weights, NULL};
+static const block_32 q8_0 = {{.sub = 32, .zero = Q8_ZERO, .largest = 128, .wide = NARROW_SUMS},
+                              sizeof(packed_q8_0),
+                              32,
+                              leading_d,
+                              q8_0_weights,
+                              NULL};
 DEFINE_QUANTISED(q8_0, 32, 32, NARROW_SUMS);

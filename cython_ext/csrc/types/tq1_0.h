@@ -26,7 +26,9 @@ static TARGET void pack_tq1_0(const uint8_t *block, int row, void *packed) {
             uint32_t numbers = 0;
             for (int n = 0; n < 5; n++) numbers = 3 * numbers + word_at(digits, 16 * part + 5 * i + n);
             // The top bit is flipped, for signed comparisons. Tripling keeps it so.
-            for (int b = 0; b < 4; b++) to->fractions[3 * part + i][4 * row + b] = (uint8_t)(((numbers >> 8 * b & 255) * 256 + 242) / 243 ^ 128);
+            for (int b = 0; b < 4; b++)
+                to->fractions[3 * part + i][4 * row + b] =
+                    (uint8_t)(((numbers >> 8 * b & 255) * 256 + 242) / 243 ^ 128);
         }
         last[part] = word_at(digits, 16 * part + 15);
     }
@@ -40,7 +42,7 @@ INLINE ints tq1_0_weights(const void *block, int part, int i) {
     const packed_tq1_0 *from = block;
     if (i == 15) return field(from->last, 2 * part, 2, 0);
     bytes fraction = (bytes)load_ints(from->fractions[3 * part + i / 5]);
-    UNROLL for (int n = 0; n < i % 5; n++) {
+    UNROLLED (int n = 0; n < i % 5; n++) {
         bytes twice = fraction + fraction;
         // Or the compiler would multiply, which x86 cannot do to bytes.
         HOLD(twice);
@@ -49,5 +51,6 @@ INLINE ints tq1_0_weights(const void *block, int part, int i) {
     return (ints)(-((signed_bytes)fraction > 85 - 128) - ((signed_bytes)fraction > 170 - 128));
 }
 
-static const block_256 tq1_0 = {{.sub = 32, .zero = 1, .largest = 1}, sizeof(packed_tq1_0), leading_halves, tq1_0_weights, unit_scales, NULL};
+static const block_256 tq1_0 = {
+    {.sub = 32, .zero = 1, .largest = 1}, sizeof(packed_tq1_0), leading_halves, tq1_0_weights, unit_scales, NULL};
 DEFINE_256(tq1_0);

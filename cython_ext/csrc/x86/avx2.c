@@ -4,12 +4,15 @@
 #include "ymm.h"
 
 INLINE ints low_half_twice(ints lanes) {
-    return (ints)_mm256_shuffle_epi8((__m256i)lanes, _mm256_set_epi64x(0x0d0c0d0c09080908, 0x0504050401000100, 0x0d0c0d0c09080908, 0x0504050401000100));
+    return (ints)_mm256_shuffle_epi8((__m256i)lanes, _mm256_set_epi64x(0x0d0c0d0c09080908, 0x0504050401000100,
+                                                                       0x0d0c0d0c09080908, 0x0504050401000100));
 }
 
 #include "maddubs.h"
 
-INLINE bool any_above(floats values, float floor) { return _mm256_movemask_ps(_mm256_cmp_ps(values, broadcast_f32(floor), _CMP_GT_OQ)); }
+INLINE bool any_above(floats values, float floor) {
+    return _mm256_movemask_ps(_mm256_cmp_ps(values, broadcast_f32(floor), _CMP_GT_OQ));
+}
 
 INLINE void store_four_sums(float *to, const floats v[4]) {
     const __m256 a = _mm256_unpacklo_ps(v[0], v[1]) + _mm256_unpackhi_ps(v[0], v[1]);

@@ -9,7 +9,9 @@ INLINE ints low_half_twice(ints lanes) {
 
 #include "maddubs.h"
 
-INLINE bool any_above(floats values, float floor) { return _mm512_cmp_ps_mask(values, broadcast_f32(floor), _CMP_GT_OQ); }
+INLINE bool any_above(floats values, float floor) {
+    return _mm512_cmp_ps_mask(values, broadcast_f32(floor), _CMP_GT_OQ);
+}
 
 INLINE void store_four_sums(float *to, const floats v[4]) {
     const __m512 a = _mm512_unpacklo_ps(v[0], v[1]) + _mm512_unpackhi_ps(v[0], v[1]);

@@ -4,8 +4,8 @@
 #include "zmm.h"
 
 // Assembly keeps the rows interleaved, and the broadcast inside the instruction.
-#define DOT(instruction)                                                                                        \
-    __asm__ volatile(instruction " %2%{1to16%}, %1, %0" : "+v"(sums) : "v"(weights), "m"(*(const char(*)[4])x)); \
+#define DOT(instruction)                                                                                          \
+    __asm__ volatile(instruction " %2%{1to16%}, %1, %0" : "+v"(sums) : "v"(weights), "m"(*(const char (*)[4])x)); \
     return sums
 
 INLINE ints dot_bytes(ints sums, ints weights, const void *x) { DOT("vpdpbusd"); }

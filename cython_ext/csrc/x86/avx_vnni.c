@@ -5,8 +5,10 @@
 #define TARGET __attribute__((target("avx2,fma,f16c,avxvnni")))
 #include "ymm.h"
 
-#define DOT(instruction)                                                                                          \
-    __asm__ volatile("%{vex%} " instruction " %2, %1, %0" : "+x"(sums) : "x"(weights), "x"(broadcast_i32(load_i32(x)))); \
+#define DOT(instruction)                                               \
+    __asm__ volatile("%{vex%} " instruction " %2, %1, %0"              \
+                     : "+x"(sums)                                      \
+                     : "x"(weights), "x"(broadcast_i32(load_i32(x)))); \
     return sums
 
 INLINE ints dot_bytes(ints sums, ints weights, const void *x) { DOT("vpdpbusd"); }

@@ -6,10 +6,13 @@
 
 // Assembly, because the order matters: with the rows interleaved, no addition waits for the one
 // before it. Compilers regroup the sums by row instead, which is a quarter slower.
-#define MULTIPLY(multiply, add)                                                                  \
-    ints four = broadcast_i32(load_i32(x));                                                      \
-    if (first) __asm__ volatile(multiply " %2, %1, %0" : "=" VECTOR(sums) : VECTOR(weights), VECTOR(four));  \
-    else __asm__ volatile(multiply " %1, %2, %1; " add " %1, %0, %0" : "+" VECTOR(sums), "+&" VECTOR(four) : VECTOR(weights)); \
+#define MULTIPLY(multiply, add)                                                                             \
+    ints four = broadcast_i32(load_i32(x));                                                                 \
+    if (first) __asm__ volatile(multiply " %2, %1, %0" : "=" VECTOR(sums) : VECTOR(weights), VECTOR(four)); \
+    else                                                                                                    \
+        __asm__ volatile(multiply " %1, %2, %1; " add " %1, %0, %0"                                         \
+                         : "+" VECTOR(sums), "+&" VECTOR(four)                                              \
+                         : VECTOR(weights));                                                                \
     return sums
 
 INLINE ints multiply_bytes(bool first, ints sums, ints weights, const void *x) { MULTIPLY("vpmaddubsw", "vpaddw"); }

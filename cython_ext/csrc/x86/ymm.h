@@ -20,7 +20,8 @@ INLINE floats load_halves(const void *from) { return _mm256_cvtph_ps(_mm_loadu_s
 INLINE floats multiply_add(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
 
 INLINE ints look_up(const int8_t table[16], ints nibbles) {
-    return (ints)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)), (__m256i)nibbles);
+    return (ints)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)),
+                                     (__m256i)nibbles);
 }
 
 INLINE ints gather(const uint32_t *table, const uint32_t indices[LANES]) { return (ints)gather_eight(table, indices); }

@@ -28,7 +28,8 @@ INLINE ints look_up(const int8_t table[16], ints nibbles) {
 }
 
 INLINE ints gather(const uint32_t *table, const uint32_t indices[LANES]) {
-    return (ints)_mm512_inserti64x4(_mm512_castsi256_si512(gather_eight(table, indices)), gather_eight(table, indices + 8), 1);
+    return (ints)_mm512_inserti64x4(_mm512_castsi256_si512(gather_eight(table, indices)),
+                                    gather_eight(table, indices + 8), 1);
 }
 
 INLINE floats maximum(floats a, floats b) { return _mm512_max_ps(a, b); }
