@@ -107,6 +107,7 @@ cdef extern from "ggml.h" nogil:
     void ggml_soft_max_add_sinks(T, T)
     T ggml_flash_attn_ext(Ctx, T, T, T, T, float, float, float)
     void ggml_flash_attn_ext_add_sinks(T, T)
+    T ggml_gated_delta_net(Ctx, T, T, T, T, T, T, int64_t)
 
 cdef extern from "ggml-backend.h" nogil:
     ctypedef struct backend_t "struct ggml_backend"

@@ -18,3 +18,13 @@ def attend(
     sinks: Tensor | None = None,
     by_cell: bool = False,
 ) -> tuple[NDArray[np.float32], bool]: ...
+def recur(
+    compute: Compute,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    log_decay: Tensor,
+    beta: Tensor,
+    state: Tensor,
+    snapshots: int,
+) -> tuple[NDArray[np.float32], bool]: ...

@@ -1,4 +1,4 @@
-"""Graphs of one matrix product or one attention, to check and to time the kernels."""
+"""Graphs of one matrix product, attention or recurrence, to check and to time the kernels."""
 
 from .compute cimport Compute
 from .ggml_api cimport *
@@ -41,3 +41,15 @@ def attend(
     if sinks is not None:
         ggml_flash_attn_ext_add_sinks(node, sinks.raw)
     return evaluate(graph, node)
+
+
+def recur(
+    Compute compute, Tensor q not None, Tensor k not None, Tensor v not None, Tensor log_decay not None,
+    Tensor beta not None, Tensor state not None, int snapshots,
+):
+    """The gated delta rule over (row, head, size) tensors: its outputs and then its snapshots, the
+    newest first. And whether our kernel computed it."""
+    cdef Graph graph = Graph(compute, 16)
+    return evaluate(
+        graph, ggml_gated_delta_net(graph.ctx, q.raw, k.raw, v.raw, log_decay.raw, beta.raw, state.raw, snapshots)
+    )

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 from gguf import GGMLQuantizationType as Type
+from gguf import dequantize, quantize
 from numpy.typing import NDArray
 
 from ..cython_ext import compute, kernels, single_op, tensors
@@ -27,7 +28,8 @@ def choose_instruction_set(wanted: str, types: Iterable[TensorType] = ()) -> str
     if wanted == "ggml" or (wanted == "auto" and supported[0] in _NEVER_CHOSEN):
         return None
     name = supported[0] if wanted == "auto" else wanted
-    if _attends_rightly(name) and all(_multiplies_rightly(name, kind) for kind in types):
+    products = (_multiplies_rightly(name, kind) for kind in types)
+    if _attends_rightly(name) and _recurs_rightly(name) and all(products):
         return name
     warn(f"the {name} kernels failed their self-check, so ggml's own kernels run instead")
     return None
@@ -58,16 +60,34 @@ def _multiplies_rightly(name: str, kind: TensorType) -> bool:
 @functools.cache
 def _attends_rightly(name: str) -> bool:
     """Against NumPy, which also shows that ggml lets a node be taken over."""
-    q, k, v = np.random.default_rng(0).normal(size=(3, 1, 24, 64)).astype(np.float16)
+    q, k, v = np.random.default_rng(0).normal(size=(3, 1, 24, 64)).astype(np.float32)
     on = compute.Compute(1, name)
-    keys, values, mask = (
-        tensors.weights(on, Type.F16, x.shape, x) for x in (k, v, np.zeros((24, 24), np.float16))
-    )
-    result, taken = single_op.attend(
-        on, _floats(on, q.astype(np.float32)), keys, values, mask, 0.125
-    )
-    weights = np.exp(0.125 * q[0].astype(np.float32) @ k[0].T)
-    return taken and _close(result[:, 0], weights / weights.sum(axis=1, keepdims=True) @ v[0])
+    # Many queries read any cache as floats, and a few read each type in its own way.
+    for kind, rows in ((Type.F16, 24), (Type.F16, 5), (Type.Q8_0, 5)):
+        stored = quantize(k, kind), quantize(v, kind)
+        keys, values = (tensors.weights(on, kind, k.shape, x) for x in stored)
+        mask = tensors.weights(on, Type.F16, (rows, 24), np.zeros((rows, 24), np.float16))
+        result, taken = single_op.attend(on, _floats(on, q[:, :rows]), keys, values, mask, 0.125)
+        weights = np.exp(0.125 * q[0, :rows] @ dequantize(stored[0], kind)[0].T)
+        expected = weights / weights.sum(axis=1, keepdims=True) @ dequantize(stored[1], kind)[0]
+        if not (taken and _close(result[:, 0], expected)):
+            return False
+    return True
+
+
+@functools.cache
+def _recurs_rightly(name: str) -> bool:
+    """Against ggml's own kernel."""
+    rng = np.random.default_rng(0)
+    shapes = [(3, 2, 32)] * 3 + [(3, 2, 1)] * 2 + [(2, 32, 32)]
+    inputs = [rng.uniform(-0.5, 0.5, shape).astype(np.float32) for shape in shapes]
+
+    def result(instruction_set: str | None) -> NDArray[np.float32]:
+        on = compute.Compute(1, instruction_set)
+        q, k, v, log_decay, beta, state = (_floats(on, x) for x in inputs)
+        return single_op.recur(on, q, k, v, log_decay, beta, state, 2)[0]
+
+    return _close(result(name), result(None))
 
 
 def _floats(on: compute.Compute, values: NDArray[np.float32]) -> tensors.Tensor:

@@ -63,8 +63,17 @@ def test_1_to_33_rows(isa, kind):
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
 def test_head_counts_and_sizes(isa, kind, threads):
-    sizes = [(1, 1, 32), (9, 3, 64), (5, 5, 96), (64, 1, 32), (2, 1, 512), (3, 1, 40)]
-    for heads, kv_heads, size in sizes[: -1 if kind == Type.Q8_0 else None]:
+    sizes = [
+        (1, 1, 32),
+        (9, 3, 64),
+        (5, 5, 96),
+        (64, 1, 32),
+        (2, 1, 512),
+        (8, 2, 256),
+        (3, 1, 80),
+        (3, 1, 40),
+    ]
+    for heads, kv_heads, size in sizes[: -2 if kind == Type.Q8_0 else None]:
         check(isa, kind, *problem(5, heads, kv_heads, size, cells=264), threads=threads)
 
 

@@ -18,7 +18,7 @@ from support.targets import Q8_0
 
 @pytest.fixture(autouse=True)
 def unchecked():
-    checks = self_check._multiplies_rightly, self_check._attends_rightly
+    checks = self_check._multiplies_rightly, self_check._attends_rightly, self_check._recurs_rightly
     [check.cache_clear() for check in checks]
     yield
     [check.cache_clear() for check in checks]
@@ -63,6 +63,22 @@ def test_after_a_failed_self_check_ggmls_run(error, taken, open_engine):
         engine = open_engine()
     assert not uses_ours(engine)
     assert text(engine) == text(open_engine(kernels="ggml"))
+
+
+@needs_our_kernels
+@pytest.mark.parametrize("name", ["attend", "recur"])
+def test_the_self_check_covers_the_float_kernels(name, open_engine):
+    sound = getattr(single_op, name)
+
+    def faulty(on, *operands):
+        result, taken = sound(on, *operands)
+        return result * (1.01 if on.kernels else 1), taken
+
+    with (
+        mock.patch.object(single_op, name, faulty),
+        pytest.warns(dg.DFlashWarning, match="self-check"),
+    ):
+        assert not uses_ours(open_engine())
 
 
 @needs_our_kernels

@@ -31,8 +31,9 @@ INLINE ints look_up(const int8_t table[16], ints nibbles) {
     return (ints)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)nibbles);
 }
 
-INLINE ints gather(const uint32_t *table, const uint32_t at[LANES]) {
-    return (ints)(words){table[at[0]], table[at[1]], table[at[2]], table[at[3]]};
+INLINE ints gather(const uint32_t *table, const uint8_t *indices, int width) {
+    return (ints)(words){table[index_at(indices, width, 0)], table[index_at(indices, width, 1)],
+                         table[index_at(indices, width, 2)], table[index_at(indices, width, 3)]};
 }
 
 INLINE ints multiply_bytes(bool first, ints sums, ints weights, const void *x) {

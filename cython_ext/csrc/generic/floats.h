@@ -20,7 +20,7 @@ INLINE floats load_cached(enum ggml_type type, const char *row, size_t from, siz
 }
 
 // The vectors that are read together, so that they share a scale.
-#define RUN(type) ((type) == GGML_TYPE_Q8_0 ? 32 / LANES : 1)
+INLINE int run_of(enum ggml_type type) { return type == GGML_TYPE_Q8_0 ? 32 / LANES : 1; }
 
 // Spreads a block's prefetches evenly over the parts of its work.
 typedef struct {
@@ -69,8 +69,8 @@ INLINE void stage_as(enum ggml_type type, const cell_block *block, float *staged
     const size_t size = block->size;
     for (int c = 0; c < block->cells; c++, staged += size) {
         const char *row = block->rows[c];
-        for (size_t d = 0; d < size; d += RUN(type) * LANES)
-            UNROLLED (int at = 0; at < RUN(type) * LANES; at += LANES)
+        for (size_t d = 0; d < size; d += run_of(type) * LANES)
+            UNROLLED (int at = 0; at < run_of(type) * LANES; at += LANES)
                 store_floats(staged + d + at, load_cached(type, row, d, at));
     }
 }
@@ -97,7 +97,7 @@ INLINE void score_part(int n, int vectors, size_t d, enum ggml_type type, const 
 INLINE void score_some(int n, enum ggml_type type, const cell_block *block, const float *q, float *scores,
                        size_t stride, fetcher *f) {
     const size_t size = block->size;
-    const int step = RUN(type) > 2 ? RUN(type) : 2;
+    const int step = run_of(type) > 2 ? run_of(type) : 2;
     for (int c = 0; c < block->cells; c += 4) {
         const char *keys[4] = {block->rows[c], block->rows[c + 1], block->rows[c + 2], block->rows[c + 3]};
         floats sums[AT_ONCE][4];
@@ -131,7 +131,7 @@ INLINE void accumulate_part(int n, int vectors, size_t d, enum ggml_type type, c
     UNROLLED (int i = 0; i < n; i++)
         UNROLLED (int j = 0; j < vectors; j++) sums[i][j] = load_floats(out + i * size + d + LANES * j);
     for (int part = 0; part < vectors; part += 4) begin_part(f);
-    for (size_t first = 0, cells = block->cells; first < cells; first += 2) {
+    for (size_t first = 0, cells = block->cells < CELL_BLOCK ? 8 : CELL_BLOCK; first < cells; first += 2) {
         fetch_one(f);
         UNROLLED (int c = 0; c < 2; c++) {
             const char *row = block->rows[first + c] + cached_bytes(type, d);
@@ -161,9 +161,9 @@ INLINE void accumulate_some(int n, enum ggml_type type, const cell_block *block,
     // One query needs more sums under way to hide their latency.
     if (n == 1)
         for (; d + 8 * LANES <= size; d += 8 * LANES) accumulate_part(n, 8, d, type, block, out, own, f);
-    if (RUN(type) <= 4)
+    if (run_of(type) <= 4)
         for (; d + 4 * LANES <= size; d += 4 * LANES) accumulate_part(n, 4, d, type, block, out, own, f);
-    for (; d < size; d += RUN(type) * LANES) accumulate_part(n, RUN(type), d, type, block, out, own, f);
+    for (; d < size; d += run_of(type) * LANES) accumulate_part(n, run_of(type), d, type, block, out, own, f);
 }
 
 INLINE void accumulate_as(enum ggml_type type, const cell_block *block, float *out, const float *weights,

@@ -28,26 +28,25 @@ INLINE void parse_signs_and_scale(uint32_t word, int s, coded_block *to) {
 #define CODED_SIZE(span, bits, sub, has_signs) \
     ((LOW_AT(span, bits, sub, has_signs) + 64 / (span)) * sizeof(quad) + 2 * LANES)
 
-// `count` fields of `bits` bits, from bit `from` of each number, one after another in the row's lanes.
-INLINE void pack_fields(const uint16_t *numbers, int count, int from, int bits, int row, quad *to) {
-    for (int i = 0; i < count * bits / 32; i++) {
-        uint32_t word = 0;
-        for (int f = 0; f < 32 / bits; f++)
-            word |= (uint32_t)(numbers[i * 32 / bits + f] >> from & ((1 << bits) - 1)) << f * bits;
-        memcpy(&to[i][4 * row], &word, 4);
+// Indices are put together in vectors of 16-bit numbers: one entry of each row, and then the next.
+// Each number of their high bits serves several such vectors, the first from its lowest bits.
+INLINE void pack_high_bits(const uint16_t *indices, int count, int bits, int row, quad *to) {
+    const int fields = 16 / bits;
+    for (int i = 0; i < count / fields; i++) {
+        uint16_t number = 0;
+        for (int f = 0; f < fields; f++) number |= indices[(i / 2 * fields + f) * 2 + i % 2] >> 8 << f * bits;
+        memcpy(&to[i / 2][2 * (i % 2 * LANES + row)], &number, 2);
     }
-}
-
-INLINE ints unpack_field(const quad *quads, int bits, int index) {
-    return (ints)((words)load_ints(quads[index * bits / 32]) >> index * bits % 32) & ((1 << bits) - 1);
 }
 
 INLINE void pack_coded(codebook book, const uint8_t *block, int row, quad *to) {
     coded_block from;
     book.parse(block, &from);
-    uint16_t scales[16];
-    for (int s = 0; s < 256 / book.sub; s++) scales[s] = from.scales[s * book.sub / 16];
-    pack_fields(scales, 256 / book.sub, 0, 4, row, to);
+    for (int i = 0; i < SIGNS_AT(book.sub); i++) {
+        uint32_t word = 0;
+        for (int s = 0; s < 8; s++) word |= (uint32_t)from.scales[(8 * i + s) * book.sub / 16] << 4 * s;
+        memcpy(&to[i][4 * row], &word, 4);
+    }
     // Four entries to a word. Shifted by 3, 2, 1 and 0, it has one's signs above its codes.
     for (int i = 0; i < 8 && book.has_signs; i++) {
         uint32_t word = 0;
@@ -57,7 +56,7 @@ INLINE void pack_coded(codebook book, const uint8_t *block, int row, quad *to) {
     }
     const int count = 256 / book.span;
     if (book.index_bits > 8)
-        pack_fields(from.indices, count, 8, book.index_bits - 8, row, to + HIGH_AT(book.sub, book.has_signs));
+        pack_high_bits(from.indices, count, book.index_bits - 8, row, to + HIGH_AT(book.sub, book.has_signs));
     uint8_t *low = to[LOW_AT(book.span, book.index_bits, book.sub, book.has_signs)];
     for (int i = 0; i < count; i++) low[i * LANES + row] = (uint8_t)from.indices[i];
     memcpy(low + count * LANES + 2 * row, &from.d, 2);
@@ -72,17 +71,18 @@ typedef struct {
     ints scales[16], weights[64];
 } panel;
 
-// The codes of entry `i` of each row.
-INLINE ints entry_codes(codebook book, const quad *from, int i) {
-    const uint8_t *low = from[LOW_AT(book.span, book.index_bits, book.sub, book.has_signs)] + i * LANES;
-    ints indices = load_bytes(low) & 255;
-    if (book.index_bits > 8)
-        indices |= unpack_field(from + HIGH_AT(book.sub, book.has_signs), book.index_bits - 8, i) << 8;
-    uint32_t each[LANES];
-    memcpy(each, &indices, sizeof each);
-    // Loads are cheaper than moving lanes out of a register.
-    __asm__("" : "+m"(each));
-    return gather(dg_codes[book.type], each);
+INLINE void unpack_indices(codebook book, const quad *from, shorts *to) {
+    const int bits = book.index_bits - 8, fields = 16 / bits;
+    const quad *high = from + HIGH_AT(book.sub, book.has_signs);
+    const uint8_t *low = from[LOW_AT(book.span, book.index_bits, book.sub, book.has_signs)];
+    for (int i = 0; i < 128 / book.span / fields; i++) {
+        const shorts numbers = (shorts)load_ints(high[i]);
+        UNROLLED (int f = 0; f < fields; f++) {
+            const shorts moved = f * bits < 8 ? numbers << (8 - f * bits) : numbers >> (f * bits - 8);
+            *to++ = (shorts)load_byte_pairs(low) | (moved & (uint16_t)(((1 << bits) - 1) << 8));
+            low += 2 * LANES;
+        }
+    }
 }
 
 INLINE void expand_coded(codebook book, const quad *from, panel *to) {
@@ -91,17 +91,24 @@ INLINE void expand_coded(codebook book, const quad *from, panel *to) {
     UNROLLED (int code = 0; code < 16; code++)
         table[code] = (int8_t)(PANEL_ZERO + (code < 8 ? 1 : -1) * book.values[code % 8]);
     to->d = book.unit * load_halves((const char *)from + size - 2 * LANES);
-    UNROLLED (int s = 0; s < 16; s++) to->scales[s] = 2 * unpack_field(from, 4, s * 16 / book.sub) + 1;
+    UNROLLED (int s = 0; s < 16; s++) {
+        const int at = s * 16 / book.sub;
+        to->scales[s] = (ints)(((words)load_ints(from[at / 8]) >> at % 8 * 4 << 1 & 30) | 1);
+    }
+    shorts unpacked[32];
+    const int width = book.index_bits > 8 ? 2 : 1;
+    if (width == 2) unpack_indices(book, from, unpacked);
+    const uint8_t *indices =
+        width == 2 ? (const uint8_t *)unpacked : from[LOW_AT(book.span, 8, book.sub, book.has_signs)];
     ROLLED (int part = 0; part < 8; part++) {
-        prefetch((const char *)from + part * size / 8, size / 8);
+        prefetch((const char *)from + part * (size / 8), size / 8);
         UNROLLED (int e = 0; e < 4; e++) {
-            const int i = 4 * part + e;
-            words codes =
-                (words)(book.span == 8 ? entry_codes(book, from, i)
-                                       : entry_codes(book, from, 2 * i) | entry_codes(book, from, 2 * i + 1) << 4);
+            words codes = {0};
+            UNROLLED (int half = 0; half < 8 / book.span; half++, indices += width * LANES)
+                codes |= (words)gather(dg_codes[book.type], indices, width) << 4 * half;
             if (book.has_signs) codes |= (words)load_ints(from[SIGNS_AT(book.sub) + part]) << (3 - e) & 0x88888888;
-            to->weights[2 * i] = look_up(table, (ints)(codes & 15 * EACH_BYTE));
-            to->weights[2 * i + 1] = look_up(table, (ints)(codes >> 4 & 15 * EACH_BYTE));
+            to->weights[8 * part + 2 * e] = look_up(table, (ints)(codes & 15 * EACH_BYTE));
+            to->weights[8 * part + 2 * e + 1] = look_up(table, (ints)(codes >> 4 & 15 * EACH_BYTE));
         }
     }
 }

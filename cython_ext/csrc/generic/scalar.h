@@ -29,10 +29,10 @@ INLINE ints load_byte_pairs(const void *from) {
 
 // An unsigned 16-bit number for each lane.
 INLINE ints load_shorts(const void *from) {
-    uint16_t shorts[LANES];
-    memcpy(shorts, from, sizeof shorts);
+    uint16_t numbers[LANES];
+    memcpy(numbers, from, sizeof numbers);
     ints values;
-    EACH_LANE (lane) values[lane] = shorts[lane];
+    EACH_LANE (lane) values[lane] = numbers[lane];
     return values;
 }
 
@@ -58,9 +58,9 @@ INLINE ints look_up(const int8_t table[16], ints nibbles) {
 }
 
 // Each lane's entry of a table.
-INLINE ints gather(const uint32_t *table, const uint32_t indices[LANES]) {
+INLINE ints gather(const uint32_t *table, const uint8_t *indices, int width) {
     ints values;
-    EACH_LANE (lane) values[lane] = (int32_t)table[indices[lane]];
+    EACH_LANE (lane) values[lane] = (int32_t)table[index_at(indices, width, lane)];
     return values;
 }
 

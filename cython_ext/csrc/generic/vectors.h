@@ -25,12 +25,21 @@
 
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+typedef uint16_t shorts __attribute__((vector_size(4 * LANES)));
 typedef float floats __attribute__((vector_size(4 * LANES)));
 
 INLINE int32_t load_i32(const void *from) {
     int32_t value;
     memcpy(&value, from, sizeof value);
     return value;
+}
+
+// Number `i` of some that take `width` bytes each: 1 or 2.
+INLINE size_t index_at(const uint8_t *indices, int width, int i) {
+    uint16_t wide;
+    if (width == 1) return indices[i];
+    memcpy(&wide, indices + 2 * i, sizeof wide);
+    return wide;
 }
 
 INLINE ints load_ints(const void *from) {

@@ -22,7 +22,6 @@ INLINE ints multiply_pairs(bool first, ints sums, ints weights, const void *x) {
 // Signed weights times activations of 16 bits, in the order 0, 2, 1, 3, into whole lanes. Each
 // weight stays in the top of a 16-bit half, so the sums are 256 times too large.
 INLINE ints multiply_wide(bool first, ints sums, ints weights, const void *x) {
-    typedef uint16_t shorts __attribute__((vector_size(4 * LANES)));
     const ints even = (ints)((shorts)weights << 8), odd = weights & (int32_t)0xff00ff00;
     return multiply_pairs(false, multiply_pairs(first, sums, even, x), odd, (const int16_t *)x + 2);
 }

@@ -24,7 +24,9 @@ INLINE ints look_up(const int8_t table[16], ints nibbles) {
                                      (__m256i)nibbles);
 }
 
-INLINE ints gather(const uint32_t *table, const uint32_t indices[LANES]) { return (ints)gather_eight(table, indices); }
+INLINE ints gather(const uint32_t *table, const uint8_t *indices, int width) {
+    return (ints)gather_eight(table, indices, width);
+}
 
 INLINE floats maximum(floats a, floats b) { return _mm256_max_ps(a, b); }
 

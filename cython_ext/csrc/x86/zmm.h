@@ -27,9 +27,9 @@ INLINE ints look_up(const int8_t table[16], ints nibbles) {
     return (ints)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table)), (__m512i)nibbles);
 }
 
-INLINE ints gather(const uint32_t *table, const uint32_t indices[LANES]) {
-    return (ints)_mm512_inserti64x4(_mm512_castsi256_si512(gather_eight(table, indices)),
-                                    gather_eight(table, indices + 8), 1);
+INLINE ints gather(const uint32_t *table, const uint8_t *indices, int width) {
+    return (ints)_mm512_inserti64x4(_mm512_castsi256_si512(gather_eight(table, indices, width)),
+                                    gather_eight(table, indices + 8 * width, width), 1);
 }
 
 INLINE floats maximum(floats a, floats b) { return _mm512_max_ps(a, b); }
