@@ -12,9 +12,10 @@ from interleave import interleave, print_table, ratio
 from passes import load, milliseconds
 from peers import peak_memory
 
-ROWS = (1, 4, 8, 64)
+ROWS = (1, 4, 16)
 CONTEXT = 4096
-PROMPT = "ab " * 128
+PROMPT_LENGTH = 64
+PROMPT = " ab" * PROMPT_LENGTH
 
 
 def memory_at_first_output(command: list[str], echoed: int = 0) -> float:
@@ -35,7 +36,7 @@ def memory_ratio(path: Path, llama_simple: str) -> float:
         "--raw",
         PROMPT,
     ]
-    theirs = [llama_simple, "-m", str(path), "-n", str(CONTEXT - 128), PROMPT]
+    theirs = [llama_simple, "-m", str(path), "-n", str(CONTEXT - PROMPT_LENGTH), PROMPT]
     return memory_at_first_output([*ours, "--context", str(CONTEXT)]) / memory_at_first_output(
         theirs, len(PROMPT)
     )
@@ -46,7 +47,7 @@ def speed_ratios(path: Path, args: argparse.Namespace) -> list[float]:
     ratios = []
     for rows in ROWS:
         contenders = {name: partial(milliseconds, model, rows) for name, model in models.items()}
-        seen = interleave(contenders, range(args.turns if rows < 64 else 1))
+        seen = interleave(contenders, range(args.turns))
         ratios.append(ratio(seen["ggml"], seen[args.kernels]))
     return ratios
 

@@ -42,7 +42,7 @@ def bar_chart(
     """Grouped bars of speed ratios, with a line at 1."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7.5, 3.4), layout="constrained")
+    figure = Figure(figsize=(max(7.5, 0.4 * len(groups) * len(bars)), 3.4), layout="constrained")
     axes = figure.subplots()
     step = 0.8 / len(bars)
     for index, (name, heights) in enumerate(bars.items()):
@@ -52,5 +52,5 @@ def bar_chart(
     axes.set_xticks(range(len(groups)), groups)
     axes.set_title(title, fontsize=10)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize=8)
     figure.savefig(path, dpi=110)

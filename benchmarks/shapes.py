@@ -6,7 +6,7 @@ Targets and drafts are untrained (see generated.py), so every token is one round
 import argparse
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -108,7 +108,7 @@ def measure(
             )
             for job in jobs:
                 if job == "Prompt":
-                    ours, theirs, turns = our_prompt, ik_prompt, args.turns // 3
+                    ours, theirs, turns = our_prompt, ik_prompt, (args.turns + 1) // 2
                     given: tuple[object, ...] = (case,)
                 else:
                     ours, theirs, turns, given = (
@@ -145,19 +145,26 @@ def main() -> None:
     parser.add_argument("--plot", type=Path)
     args = parser.parse_args()
     bandwidth = hardware_limits(args.threads)["bytes"]
-    rows, bars = [], {job: [] for job in JOBS}
-    for shape in args.shapes:
-        case = Case.prepare(args.folder, shape)
-        seen = measure(case, args, bandwidth)
-        for kernels in args.kernels:
-            ratios = [ratio(seen[job][IK], seen[job][kernels]) for job in JOBS]
-            times = " ".join(f"{1000 * median(seen[job][kernels]):.3g}" for job in JOBS)
-            rows.append(
-                [shape, kernels, *ratios, bandwidth_share(case, seen["Plain"], kernels), times]
-            )
-        for job, height in zip(JOBS, rows[-len(args.kernels)][2:], strict=False):
-            bars[job].append(height)
-    print_table(["Speed over ik's", "Kernels", *JOBS, "Plain, of bandwidth", "ms"], rows)
+    bars: dict[str, list[float]] = {job: [] for job in JOBS}
+
+    def rows() -> Iterator[list[object]]:
+        for shape in args.shapes:
+            case = Case.prepare(args.folder, shape)
+            seen = measure(case, args, bandwidth)
+            for job in JOBS:
+                bars[job].append(ratio(seen[job][IK], seen[job][args.kernels[0]]))
+            for kernels in args.kernels:
+                ratios = [ratio(seen[job][IK], seen[job][kernels]) for job in JOBS]
+                times = " ".join(f"{1000 * median(seen[job][kernels]):.3g}" for job in JOBS)
+                yield [
+                    shape,
+                    kernels,
+                    *ratios,
+                    bandwidth_share(case, seen["Plain"], kernels),
+                    times,
+                ]
+
+    print_table(["Speed over ik's", "Kernels", *JOBS, "Plain, of bandwidth", "ms"], rows())
     if args.plot:
         bar_chart(args.plot, "Speed over ik_llama.cpp's", args.shapes, bars)
 

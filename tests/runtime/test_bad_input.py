@@ -174,9 +174,9 @@ def test_a_q8_0_cache_refuses_a_drafts_unfit_heads(pair, tmp_path):
 
 
 @pytest.mark.parametrize("flash", [None, True])
-def test_a_q8_0_cache_refuses_a_targets_unfit_heads(flash, tmp_path, monkeypatch):
-    monkeypatch.setattr(targets, "_HEAD", 24)
-    target = targets.write_target(tmp_path / "t.gguf")
+def test_a_q8_0_cache_refuses_a_targets_unfit_heads(flash, tmp_path):
+    model = targets.Model("llama", targets.Sizes(hidden=64, layers=4, ffn=128, head=24))
+    target = model.write(tmp_path / "t.gguf")
     with refused("--cache-type f16"):
         dg.Engine(target, cache_type="q8_0", flash_attention=flash, threads=1)
     engine = dg.Engine(target, cache_type="q8_0", flash_attention=False, threads=1)

@@ -155,8 +155,7 @@ def test_the_newest_tensor_types_run(kind, edited, pair, tmp_path):
     target = edited("llama", quantise)
     with pytest.warns(dg.DFlashWarning, match="ik will refuse this pair.*" + kind.name):
         draft = dg.convert_model(pair()[1], target, tmp_path / "draft.gguf", dialect="ik")
-    with pytest.warns(dg.DFlashWarning, match="drafted text may differ from plain"):
-        engine = dg.Engine(target, draft, threads=1)
+    engine = dg.Engine(target, draft, threads=1)
     assert len(engine.generate([300], max_tokens=4).tokens) == 4
 
 

@@ -86,7 +86,9 @@ class Model:
         self.architecture, self.sizes, self.hidden = architecture, sizes, sizes.hidden
         self.rng = np.random.default_rng(seed)
 
-    def write(self, path, vocab, type_of, *, tied=False, context=CONTEXT, splits=1):
+    def write(
+        self, path, vocab=VOCAB, type_of=lambda _: F32, *, tied=False, context=CONTEXT, splits=1
+    ):
         """`type_of` gives each matrix's type from its name."""
         tensors = self.tensors(vocab, tied)
         per_split = -(-len(tensors) // splits) if splits > 1 else 0
