@@ -86,8 +86,9 @@ def main() -> None:
             for p in prompts
         ]
     truth = log_probabilities(args.original, texts, "ggml", "f32")
-    weights, rows = np.exp(truth), []
-    for name in args.types:
+    weights = np.exp(truth)
+
+    def row(name: str) -> list[object]:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "quantised.gguf")
             write_as(args.original, TYPES[name], path)
@@ -95,8 +96,9 @@ def main() -> None:
                 float((weights * (truth - log_probabilities(path, texts, kernels))).sum(1).mean())
                 for kernels in (args.kernels, "ggml")
             )
-        rows.append([name, len(truth), ours, stock, ours / stock])
-    print_table(["type", "tokens", "KL, ours", "KL, ggml's", "ratio"], rows)
+        return [name, len(truth), ours, stock, ours / stock]
+
+    print_table(["type", "tokens", "KL, ours", "KL, ggml's", "ratio"], map(row, args.types))
 
 
 if __name__ == "__main__":
