@@ -8,16 +8,15 @@ FILES := $(shell find $(PACKAGES) -name '*.py' -o -name '*.pyi' | sort | cksum |
 INSTALLED := $(VENV)/installed-$(FILES)
 TOOLS := $(VENV)/tools
 FUZZ_SECONDS ?= 600
-# Workers share the cores, so their threads must sleep and not spin.
-PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test lint install sanitize fuzz check-installs check-arm clean
 
 demo: $(INSTALLED)
 	$(BIN)/dflash-gguf demo
 
+# Workers share the cores, so their threads must sleep and not spin.
 test: $(INSTALLED) $(TOOLS)
-	$(PYTEST)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(INSTALLED) $(TOOLS)
 	$(BIN)/ruff check .
@@ -53,7 +52,7 @@ sanitize: $(INSTALLED) $(TOOLS)
 	  $(BIN)/python setup.py --quiet build --build-base build/sanitize --build-lib build/sanitize/lib
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONPATH=$(CURDIR)/build/sanitize/lib \
-	  $(PYTEST) --capture=sys tests/cython_ext tests/runtime $(UNSANITIZED)
+	  $(BIN)/pytest -q --capture=sys tests/cython_ext tests/runtime $(UNSANITIZED)
 
 fuzz: $(INSTALLED) $(TOOLS)
 	$(BIN)/pip install --quiet atheris
