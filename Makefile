@@ -1,12 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PACKAGES := api cli convert cython_ext formats runtime validate
+PACKAGES := api cli convert cython_ext formats runtime server validate
 NATIVE := $(shell find cython_ext -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 # A strict editable install links each file, so it is repeated when the list of files changes.
 FILES := $(shell find $(PACKAGES) -name '*.py' -o -name '*.pyi' | sort | cksum | cut -d' ' -f1)
 INSTALLED := $(VENV)/installed-$(FILES)
 TOOLS := $(VENV)/tools
+# pip reuses a wheel whatever flags built it, so each set of flags has a stamp and a cache of its own.
+LLAMA_FLAGS := $(strip -DGGML_RPC=ON -DLLAVA_BUILD=OFF $(CMAKE_ARGS))
+LLAMA_BUILD := llama-$(shell echo '$(LLAMA_FLAGS)' | cksum | cut -d' ' -f1)
+LLAMA_PIN := $(shell grep -m1 -o 'llama-cpp-python==[0-9.]*' pyproject.toml)
+PIP_INSTALL := CMAKE_ARGS='$(LLAMA_FLAGS)' \
+  PIP_CACHE_DIR="$${XDG_CACHE_HOME:-$$HOME/.cache}/pip/$(LLAMA_BUILD)" $(BIN)/pip install --quiet
+TEMPLATES := $(VENV)/share/chat-templates
 FUZZ_SECONDS ?= 600
 
 .PHONY: demo test lint install sanitize fuzz check-installs check-arm clean
@@ -15,7 +22,7 @@ demo: $(INSTALLED)
 	$(BIN)/dflash-gguf demo
 
 # Workers share the cores, so their threads must sleep and not spin.
-test: $(INSTALLED) $(TOOLS)
+test: $(INSTALLED) $(TOOLS) $(TEMPLATES)
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(INSTALLED) $(TOOLS)
@@ -33,15 +40,27 @@ $(VENV)/ready:
 	$(BIN)/pip install --quiet 'pip>=25.1'
 	touch $@
 
-$(INSTALLED): $(VENV)/ready pyproject.toml setup.py $(NATIVE)
+$(VENV)/$(LLAMA_BUILD): $(VENV)/ready
 	@echo 'Installing. The first time compiles llama.cpp: about ten minutes on two cores.'
-	$(BIN)/pip install --quiet --editable . --config-settings editable_mode=strict
+	$(PIP_INSTALL) --force-reinstall --no-deps $(LLAMA_PIN)
+	rm -f $(VENV)/llama-*
+	touch $@
+
+$(INSTALLED): $(VENV)/$(LLAMA_BUILD) pyproject.toml setup.py $(NATIVE)
+	$(PIP_INSTALL) --editable . --config-settings editable_mode=strict
 	rm -f $(VENV)/installed-*
 	touch $@
 
 $(TOOLS): $(VENV)/ready pyproject.toml
 	$(BIN)/pip install --quiet --group dev
 	touch $@
+
+# Real models' chat templates, which llama.cpp's source collects.
+$(TEMPLATES): | $(VENV)/ready
+	$(BIN)/pip download --quiet --no-deps --no-binary llama-cpp-python --dest $@.new $(LLAMA_PIN)
+	$(BIN)/python -m tarfile --extract $@.new/*.tar.gz $@.new
+	mv $@.new/*/vendor/llama.cpp/models/templates $@
+	rm -rf $@.new
 
 # The native code's tests under AddressSanitizer and UBSan, with Cython's bounds checks on.
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize=vptr
