@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .formats.errors import DFlashError, DFlashWarning
     from .runtime.engine import Engine
     from .runtime.parts import Drafter, Target
-    from .runtime.results import Chunk, Result, Stats
+    from .runtime.results import Chunk, Logprob, Result, Stats, ToolCall
     from .runtime.validation import validate_draft
     from .validate import Finding, Report
 
@@ -23,10 +23,12 @@ __all__ = [
     "Drafter",
     "Engine",
     "Finding",
+    "Logprob",
     "Report",
     "Result",
     "Stats",
     "Target",
+    "ToolCall",
     "convert_model",
     "validate_draft",
 ]
@@ -36,7 +38,7 @@ _HOMES = {
     ".formats.errors": ("DFlashError", "DFlashWarning"),
     ".runtime.engine": ("Engine",),
     ".runtime.parts": ("Drafter", "Target"),
-    ".runtime.results": ("Chunk", "Result", "Stats"),
+    ".runtime.results": ("Chunk", "Logprob", "Result", "Stats", "ToolCall"),
     ".runtime.validation": ("validate_draft",),
     ".validate": ("Finding", "Report"),
 }

@@ -1,5 +1,6 @@
 """Streaming one answer to the terminal."""
 
+import json
 import os
 import signal
 import threading
@@ -11,7 +12,7 @@ import click
 
 from ..formats.errors import printable, warn
 from ..runtime.options import Prompt
-from ..runtime.results import Result
+from ..runtime.results import Chunk, Result
 from .options import Flags
 from .progress import progress_bar
 
@@ -19,26 +20,62 @@ if TYPE_CHECKING:
     from ..runtime.engine import Engine
 
 
+class _Printer:
+    """Writes to stdout and stderr by turns, and leaves no line of either open."""
+
+    def __init__(self) -> None:
+        self._line_open = self._on_stderr = False
+
+    def write(self, text: str, *, aside: bool = False, highlight: bool = False) -> None:
+        if not text:
+            return
+        if aside != self._on_stderr:
+            self.close()
+        self._line_open, self._on_stderr = not text.endswith("\n"), aside
+        # Also in a pipe, which often ends at a terminal. --json has the exact text.
+        text = printable(text, keep="\n\t")
+        if aside:
+            click.secho(text, err=True, nl=False, dim=True)
+        else:
+            click.echo(guessed(text) if highlight else text, nl=False)
+
+    def write_parts(self, chunk: Chunk) -> None:
+        self.write(chunk.reasoning, aside=True)
+        self.write(chunk.content)
+        for call in chunk.tool_calls:
+            self.close()
+            self.write(json.dumps({"name": call.name, "arguments": call.arguments}) + "\n")
+
+    def close(self) -> None:
+        if self._line_open:
+            click.echo(err=self._on_stderr)
+        self._line_open = False
+
+
 def answer(
-    engine: "Engine", prompt: Prompt, options: Flags, *, show: bool = True, colour: bool = False
+    engine: "Engine",
+    prompt: Prompt,
+    options: Flags,
+    *,
+    show: bool = True,
+    colour: bool = False,
+    apart: bool = False,
 ) -> Result:
-    """Generate, printing the text as it comes. Ctrl-C ends it as `cancelled`."""
-    line_open = False
-    try:
-        with (
-            _cancel_on_interrupt() as cancel,
-            progress_bar("Reading the prompt") as progress,
-            closing(engine.stream(prompt, **options, cancel=cancel, progress=progress)) as chunks,
-        ):
-            for chunk in chunks:
-                if show and chunk.text:
-                    # Also in a pipe, which often ends at a terminal. --json has the exact text.
-                    text = printable(chunk.text, keep="\n\t")
-                    click.echo(guessed(text) if colour and chunk.from_draft else text, nl=False)
-                    line_open = not text.endswith("\n")
-    finally:
-        if line_open:
-            click.echo()
+    """Generate, printing the text as it comes. Ctrl-C ends it as `cancelled`.
+
+    With `apart`, reasoning goes to stderr, and each tool call is a line of JSON.
+    """
+    with (
+        closing(_Printer()) as printer,
+        _cancel_on_interrupt() as cancel,
+        progress_bar("Reading the prompt") as progress,
+        closing(engine.stream(prompt, **options, cancel=cancel, progress=progress)) as chunks,
+    ):
+        for chunk in chunks:
+            if show and apart:
+                printer.write_parts(chunk)
+            elif show:
+                printer.write(chunk.text, highlight=colour and chunk.from_draft)
     assert chunk.result is not None
     if chunk.result.finish_reason == "context":
         warn("the answer was cut off because the context is full; --context raises it")

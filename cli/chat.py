@@ -23,7 +23,7 @@ from .options import (
 if TYPE_CHECKING:
     from ..runtime.engine import Engine
 
-Messages = list[dict[str, object]]
+Messages = list[dict[str, Any]]
 
 _KEYS = "Ctrl-C stops an answer, /clear forgets the conversation, /exit or Ctrl-D leaves."
 
@@ -50,8 +50,12 @@ def command(**flags: Any) -> None:
                 turns = []
                 note("[conversation forgotten]")
                 continue
+            asked = [*turns, _next_turn(turns, message)]
+            if _unanswered_calls(asked):
+                turns = asked
+                continue
             try:
-                result, turns = _reply(engine, opening_messages(flags), turns, message, options)
+                result, turns = _reply(engine, opening_messages(flags), asked, options)
             except DFlashError as error:
                 # Someone at the keyboard can try another message; a script must hear of it.
                 if piped or not error.subject.startswith(("prompt", "messages")):
@@ -61,25 +65,40 @@ def command(**flags: Any) -> None:
             if piped and result.finish_reason == "cancelled":
                 raise KeyboardInterrupt
             show_stats(result)
+            if result.tool_calls:
+                note("[give the result of each call as a message]")
+
+
+def _unanswered_calls(turns: Messages) -> list[str]:
+    answered = {turn.get("tool_call_id") for turn in turns}
+    ids = (call["id"] for turn in turns for call in turn.get("tool_calls", ()))
+    return [id for id in ids if id not in answered]
+
+
+def _next_turn(turns: Messages, text: str) -> dict[str, Any]:
+    if calls := _unanswered_calls(turns):
+        return {"role": "tool", "tool_call_id": calls[0], "content": text}
+    return {"role": "user", "content": text}
 
 
 def _reply(
-    engine: "Engine", opening: Messages, turns: Messages, message: str, options: Flags
+    engine: "Engine", opening: Messages, turns: Messages, options: Flags
 ) -> tuple[Result, Messages]:
     """The answer, and the turns to go on from: without the oldest, if they no longer fit."""
-    kept: Messages = [*turns, {"role": "user", "content": message}]
+    kept = turns
     while True:
         try:
-            result = answer(engine, [*opening, *kept], options)
+            result = answer(engine, [*opening, *kept], options, apart=True)
             break
         except DFlashError as error:
-            if error.subject != "prompt" or len(kept) == 1:
+            questions = [index for index, turn in enumerate(kept) if turn["role"] == "user"]
+            if error.subject != "prompt" or len(questions) == 1:
                 raise
             # Half at once, since all that is left has to be read again.
-            del kept[: 2 * max(len(kept) // 4, 1)]
-    if dropped := len(turns) + 1 - len(kept):
+            kept = kept[questions[max((len(questions) - 1) // 2, 1)] :]
+    if dropped := len(turns) - len(kept):
         note(f"[the context was full, so the oldest {dropped} messages were forgotten]")
-    return result, [*kept, {"role": "assistant", "content": result.text}]
+    return result, [*kept, result.message]
 
 
 def _typed_lines() -> Iterator[str]:

@@ -4,7 +4,7 @@ import sys
 
 from ..formats.errors import DFlashError
 from ..formats.files import user_path
-from ..formats.text import decode_text
+from ..formats.text import decode_text, parse_json_value
 
 STDIN = "-"
 _MAX_BYTES = 64 << 20
@@ -32,3 +32,8 @@ def read_input(name: str, *, keep_line_ends: bool = False) -> str:
     if not text.strip():
         raise DFlashError(subject, "it is empty", "Give some text.")
     return text
+
+
+def read_json_input(name: str) -> object:
+    """`read_input`, parsed."""
+    return parse_json_value(read_input(name).encode(), name)

@@ -1,4 +1,4 @@
-"""The flags that `run`, `chat` and `bench` share, and what they mean to the runtime."""
+"""The flags that several commands share, and what they mean to the runtime."""
 
 import json
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import click
 
 from ..formats.errors import DFlashError
 from ..runtime.options import CACHE_TYPES, KERNELS, THINKING, EngineConfig, SamplingParams, Width
-from .inputs import read_input
+from .inputs import read_input, read_json_input
 
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = dict[str, Any]
@@ -53,6 +53,17 @@ draft_option = click.option(
 threads_option = click.option(
     "--threads", type=int, metavar="N", help="CPU threads.  [default: one for each core]"
 )
+device_option = click.option(
+    "--device", "devices", multiple=True, metavar="NAME", help="Run on this one. Repeatable."
+)
+width_option = click.option(
+    "--width",
+    type=width,
+    metavar="auto|N",
+    default="auto",
+    show_default=True,
+    help="Rows verified in a round. A number means the plain algorithm, and 1 no guessing.",
+)
 thinking_option = click.option(
     "--thinking/--no-thinking", default=None, help="Set the chat template's enable_thinking."
 )
@@ -92,23 +103,14 @@ setup_options = _together(
     click.option(
         "--gpu-layers", type=int, metavar="N", help="Target layers to offload.  [default: all]"
     ),
-    click.option(
-        "--device", "devices", multiple=True, metavar="NAME", help="Run on this one. Repeatable."
-    ),
+    device_option,
     click.option("--rpc", multiple=True, metavar="HOST:PORT", help="An RPC server. Repeatable."),
 )
 
 generation_options = _together(
     target_option,
     draft_option,
-    click.option(
-        "--width",
-        type=width,
-        metavar="auto|N",
-        default="auto",
-        show_default=True,
-        help="Rows verified in a round. A number means the plain algorithm, and 1 no guessing.",
-    ),
+    width_option,
     click.option("--max-tokens", type=int, metavar="N", help="Cut an answer off after this many."),
     click.option("--system", metavar="TEXT", help="A system message."),
     thinking_option,
@@ -120,6 +122,13 @@ generation_options = _together(
     ),
     click.option("--stop", multiple=True, metavar="TEXT", help="End before this. Repeatable."),
     click.option("--grammar", metavar="FILE", help="Keep the answer to this GBNF grammar."),
+    click.option("--json-schema", metavar="FILE", help="Keep the answer to this JSON Schema."),
+    click.option("--regex", metavar="PATTERN", help="Keep the answer to this regular expression."),
+    click.option("--tools", metavar="FILE", help="A JSON list of functions that it may call."),
+    click.option("--tool-choice", metavar="auto|none|required|NAME", help="Which it has to call."),
+    click.option(
+        "--logit-bias", multiple=True, metavar="ID=X", help="Add X to a token's logit. Repeatable."
+    ),
     _number("--temperature", "0 is greedy."),
     _number("--top-k", "Sample from this many tokens; 0 is all."),
     _number("--top-p", "Sample from the likeliest tokens that add up to this."),
@@ -145,6 +154,10 @@ def request_arguments(flags: Flags) -> Flags:
     }
     if flags["grammar"] is not None:
         arguments["grammar"] = read_input(flags["grammar"])
+    for name in ("json_schema", "tools"):
+        if flags[name] is not None:
+            arguments[name] = read_json_input(flags[name])
+    arguments["logit_bias"] = dict(map(_bias, flags["logit_bias"]))
     variables = dict(map(_template_variable, flags["template_option"]))
     if flags["thinking"] is not None:
         variables[THINKING] = flags["thinking"]
@@ -159,6 +172,14 @@ def request_arguments(flags: Flags) -> Flags:
 def opening_messages(flags: Flags) -> list[dict[str, object]]:
     """What comes before the user's first message."""
     return [] if flags["system"] is None else [{"role": "system", "content": flags["system"]}]
+
+
+def _bias(text: str) -> tuple[int, float]:
+    token, _, bias = text.partition("=")
+    try:
+        return int(token), float(bias)
+    except ValueError:
+        raise DFlashError("--logit-bias", f"{text!r} is not ID=X", "Write it like 42=-5.") from None
 
 
 def _template_variable(text: str) -> tuple[str, object]:

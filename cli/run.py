@@ -1,5 +1,6 @@
 """`dflash-gguf run`."""
 
+import sys
 from dataclasses import asdict
 from typing import Any
 
@@ -17,6 +18,7 @@ from .terminal import print_json
 @generation_options
 @click.option("--prompt-file", metavar="FILE", help="Read the prompt from this file.")
 @click.option("--raw", is_flag=True, help="Continue the prompt as it is, without a chat template.")
+@click.option("--logprobs", type=int, metavar="N", help="Give logprobs in --json, and N others.")
 @click.option("--json", "as_json", is_flag=True, help="Print the text, tokens and timing as JSON.")
 def command(prompt: str | None, prompt_file: str | None, as_json: bool, **flags: Any) -> None:
     """Answer one prompt.
@@ -25,13 +27,19 @@ def command(prompt: str | None, prompt_file: str | None, as_json: bool, **flags:
     """
     options = request_arguments(flags)
     text = _prompt_text(prompt, prompt_file, flags["raw"])
+    if flags["logprobs"] is not None and not as_json:
+        raise DFlashError("--logprobs", "only --json shows them", "Add --json.")
     messages = opening_messages(flags)
     messages.append({"role": "user", "content": text})
 
     from ..runtime.engine import Engine
 
     with Engine(flags["target"], flags["draft"], **setup_arguments(flags)) as engine:
-        result = answer(engine, text if flags["raw"] else messages, options, show=not as_json)
+        request = text if flags["raw"] else messages
+        # A script gets the text as the model wrote it, unless it has asked for a form.
+        shaped = any(flags[name] is not None for name in ("json_schema", "regex", "tools"))
+        apart = shaped or (sys.stdout is not None and sys.stdout.isatty())
+        result = answer(engine, request, options, show=not as_json, apart=apart)
     if as_json:
         print_json(asdict(result))
     if result.finish_reason == "cancelled":

@@ -27,21 +27,27 @@ ctypedef void (*free_pool_t)(ggml_threadpool *) noexcept
 ctypedef void (*set_pool_t)(backend_t *, ggml_threadpool *) noexcept
 ctypedef void (*set_threads_t)(backend_t *, int) noexcept
 ctypedef registry_t *(*add_server_t)(const char *) noexcept nogil
+ctypedef void (*start_server_t)(const char *, const char *, size_t, size_t, device_t **) noexcept nogil
 
-cdef char errors[1024]
+cdef extern from *:
+    """
+    // Each thread has its own, so that one engine never reports another's error.
+    static _Thread_local char errors[1024];
+    """
+    char errors[1024]
+
 _registry_lock = threading.Lock()
 
 
 cdef void keep_errors(ggml_log_level level, const char *text, void *_) noexcept nogil:
     cdef size_t used
     if level == GGML_LOG_LEVEL_ERROR:
-        # Threads may log at once. With the end found only once, that garbles but never overruns.
         used = strlen(errors)
         snprintf(errors + used, sizeof(errors) - used, "%s", text)
 
 
 def take_error():
-    """The first error that libllama logged since the last call: the rest only echo it."""
+    """The first error that libllama has logged in this thread since the last call. The rest echo it."""
     first = (<bytes>errors).decode(errors="replace").strip().partition("\n")[0]
     errors[0] = 0
     return first
@@ -121,6 +127,24 @@ def add_rpc_server(bytes endpoint):
         ggml_backend_dev_name(ggml_backend_reg_dev_get(server, i)).decode()
         for i in range(ggml_backend_reg_dev_count(server))
     ]
+
+
+def serve_rpc(bytes endpoint, names, size_t threads):
+    """Lend these devices to one client after another. It returns only by raising."""
+    cdef start_server_t start = <start_server_t>ggml_backend_reg_get_proc_address(
+        ggml_backend_reg_by_name("RPC"), "ggml_backend_rpc_start_server"
+    )
+    cdef device_t *devices[MAX_DEVICES]
+    cdef size_t i, count = min(len(names), MAX_DEVICES)
+    for i in range(count):
+        devices[i] = ggml_backend_dev_by_name(names[i].encode())
+        if not devices[i]:
+            raise ValueError(f"there is no device {names[i]}")
+    cdef const char *address = endpoint
+    take_error()
+    with nogil:
+        start(address, NULL, threads, count, devices)
+    raise RuntimeError(take_error() or "it cannot listen there")
 
 
 @cython.final

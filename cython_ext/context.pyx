@@ -1,7 +1,7 @@
 """A libllama context: passes over several sequences, captured states, and edits of its cache."""
 
 cimport cython
-from libc.math cimport expf
+from libc.math cimport expf, isfinite
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, strcmp
 
@@ -14,8 +14,11 @@ import numpy as np
 
 from .compute import take_error
 
+# Tokens with their log probabilities.
+Scores = list[tuple[int, float]]
+
 cdef enum:
-    MAX_CHOICES = 16
+    MAX_CHOICES = 20
 
 cdef unsigned RECURRENT_ONLY = LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 
@@ -204,6 +207,18 @@ cdef class Context:
         count = max(1, min(count, MAX_CHOICES, vocab_size))
         cdef float total = top_k(self.logits(row), vocab_size, count, best, values)
         return [(best[i], expf(values[i] - total)) for i in range(count)]
+
+    def logprobs(self, int row, int token, int count):
+        """`token` and then the best `count` of a row, each with its log probability."""
+        cdef int32_t[MAX_CHOICES] best
+        cdef float[MAX_CHOICES] values
+        self.model.check_token(token)
+        count = max(0, min(count, MAX_CHOICES, self.model.vocab_size))
+        cdef float *logits = self.logits(row)
+        cdef float total = top_k(logits, self.model.vocab_size, max(count, 1), best, values)
+        if not isfinite(total):
+            raise FloatingPointError("its logits are not finite")
+        return [(token, logits[token] - total)] + [(best[i], values[i] - total) for i in range(count)]
 
     def copy_logits(self, int row):
         return np.array(<float[:self.model.vocab_size]>self.logits(row))

@@ -7,5 +7,5 @@ cdef class Model:
     cdef readonly Compute compute
     cdef readonly int vocab_size, hidden_size, layer_count, bos, eos
     cdef readonly bint adds_bos, recurrent, sliding
-    cdef frozenset end_tokens
+    cdef readonly frozenset end_tokens
     cdef int check_token(self, long token) except -1

@@ -10,12 +10,22 @@ import os
 
 from .compute import take_error
 
+cdef extern from * nogil:
+    """
+    // libllama throws on a byte that has no token, which would abort a caller in Rust.
+    static int32_t tokenize_or_nothing(const llama_vocab *vocab, const char *text, int32_t size,
+                                       int32_t *tokens, int32_t room, bool add, bool parse) {
+        try { return llama_tokenize(vocab, text, size, tokens, room, add, parse); } catch (...) { return 0; }
+    }
+    """
+    int32_t tokenize_or_nothing(const llama_vocab *, const char *, int32_t, int32_t *, int32_t, bint, bint)
+
 
 @cython.final
 @cython.no_gc
 cdef class Model:
     def __cinit__(self, Compute compute not None, paths, int gpu_layers, end_tokens=()):
-        self.compute, self.end_tokens = compute, frozenset(end_tokens)
+        self.compute = compute
         cdef llama_model_params params = llama_model_default_params()
         params.devices = compute.devices
         params.n_gpu_layers = gpu_layers
@@ -40,6 +50,10 @@ cdef class Model:
         self.hidden_size = llama_model_n_embd(self.raw)
         self.layer_count = llama_model_n_layer(self.raw)
         self.bos, self.eos = llama_vocab_bos(self.vocab), llama_vocab_eos(self.vocab)
+        self.end_tokens = frozenset([
+            token for token in range(self.vocab_size)
+            if llama_vocab_is_eog(self.vocab, token) or token in end_tokens
+        ])
         self.adds_bos = llama_vocab_get_add_bos(self.vocab)
         self.recurrent = llama_model_is_recurrent(self.raw) or llama_model_is_hybrid(self.raw)
         self.sliding = llama_model_n_swa(self.raw) > 0
@@ -75,4 +89,8 @@ cdef class Model:
         return text.data()[:count]
 
     def ends_text(self, int token):
-        return llama_vocab_is_eog(self.vocab, token) or token in self.end_tokens
+        return token in self.end_tokens
+
+    def tokenizer_addresses(self):
+        """Those of its vocabulary and of a C function like `llama_tokenize`, for llguidance."""
+        return <size_t>self.vocab, <size_t>tokenize_or_nothing

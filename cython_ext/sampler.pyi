@@ -1,6 +1,9 @@
+from collections.abc import Mapping
 from typing import Protocol
 
-from .context import Context
+from llguidance import LLMatcher
+
+from .context import Context, Scores
 from .model import Model
 
 class _Options(Protocol):
@@ -22,9 +25,26 @@ class _Options(Protocol):
     def penalty_window(self) -> int: ...
     @property
     def grammar(self) -> str | None: ...
+    @property
+    def logit_bias(self) -> Mapping[int, float] | None: ...
+    @property
+    def logprobs(self) -> int | None: ...
+
+class _Constraint(Protocol):
+    matcher: LLMatcher
+    def failure(self) -> Exception: ...
 
 class Sampler:
     ended: bool
-    def __init__(self, model: Model, options: _Options, seed: int, text: list[int]) -> None: ...
+    logprobs: list[Scores]
+    def __init__(
+        self,
+        model: Model,
+        options: _Options,
+        seed: int,
+        text: list[int],
+        constraint: _Constraint | None = None,
+        min_tokens: int = 0,
+    ) -> None: ...
     def close(self) -> None: ...
     def choose(self, context: Context, row: int) -> int: ...

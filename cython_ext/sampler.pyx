@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.math cimport INFINITY, isfinite
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint8_t
 from libc.stdio cimport FILE, fclose, fgets, rewind, tmpfile
 from libcpp.vector cimport vector
 from posix.stdio cimport fileno
@@ -20,6 +20,8 @@ from .compute import take_error
 # libllama's matcher keeps every way to parse the text, and cannot be interrupted. A token usually
 # takes it microseconds. In an ambiguous grammar each can take many times as long as the last.
 cdef double SLOWEST_ADVANCE = 0.1
+# llguidance's own limits let a grammar hold up every caller's round for longer than this.
+cdef double SLOWEST_MASK = 0.5
 
 
 cdef double thread_seconds() noexcept:
@@ -58,20 +60,39 @@ cdef llama_sampler *parse_grammar(Model model, bytes text) except NULL:
 cdef class Sampler:
     """Draws once for each token of the text, so a seed's text does not depend on the draft.
 
-    It appends to `text` itself. No signal is handled in between, so the two always agree.
+    It appends to `text` and `logprobs`, and advances the constraint. No signal is handled in
+    between, so they always agree.
     """
 
     cdef Model model
     cdef list text
+    cdef object constraint
     cdef llama_sampler *chain
     cdef llama_sampler *grammar
     cdef bint greedy
     cdef vector[llama_token_data] candidates
+    cdef vector[int32_t] biased
+    cdef vector[float] biases, adjusted
+    # The text cannot end while it is shorter than this.
+    cdef Py_ssize_t min_length
+    # How many alternatives go with each logprob, or -1 for no logprobs.
+    cdef int alternatives
+    cdef readonly list logprobs
     # Whether the last token ends an answer.
     cdef readonly bint ended
 
-    def __cinit__(self, Model model not None, options, unsigned seed, list text not None):
-        self.model, self.text = model, text
+    def __cinit__(
+        self, Model model not None, options, unsigned seed, list text not None, constraint=None,
+        Py_ssize_t min_tokens=0,
+    ):
+        self.model, self.text, self.constraint = model, text, constraint
+        # A constraint may leave nothing but the end.
+        self.min_length = 0 if constraint else len(text) + min_tokens
+        self.alternatives, self.logprobs = -1 if options.logprobs is None else options.logprobs, []
+        for token, bias in (options.logit_bias or {}).items():
+            model.check_token(token)
+            self.biased.push_back(token)
+            self.biases.push_back(bias)
         self.chain = llama_sampler_chain_init(llama_sampler_chain_default_params())
         penalties = options.repeat_penalty, options.frequency_penalty, options.presence_penalty
         penalises = options.penalty_window > 0 and penalties != (1, 0, 0)
@@ -99,7 +120,7 @@ cdef class Sampler:
 
     def close(self):
         """Let go of the model."""
-        self.model = None
+        self.model = self.constraint = None
 
     cdef void add(self, llama_sampler *step) noexcept:
         llama_sampler_chain_add(self.chain, step)
@@ -122,14 +143,46 @@ cdef class Sampler:
             best = top_k(logits, self.model.vocab_size, 1, &token, &best)
         if not isfinite(best):
             raise FloatingPointError("its logits are not finite")
+        if self.constraint is not None or self.biased.size() or len(self.text) < self.min_length:
+            logits = self.adjust(logits)
+            token = argmax(logits, self.model.vocab_size)
+            if logits[token] == -INFINITY:
+                raise DFlashError("logit_bias", "it leaves no token to choose", "Ban fewer tokens.")
         if not (self.greedy and self.allows(token)):
             token = self.draw(logits)
+        cdef bint ends = self.model.ends_text(token)
         if self.grammar:
             self.advance_grammar(token)
+        if self.constraint is not None and not ends and not self.constraint.matcher.consume_token(token):
+            raise self.constraint.failure()
         llama_sampler_accept(self.chain, token)
+        if self.alternatives >= 0:
+            self.logprobs.append(context.logprobs(row, token, self.alternatives))
         self.text.append(token)
-        self.ended = self.model.ends_text(token)
+        self.ended = ends
         return token
+
+    cdef float *adjust(self, const float *logits) except NULL:
+        """A biased and masked copy. Logprobs are read from the original."""
+        cdef size_t i
+        cdef const uint8_t *allowed
+        self.adjusted.assign(logits, logits + self.model.vocab_size)
+        cdef float *copy = self.adjusted.data()
+        for i in range(self.biased.size()):
+            copy[self.biased[i]] += self.biases[i]
+        if len(self.text) < self.min_length:
+            for i in self.model.end_tokens:
+                copy[i] = -INFINITY
+        if self.constraint is not None:
+            started = thread_seconds()
+            mask = self.constraint.matcher.compute_bitmask()
+            if self.constraint.matcher.is_error() or thread_seconds() - started > SLOWEST_MASK:
+                raise self.constraint.failure()
+            allowed = mask
+            for i in range(self.adjusted.size()):
+                if not allowed[i >> 3] >> (i & 7) & 1:
+                    copy[i] = -INFINITY
+        return copy
 
     cdef int advance_grammar(self, int32_t token) except -1:
         cdef double started = thread_seconds()
@@ -159,10 +212,10 @@ cdef class Sampler:
                 row.data[i].id, row.data[i].logit, row.data[i].p = i, logits[i], 0
             if self.grammar:
                 llama_sampler_apply(self.grammar, &row)
-                for i in range(row.size):
-                    row.data[kept] = row.data[i]
-                    kept += row.data[i].logit > -INFINITY
-                row.size = kept
+            for i in range(row.size):
+                row.data[kept] = row.data[i]
+                kept += row.data[i].logit > -INFINITY
+            row.size = kept
             if row.size:
                 llama_sampler_apply(self.chain, &row)
         if not 0 <= row.selected < <long>row.size:

@@ -25,6 +25,15 @@ from .target_architectures import (
 )
 from .tokenizer_keys import CHAT_TEMPLATE, END_TOKENS, TOKENS, Vocabulary, read_vocabulary
 
+_SAMPLING = {
+    "temperature": "general.sampling.temp",
+    "top_k": "general.sampling.top_k",
+    "top_p": "general.sampling.top_p",
+    "min_p": "general.sampling.min_p",
+    "repeat_penalty": "general.sampling.penalty_repeat",
+    "penalty_window": "general.sampling.penalty_last_n",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class TargetFile:
@@ -90,6 +99,12 @@ class TargetFile:
     def shares_cache(self) -> bool:
         """Whether libllama computes the same with other sequences in the cache as without."""
         return self.architecture not in ONE_SEQUENCE
+
+    @property
+    def sampling(self) -> dict[str, object]:
+        """The sampling that its makers advise, under the names of our options."""
+        values = {name: self.header.metadata.get(key) for name, key in _SAMPLING.items()}
+        return {name: value for name, value in values.items() if value is not None}
 
     @property
     def has_prediction_layers(self) -> bool:

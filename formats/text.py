@@ -29,7 +29,15 @@ def decode_text(data: bytes, subject: StrPath, *, keep_line_ends: bool = False) 
 
 
 def parse_json(data: bytes, subject: StrPath) -> dict[str, object]:
-    """A JSON object. Comments and trailing commas pass; a key with two values does not."""
+    """A JSON object."""
+    value = parse_json_value(data, subject)
+    if not isinstance(value, dict):
+        raise DFlashError(subject, "it does not hold a JSON object", _JSON_FIX)
+    return value
+
+
+def parse_json_value(data: bytes, subject: StrPath) -> object:
+    """Any JSON. Comments and trailing commas pass; a key with two values does not."""
     text = _decode(data, json.detect_encoding(data), subject)
     # Parsed, a value takes far more memory than its text, so they are counted first.
     if sum(map(text.count, '[{,"/')) > limits.ARRAY_ITEMS:
@@ -44,8 +52,6 @@ def parse_json(data: bytes, subject: StrPath) -> dict[str, object]:
         raise DFlashError(subject, cause, "Remove the wrong one.") from None
     except RecursionError:
         raise too_deep from None
-    if not isinstance(value, dict):
-        raise DFlashError(subject, "it does not hold a JSON object", _JSON_FIX)
     if _too_deep(value):
         raise too_deep
     return value

@@ -1,5 +1,6 @@
 """Turning bad arguments and native failures into `DFlashError`."""
 
+import json
 import re
 import reprlib
 from collections.abc import Collection, Iterator, Sequence
@@ -37,6 +38,16 @@ def check_type(name: str, value: object, kind: type | UnionType, wanted: str) ->
     """Require an instance of `kind`, which `wanted` puts in words."""
     if not isinstance(value, kind):
         raise DFlashError(name, f"it is {reprlib.repr(value)}", f"Give {wanted}.")
+
+
+def check_json(name: StrPath, value: object, fix: str) -> None:
+    """Require plain data, whose text is valid Unicode."""
+    try:
+        json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise DFlashError(name, "the text is not valid Unicode", fix) from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise DFlashError(name, f"expected plain JSON data ({error})", fix) from None
 
 
 def checked_list(name: str, items: object, wanted: str) -> list[object]:

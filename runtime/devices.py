@@ -2,6 +2,7 @@
 
 import re
 import socket
+from typing import NoReturn
 from weakref import WeakKeyDictionary
 
 from ..cython_ext import compute
@@ -13,7 +14,7 @@ from .self_check import choose_instruction_set
 from .system import default_threads
 
 _ENDPOINT = re.compile(r"([\w.-]+):(\d{1,5})", re.ASCII)
-_RPC_FIX = "Start ggml-rpc-server there, built from the same llama.cpp revision."
+_RPC_FIX = "Start `dflash-gguf worker` there, of the same version."
 # The servers that each live `Compute` is connected to.
 _connected: WeakKeyDictionary[compute.Compute, list[str]] = WeakKeyDictionary()
 
@@ -22,16 +23,7 @@ def open_compute(config: EngineConfig, footprint: Footprint) -> compute.Compute:
     """The back ends that `config` asks for. Our kernels serve models that stay on the CPU."""
     servers = {endpoint: _connect(endpoint) for endpoint in as_strings(config.rpc)}
     remote = [name for names in servers.values() for name in names]
-    known = compute.device_names()
-    local = [name for name in known if not name.startswith("RPC")]
-    named = as_strings(config.devices)
-    for name in named:
-        if name not in (*local, *remote, "CPU"):
-            fix = f"Choose from: {', '.join([*remote, *local, 'CPU'])}."
-            raise DFlashError("device", f"this build of llama-cpp-python has no {name!r}", fix)
-    chosen = [
-        name for name in dict.fromkeys(named or [*remote, *_worth_using(local)]) if name != "CPU"
-    ]
+    chosen = _choose_devices(as_strings(config.devices), remote)
     if config.gpu_layers and not chosen:
         fix = "Reinstall llama-cpp-python with CMAKE_ARGS for your GPU, or leave the option out."
         raise DFlashError("gpu_layers", "there is no device to put layers on", fix)
@@ -48,6 +40,35 @@ def open_compute(config: EngineConfig, footprint: Footprint) -> compute.Compute:
         )
     _connected[opened] = [e for e, names in servers.items() if set(names) & set(chosen)]
     return opened
+
+
+def worker_devices(config: EngineConfig) -> list[str]:
+    """What an RPC server on this machine lends."""
+    _require_rpc()
+    return _choose_devices(as_strings(config.devices), []) or ["CPU"]
+
+
+def run_worker(address: str, devices: list[str], config: EngineConfig) -> NoReturn:
+    """Be ggml's RPC server until the process ends."""
+    with native_errors(address, "serving there", "Choose another --host or --port."):
+        compute.serve_rpc(address.encode(), devices, config.threads or default_threads())
+
+
+def _choose_devices(named: tuple[str, ...], remote: list[str]) -> list[str]:
+    """The devices other than the CPU: those `named`, or else all that are worth using."""
+    local = [name for name in compute.device_names() if not name.startswith("RPC")]
+    for name in named:
+        if name not in (*local, *remote, "CPU"):
+            fix = f"Choose from: {', '.join([*remote, *local, 'CPU'])}."
+            raise DFlashError("device", f"this build of llama-cpp-python has no {name!r}", fix)
+    wanted = named or [*remote, *_worth_using(local)]
+    return [name for name in dict.fromkeys(wanted) if name != "CPU"]
+
+
+def _require_rpc() -> None:
+    if not compute.supports_rpc():
+        fix = "Use make install, or reinstall it with CMAKE_ARGS=-DGGML_RPC=ON and --no-cache-dir."
+        raise DFlashError("rpc", "llama-cpp-python was built without RPC", fix)
 
 
 def _worth_using(names: list[str]) -> list[str]:
@@ -67,9 +88,7 @@ def _connect(endpoint: str) -> list[str]:
     match = _ENDPOINT.fullmatch(endpoint)
     if not match or not 0 < int(match[2]) < 1 << 16:
         raise DFlashError("rpc", f"{endpoint!r} is not an address", "Give it as HOST:PORT.")
-    if not compute.supports_rpc():
-        fix = "Reinstall it with CMAKE_ARGS=-DGGML_RPC=ON and pip's --no-cache-dir."
-        raise DFlashError("rpc", "llama-cpp-python was built without RPC", fix)
+    _require_rpc()
     try:
         # ggml would wait for minutes on a silent host, and remembers a server that has since gone.
         # A server takes one connection at a time, so one that we are using would not answer.

@@ -4,22 +4,22 @@ import contextlib
 import math
 import queue
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from typing import Self
 
 from ..cython_ext.openmp import release_team
-from ..cython_ext.sampler import Sampler
 from ..formats.errors import DFlashError
-from .checks import native_errors
 from .core.scheduler import Scheduler
 from .core.sequence import Sequence, Update
 from .guard import Guard
 from .loading import load_scheduler, open_pair
-from .options import EngineArgs, Request, SamplingParams, as_strings, takes_fields_of
+from .options import EngineArgs, Messages, Request, takes_fields_of
 from .results import Chunk, Result
-from .text.detokenizer import Detokenizer
+from .stream import Stream
+from .text.job import Job, prepare
 from .text.output import OutputBuilder
-from .text.prompts import prompt_tokens
+from .text.prompts import render, tokenize
+from .text.tools import read_tools
 
 # A waiting caller also looks this often, in seconds, whether it was cancelled.
 _PATIENCE = 0.05
@@ -31,7 +31,7 @@ class Engine:
     """A target GGUF and, optionally, a draft that speeds it up without changing its text.
 
     The draft is a DFlash draft, or a small model with the target's vocabulary. Either file may be
-    a path or `owner/repo/file.gguf`. The options are those of `dflash-gguf run`, and `parallel`.
+    a path or `owner/repo/file.gguf`. The options are those of `dflash-gguf serve`.
     """
 
     @takes_fields_of(EngineArgs)
@@ -62,35 +62,45 @@ class Engine:
         return last.result
 
     @takes_fields_of(Request)
-    def stream(self, request: Request) -> Generator[Chunk, None, None]:
-        """Like `generate`, a token at a time. Closing the stream ends the generation."""
+    def stream(self, request: Request) -> Stream:
+        """Like `generate`, a token at a time, with `for` or `async for`.
+
+        Closing the stream ends the generation.
+        """
         return self._start(request, lead=_STREAM_LEAD)
 
-    def _start(self, request: Request, lead: float) -> Generator[Chunk, None, None]:
-        """Refuse a bad request now. Its sequence begins when the first chunk is asked for."""
+    def tokenize(
+        self,
+        prompt: str | Messages,
+        *,
+        tools: Messages | None = None,
+        template_options: Mapping[str, object] | None = None,
+    ) -> list[int]:
+        """The token ids of a raw text, or of messages after the chat template, however long."""
         target = self._guard.state.target
-        prompt, detokenizer = prompt_tokens(target, request), Detokenizer(as_strings(request.stop))
-        if request.grammar:
-            with native_errors("grammar", "parsing it", "Give GBNF with a rule named root."):
-                Sampler(target.weights, request, 0, [])
-        return self._run(prompt, request, detokenizer, lead)
+        if not isinstance(prompt, str):
+            prompt = render(target, prompt, template_options, read_tools(tools).offered)
+        return tokenize(target, prompt)
 
-    def _submit(self, prompt: list[int], params: SamplingParams, lead: float) -> Sequence:
+    def _start(self, request: Request, lead: float) -> Stream:
+        """Refuse a bad request now. Its sequence begins when the first chunk is asked for."""
+        job, aborted = prepare(self._guard.state.target, request), threading.Event()
+        return Stream(self._run(job, lead, aborted), aborted.set)
+
+    def _submit(self, job: Job, lead: float) -> Sequence:
         scheduler = self._guard.state
         target = scheduler.target
         # Guesses would change the text of a target that is not causal.
-        width = (params.width or self._width) if target.context.causal else 1
-        sequence = Sequence(target.weights, prompt, params, width, target.size, lead)
+        width = (job.params.width or self._width) if target.context.causal else 1
+        sequence = Sequence(target.weights, job, width, target.size, lead)
         scheduler.sequences.append(sequence)
         return sequence
 
-    def _run(
-        self, prompt: list[int], params: SamplingParams, detokenizer: Detokenizer, lead: float
-    ) -> Generator[Chunk, None, None]:
-        sequence = self._submit(prompt, params, lead)
+    def _run(self, job: Job, lead: float, aborted: threading.Event) -> Generator[Chunk, None, None]:
+        sequence, params = self._submit(job, lead), job.params
         try:
-            output = OutputBuilder(sequence, detokenizer)
-            while not output.finish_reason and (update := self._next_update(sequence)):
+            output = OutputBuilder(sequence, job.format)
+            while not output.finish_reason and (update := self._next_update(sequence, aborted)):
                 reading = not output.begun
                 chunks = output.add(update, self._guard.state.target.weights)
                 sequence.aborted = output.finish_reason is not None
@@ -104,9 +114,9 @@ class Engine:
             release_team()
         yield output.close()
 
-    def _next_update(self, sequence: Sequence) -> Update | None:
+    def _next_update(self, sequence: Sequence, aborted: threading.Event) -> Update | None:
         """None once it is cancelled."""
-        while not sequence.params.cancelled:
+        while not (sequence.params.cancelled or aborted.is_set()):
             # Read first, since its last update comes before it retires.
             retired = sequence.retired
             if sequence.updates:
@@ -135,5 +145,15 @@ class Engine:
 
 
 def scheduler_of(engine: Engine) -> Scheduler:
-    """What an open engine runs on, for `bench` and for tests. It is no part of the interface."""
+    """What an open engine runs on. This and what follows are no part of the interface."""
     return engine._guard.state
+
+
+def submit(engine: Engine, job: Job) -> Sequence:
+    """Queue a sequence that never waits for its reader. For the server, as `step` is."""
+    return engine._submit(job, math.inf)
+
+
+def step(engine: Engine) -> None:
+    """Run one pass for all that has been submitted."""
+    engine._guard.run(Scheduler.step)

@@ -81,9 +81,9 @@ def load_scheduler(
 ) -> Scheduler:
     """A scheduler that is ready for rounds of `config.width`."""
     for file in (target, draft):
-        if config.parallel > 1 and isinstance(file, TargetFile) and not file.shares_cache:
+        if config.slots > 1 and isinstance(file, TargetFile) and not file.shares_cache:
             warn(f"{file.path}: libllama cannot batch it, so one generation runs at a time")
-            config = replace(config, parallel=1)
+            config = replace(config, parallel=1, conversations=1)
     size = context_size(target, config)
     auto_rows = max(AUTO_ROWS // config.parallel, _LEAST_AUTO_ROWS)
     rows = auto_rows if config.width == "auto" else config.width
@@ -110,7 +110,8 @@ def load_scheduler(
         guesses=model.context.snapshots or AUTO_ROWS - 1,
         equal_lengths=model.recurrent,
     )
-    return Scheduler(model, proposer, Planner(limits, config.parallel, expert_use(target)))
+    planner = Planner(limits, config.parallel, expert_use(target))
+    return Scheduler(model, proposer, planner)
 
 
 def _check_same_text(target: LanguageModel, config: EngineConfig) -> None:

@@ -49,11 +49,11 @@ def model_footprint(
     file: TargetFile, config: EngineConfig, context: int, snapshots: int
 ) -> Footprint:
     """That of a target or a small model."""
-    caches = cache_memory(file, context, snapshots, CACHE_TYPES[config.cache_type])
+    cells, state = cache_memory(file, context, snapshots, CACHE_TYPES[config.cache_type])
     # An embedding is only looked up, unless it is the head too.
     unpacked = {file.embedding.name} - {file.head.name}
     matrices = (tensor for name, tensor in file.tensors.items() if name not in unpacked)
-    return Footprint(caches=config.parallel * sum(caches)) + _packed(matrices)
+    return Footprint(caches=config.parallel * cells + config.slots * state) + _packed(matrices)
 
 
 def dflash_footprint(file: DraftFile, config: EngineConfig, context: int) -> Footprint:
@@ -61,7 +61,7 @@ def dflash_footprint(file: DraftFile, config: EngineConfig, context: int) -> Foo
     window = min(context, config.draft_context)
     ring = ring_memory(file.spec, window, CACHE_TYPES[config.cache_type])
     matrices = (tensor for role, tensor in file.tensors.items() if role != "embedding")
-    return Footprint(rings=config.parallel * ring) + _packed(matrices)
+    return Footprint(rings=config.slots * ring) + _packed(matrices)
 
 
 def _packed(tensors: Iterable[TensorInfo]) -> Footprint:

@@ -2,18 +2,27 @@
 
 import functools
 import inspect
+import math
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
 from functools import partial
-from typing import Annotated, Concatenate, Literal, ParamSpec, TypeVar, get_args, get_origin
+from typing import Annotated, Concatenate, Literal, ParamSpec, TypeVar, cast, get_args, get_origin
 
 from gguf import GGMLQuantizationType as Type
 
 from ..formats.errors import DFlashError, StrPath
 from ..validate.memory import DEFAULT_CONTEXT
-from .checks import MAX_POSITION, check_choice, check_number, check_type, check_whole, checked_list
+from .checks import (
+    MAX_POSITION,
+    check_choice,
+    check_json,
+    check_number,
+    check_type,
+    check_whole,
+    checked_list,
+)
 
 Width = int | Literal["auto"]
 Messages = Sequence[Mapping[str, object]]
@@ -31,6 +40,9 @@ MAX_CONTEXT = 1 << 24
 MAX_WIDTH = 64
 MAX_PARALLEL = 64
 MAX_THREADS = 512
+MAX_LOGPROBS = 20
+# libllama reads the next value as "any seed".
+MAX_SEED = 2**32 - 2
 
 
 def check_width(name: str, value: object) -> None:
@@ -59,6 +71,28 @@ def _strings(name: str, value: object) -> None:
     if not isinstance(value, str):
         for item in checked_list(name, value, "a list of strings"):
             check_type(name, item, str, "a string")
+
+
+def _stops(name: str, value: object) -> None:
+    _strings(name, value)
+    if "" in as_strings(cast(Sequence[str], value)):
+        raise DFlashError(name, "'' cannot end a text", "Give non-empty strings.")
+
+
+def _schema(name: str, value: object) -> None:
+    check_type(name, value, dict, "a JSON Schema as a dict")
+    check_json(name, value, "Give a JSON Schema as a dict.")
+
+
+def _regex(name: str, value: object) -> None:
+    check_type(name, value, str, "a regular expression as a string")
+    check_json(name, value, "Pass it as UTF-8.")
+
+
+def _biases(name: str, value: object) -> None:
+    check_type(name, value, Mapping, "a dict from token ids to numbers")
+    for bias in cast(Mapping[object, object], value).values():
+        check_number(name, bias, -math.inf, 1000)
 
 
 def _temperature(name: str, value: object) -> None:
@@ -109,6 +143,7 @@ class EngineConfig(_Options):
 
     width: Annotated[Width, check_width] = "auto"
     parallel: Annotated[int, _whole(1, MAX_PARALLEL)] = 1
+    conversations: Annotated[int, _whole(1, MAX_PARALLEL)] = 1
     context: Annotated[int | None, _whole(2, MAX_CONTEXT)] = None
     draft_context: Annotated[int, _whole(1, MAX_CONTEXT)] = DEFAULT_CONTEXT
     threads: Annotated[int | None, _whole(1, MAX_THREADS)] = None
@@ -118,6 +153,11 @@ class EngineConfig(_Options):
     gpu_layers: Annotated[int | None, _whole(-1, 1 << 16)] = None
     devices: Annotated[Sequence[str] | None, _strings] = ()
     rpc: Annotated[Sequence[str] | None, _strings] = ()
+
+    @property
+    def slots(self) -> int:
+        """How many texts the caches keep. They share the cells of `parallel` contexts."""
+        return max(self.parallel, self.conversations)
 
 
 @dataclass(frozen=True)
@@ -135,7 +175,7 @@ class SamplingParams(_Options):
     max_tokens: Annotated[int | None, _whole(1, MAX_POSITION)] = None
     raw: bool = False
     template_options: Mapping[str, object] | None = None
-    stop: Annotated[str | Sequence[str] | None, _strings] = ()
+    stop: Annotated[str | Sequence[str] | None, _stops] = ()
     temperature: Annotated[float, _temperature] = 0.0
     top_k: Annotated[int, _whole(0, MAX_POSITION)] = 0
     top_p: Annotated[float, _number(0, 1)] = 1.0
@@ -144,9 +184,14 @@ class SamplingParams(_Options):
     frequency_penalty: Annotated[float, _number(-100, 100)] = 0.0
     presence_penalty: Annotated[float, _number(-100, 100)] = 0.0
     penalty_window: Annotated[int, _whole(0, MAX_CONTEXT)] = 64
-    # libllama reads the highest value as "any seed".
-    seed: Annotated[int | None, _whole(0, 2**32 - 2)] = None
+    seed: Annotated[int | None, _whole(0, MAX_SEED)] = None
     grammar: Annotated[str | None, _grammar] = None
+    json_schema: Annotated[Mapping[str, object] | None, _schema] = None
+    regex: Annotated[str | None, _regex] = None
+    tools: Sequence[Mapping[str, object]] | None = None
+    tool_choice: str | Mapping[str, object] = "auto"
+    logit_bias: Annotated[Mapping[int, float] | None, _biases] = None
+    logprobs: Annotated[int | None, _whole(0, MAX_LOGPROBS)] = None
     width: Annotated[Width | None, check_width] = None
     cancel: Annotated[threading.Event | None, _event] = None
     progress: Annotated[Progress | None, _callback] = None
@@ -162,6 +207,19 @@ class Request(SamplingParams):
     """The arguments of `Engine.generate` and `Engine.stream`."""
 
     prompt: Prompt
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerParams(_Options):
+    """What only the server's clients can ask of a generation."""
+
+    min_tokens: Annotated[int, _whole(0, MAX_POSITION)] = 0
+    cache_prompt: bool = True
+    # Whether the prompt's tokens get `logprobs` too.
+    prompt_logprobs: bool = False
+    parallel_tool_calls: bool = True
+    # How the answer begins.
+    prefill: str = ""
 
 
 P = ParamSpec("P")

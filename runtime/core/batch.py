@@ -16,6 +16,11 @@ class Entry:
     # So many of its last rows only make it as long as the others, and are never accepted.
     filler: int = 0
 
+    @property
+    def guesses(self) -> int:
+        """How many of its rows are guesses."""
+        return 0 if self.is_prompt else len(self.segment.tokens) - 1 - self.filler
+
 
 Batch = list[Entry]
 

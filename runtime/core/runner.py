@@ -18,6 +18,8 @@ def run_batch(target: LanguageModel, draft: Proposer | None, batch: Batch) -> Ou
     first_rows = target.run([entry.segment for entry in batch])
     verdicts, lengths = [], []
     for entry, first_row in zip(batch, first_rows, strict=True):
+        if entry.is_prompt and entry.sequence.scoring:
+            _score_prompt(target, entry, first_row)
         verdict = _sample(target, entry, first_row)
         verdicts.append(verdict)
         slot = entry.segment.slot
@@ -29,6 +31,16 @@ def run_batch(target: LanguageModel, draft: Proposer | None, batch: Batch) -> Ou
     for entry, length in zip(batch, lengths, strict=True):
         target.catch_up(entry.segment.slot, entry.sequence.tokens, length)
     return Outcome(verdicts, time.perf_counter() - started)
+
+
+def _score_prompt(target: LanguageModel, entry: Entry, first_row: int) -> None:
+    """Each row of a chunk gives the logprob of the prompt's next token."""
+    sequence, start = entry.sequence, len(entry.segment.slot.tokens)
+    end = min(start + len(entry.segment.tokens), sequence.prompt_length - 1)
+    for position in range(len(sequence.prompt_scores), end):
+        row, token = first_row + position - start, sequence.tokens[position + 1]
+        scores = target.context.logprobs(row, token, sequence.params.logprobs or 0)
+        sequence.prompt_scores.append(scores)
 
 
 def _sample(target: LanguageModel, entry: Entry, first_row: int) -> Verdict:

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from ..checks import NATIVE_ERRORS, native_failure
+from ..options import MAX_WIDTH
 from ..planning.planner import Planner
 from ..proposers.lookup import Lookup
 from ..proposers.protocol import Proposal, Proposer
@@ -27,7 +28,7 @@ class RoundTime:
 
 
 class Scheduler:
-    """Runs as many sequences at once as `target` has slots. The rest wait, in order of arrival.
+    """Runs as many sequences at once as `target` allows. The rest wait, in order of arrival.
 
     Any thread may append to `sequences`. Everything else is for one thread at a time.
     """
@@ -49,6 +50,7 @@ class Scheduler:
         running: list[Sequence] = []
         try:
             if running := self._admit():
+                self._make_room()
                 self._advance(running)
             self._caches_sound = True
         except NATIVE_ERRORS as error:
@@ -71,7 +73,7 @@ class Scheduler:
         outcome = run_batch(self.target, self.draft, batch)
         self.planner.observe(plan, batch, outcome)
         for entry, verdict in zip(batch, outcome.verdicts, strict=True):
-            entry.sequence.commit(verdict.guessed)
+            entry.sequence.commit(verdict.guessed, entry.guesses)
         if self.round_times is not None and not plan.prompts:
             rows = sum(len(entry.segment.tokens) for entry in batch)
             whole = time.perf_counter() - started
@@ -84,7 +86,7 @@ class Scheduler:
             self.sequences.remove(sequence)
         holders = [sequence for sequence in self.sequences if sequence.slot]
         for sequence in [s for s in self.sequences if not (s.slot or s.updates)]:
-            if len(holders) == len(self.target.slots):
+            if len(holders) == self.target.parallel:
                 displaced = next((holder for holder in holders if holder.paused), None)
                 if displaced is None:
                     break
@@ -100,7 +102,7 @@ class Scheduler:
 
     def _seat(self, sequence: Sequence, holders: list[Sequence]) -> None:
         slot, shared = self.slots.take(sequence.tokens[:-1], [holder.slot for holder in holders])
-        kept = slot.rewind(shared)
+        kept = slot.rewind(min(shared, sequence.reusable))
         if self.draft:
             needed = self.draft.rewind(slot, kept)
             if sequence.uses_draft:
@@ -112,6 +114,24 @@ class Scheduler:
             sequence.lead = max(sequence.lead, len(sequence.tokens) - kept)
         else:
             sequence.started, sequence.cached_tokens = time.perf_counter(), kept
+
+    def _make_room(self) -> None:
+        """Cut idle texts back until the seated ones have cells to grow into for one more pass."""
+        target = self.target
+        if len(target.slots) == target.parallel:
+            return
+        seated = {s.slot: s for s in self.sequences if s.slot}
+        needed = sum(min(len(s.tokens) + MAX_WIDTH, target.size) for s in seated.values())
+        free = target.cells - needed
+        for slot in reversed(self.slots.idle(seated)):
+            # A small model's twin of the slot may still hold a round's guesses.
+            if len(slot.tokens) + MAX_WIDTH > free:
+                kept = slot.rewind(free)
+                if self.draft:
+                    self.draft.rewind(slot, kept)
+                free -= kept
+            elif slot.tokens:
+                free -= len(slot.tokens) + MAX_WIDTH
 
     def _blame(self, running: list[Sequence], error: Exception) -> None:
         """A failure is a sequence's own only if it recurs when that runs alone on empty caches."""

@@ -6,14 +6,16 @@ from collections import deque
 from dataclasses import dataclass
 from queue import SimpleQueue
 
+from ...cython_ext.context import Scores
 from ...cython_ext.model import Model
 from ...cython_ext.sampler import Sampler
 from ...formats.errors import DFlashError
-from ..options import SamplingParams, Width
+from ..options import Width
 from ..planning.gate import Gates
 from ..proposers.dflash.shortlist import Shortlist
 from ..proposers.matcher import Matcher
 from ..target.slot import Slot
+from ..text.job import Job
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Update:
     # The text now has this many tokens, and the first `guessed` of the new ones were guesses.
     length: int
     guessed: int
+    # How many guesses were verified, right or wrong.
+    guesses: int
     # How many are in the target's cache.
     cached: int
     time: float
@@ -35,21 +39,19 @@ class Sequence:
     `aborted`.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        prompt: list[int],
-        params: SamplingParams,
-        width: Width,
-        context: int,
-        lead: float,
-    ) -> None:
-        self.tokens, self.prompt_length = prompt, len(prompt)
+    def __init__(self, model: Model, job: Job, width: Width, context: int, lead: float) -> None:
+        prompt, params, self._server_params = job.prompt, job.params, job.server_params
+        self.tokens, self.prompt_length = prompt.copy(), len(prompt)
         self.params, self.width, self._context = params, width, context
         self.max_length = min(len(prompt) + (params.max_tokens or context), context)
         seed = secrets.randbelow(2**32 - 1) if params.seed is None else params.seed
-        # It appends to `tokens`.
-        self.sampler = Sampler(model, params, seed, self.tokens)
+        self.constraint = job.constraint.copy() if job.constraint else None
+        # It appends to `tokens`, and advances `constraint`.
+        self.sampler = Sampler(
+            model, params, seed, self.tokens, self.constraint, job.server_params.min_tokens
+        )
+        # For each token of the prompt after the first, if they are asked for.
+        self.prompt_scores: list[Scores] = []
 
         self.slot: Slot | None = None
         # When it first got one, and how much of the prompt was there already.
@@ -81,6 +83,19 @@ class Sequence:
         return len(self.slot.tokens) if self.slot else 0
 
     @property
+    def scoring(self) -> bool:
+        """Whether logprobs of its prompt are still wanted."""
+        wanted = self._server_params.prompt_logprobs
+        return wanted and len(self.prompt_scores) < self.prompt_length - 1
+
+    @property
+    def reusable(self) -> int:
+        """How many of its tokens may come from a slot's last text."""
+        if self.scoring or not (self.started or self._server_params.cache_prompt):
+            return len(self.prompt_scores)
+        return len(self.tokens)
+
+    @property
     def free_cells(self) -> int:
         """How many rows its slot has room for, the anchor's among them."""
         return self._context - len(self.tokens) + 1
@@ -101,12 +116,13 @@ class Sequence:
         """Whether the answer has begun, and its slot holds all but the anchor."""
         return self.prompt_length <= self.cached == len(self.tokens) - 1
 
-    def commit(self, guessed: int = 0) -> None:
+    def commit(self, guessed: int = 0, guesses: int = 0) -> None:
         """Hand the reader what has been sampled since the last time."""
-        self.updates.append(Update(len(self.tokens), guessed, self.cached, time.perf_counter()))
+        now = time.perf_counter()
+        self.updates.append(Update(len(self.tokens), guessed, guesses, self.cached, now))
 
     def retire(self) -> None:
         """Let go of the models, however long a stream keeps this sequence alive."""
-        self.slot = None
+        self.slot = self.constraint = None
         self.sampler.close()
         self.retired = True

@@ -5,7 +5,7 @@ from ...formats.target_file import TargetFile
 from ..checks import native_errors
 from ..options import THINKING, EngineConfig, Progress, Request
 from ..target.model import LanguageModel
-from ..text.prompts import prompt_tokens
+from ..text.job import prepare
 from .replay import Recording, record
 from .sample_prompts import PROMPTS
 
@@ -41,7 +41,7 @@ def record_batch(
     for done, prompt in enumerate(BATCHES[batch], 1):
         request = Request(prompt, raw=file.chat_template is None, template_options=options)
         try:
-            tokens = prompt_tokens(target, request)
+            tokens = prepare(target, request).prompt
         except DFlashError as error:
             if error.subject != "prompt":
                 raise

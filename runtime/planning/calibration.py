@@ -3,9 +3,9 @@
 import math
 
 # The kinds of guess. Where the draft and the lookup both guess, a token is offered by BOTH, by the
-# LOOKUP_ALONE, or by the draft as its RIVAL.
-DRAFT_FIRST, DRAFT_LATER, LOOKUP, BOTH, LOOKUP_ALONE, RIVAL = range(6)
-_KINDS = 6
+# LOOKUP_ALONE, or by the draft as its RIVAL. A constraint leaves no choice but a FORCED one.
+DRAFT_FIRST, DRAFT_LATER, LOOKUP, BOTH, LOOKUP_ALONE, RIVAL, FORCED = range(7)
+_KINDS = 7
 _BINS = 8
 # In expected hits: how much evidence outweighs the prior, and how much is remembered.
 _PRIOR = 2.0

@@ -14,10 +14,11 @@ from ..core.slots import shared_prefix
 from ..proposers.protocol import DraftBudget, Guesses, Proposal, Proposer
 from .averages import Average
 from .calibration import Calibration
+from .candidates import Sources
 from .costs import PassCosts
 from .gate import Gate, Gates
 from .rows import Limits, fixed_chain, prompt_entries, verify_entries
-from .search import Chain, Sources, grow, grow_level
+from .search import Chain, grow, grow_level
 
 # A round without guesses is timed now and then, or its cost would go stale and make rows look free.
 # That may lose this share of the speed, and is done no more often than this.
@@ -144,6 +145,8 @@ class Planner:
         decoding = [sequence for sequence in running if sequence.decoding]
         reading = [sequence for sequence in running if sequence not in decoding]
         rows = self.limits.chunk
+        if any(sequence.scoring for sequence in reading):
+            rows = min(rows, self.limits.outputs)
         if decoding:
             unobtrusive = max(int(_LONGEST_STALL / self.costs.prompt_row), _LEAST_CHUNK)
             rows = min(rows - len(decoding), unobtrusive)
@@ -175,8 +178,9 @@ class Planner:
     def _grow(
         self, plan: Plan, sequences: list[Sequence], drafted: dict[Sequence, Guesses]
     ) -> dict[Sequence, Chain]:
+        most = self.limits.guesses
         sources = [
-            Sources(plan.copied[s], drafted.get(s), min(self.limits.guesses, s.room - 1))
+            Sources(plan.copied[s], drafted.get(s), min(most, s.room - 1), s.constraint)
             for s in sequences
         ]
         search = grow_level if self.limits.equal_lengths and len(sources) > 1 else grow

@@ -6,6 +6,7 @@ from ..core.batch import Batch, Entry
 from ..core.sequence import Sequence
 from ..proposers.protocol import Guesses
 from ..target.model import Segment
+from .candidates import Sources
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ def prompt_entries(sequences: list[Sequence], rows: int) -> Batch:
         if start < sequence.slot.checkpoint_at < end:
             end = sequence.slot.checkpoint_at
         if end > start:
-            segment = Segment(sequence.slot, sequence.tokens[start:end])
+            outputs = end - start if sequence.scoring else 1
+            segment = Segment(sequence.slot, sequence.tokens[start:end], outputs)
             entries.append(Entry(sequence, segment, is_prompt=True))
             rows -= end - start
     return entries
@@ -40,8 +42,9 @@ def prompt_entries(sequences: list[Sequence], rows: int) -> Batch:
 def fixed_chain(sequence: Sequence, guesses: Guesses | None, width: int) -> list[int]:
     """The plain algorithm: the anchor, then the likeliest guess after each row."""
     path: tuple[int, ...] = ()
-    while guesses and len(path) + 1 < width and (choices := guesses(path)):
-        path += (choices[0][0],)
+    sources = Sources(guesses or (lambda _: []), None, width - 1, sequence.constraint)
+    while len(path) < sources.max_guesses and (candidates := sources.candidates(path)):
+        path += (candidates[0][0],)
     return [sequence.tokens[-1], *path]
 
 

@@ -3,30 +3,13 @@
 import heapq
 from dataclasses import dataclass, field
 
-from ..proposers.protocol import Choices, Guesses
-from .calibration import BOTH, LOOKUP, LOOKUP_ALONE, RIVAL, Calibration, draft_kind
+from .calibration import Calibration
+from .candidates import Candidate, Sources
 
 # Stock kernels work on four rows at a time, so a dear row may be followed by free ones.
 _LOOK_AHEAD = 4
 # A row always costs something, however flat the measured times are.
 _LEAST_CHANCE = 0.02
-# How strongly a match counts beside a draft. A token that the draft did not list starts with a
-# share of what its list leaves, and a little more for drafts that are sure and wrong.
-_MATCH_EVIDENCE = 3.0
-_UNLISTED_SHARE = 0.2
-_LEAST_PROBABILITY = 0.01
-
-# A possible next token: its id, the kind of guess, and the probability that its proposer gives it.
-Candidate = tuple[int, int, float]
-
-
-@dataclass(frozen=True)
-class Sources:
-    """What guesses for one sequence, and how many guesses it has room for."""
-
-    lookup: Guesses
-    draft: Guesses | None
-    max_guesses: int
 
 
 @dataclass
@@ -59,7 +42,7 @@ def grow(sources: list[Sources], prices: list[float], calibration: Calibration) 
 
     def look_ahead(owner: int, path_probability: float) -> None:
         chain = chains[owner]
-        chain.candidates.append(_candidates(sources[owner], tuple(chain.guesses)))
+        chain.candidates.append(sources[owner].candidates(tuple(chain.guesses)))
         chances = [(calibration.chance(kind, p), token) for token, kind, p in chain.candidates[-1]]
         chance, token = max(chances, default=(0, 0))
         has_room = len(chain.guesses) < sources[owner].max_guesses
@@ -97,22 +80,3 @@ def grow_level(
 
     depth = max(range(len(by_depth)), key=profit)
     return [chain.cut(depth) for chain in chains]
-
-
-def _candidates(sources: Sources, path: tuple[int, ...]) -> list[Candidate]:
-    """The draft's choices after `path`, merged with the lookup's."""
-    drafted: Choices = sources.draft(path) if sources.draft else []
-    if not (looked_up := sources.lookup(path)):
-        return [(token, draft_kind(len(path)), probability) for token, probability in drafted]
-    copied, trust = looked_up[0]
-    if not drafted:
-        return [(copied, LOOKUP, trust)]
-    # The match multiplies the odds of its token, so a draft that is sure of another still wins.
-    weights = dict(drafted)
-    unlisted = max(1 - sum(weights.values()), 0)
-    kind = BOTH if copied in weights else LOOKUP_ALONE
-    own = weights.pop(copied, _UNLISTED_SHARE * unlisted + _LEAST_PROBABILITY)
-    raised = own * (1 + _MATCH_EVIDENCE * trust / (1 - trust))
-    total = 1 - own + raised
-    merged = [(token, RIVAL, probability / total) for token, probability in weights.items()]
-    return [*merged, (copied, kind, raised / total)]

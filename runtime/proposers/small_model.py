@@ -57,7 +57,9 @@ class SmallModel(Proposer):
         return Proposal({chain.sequence: chain.after for chain in chains}, seconds)
 
     def rewind(self, slot: Slot, length: int) -> int:
-        self._agreed[slot.index] = min(self._agreed[slot.index], length)
+        # At once, since the other slots may need its cells.
+        kept = self._model.slots[slot.index].rewind(length)
+        self._agreed[slot.index] = min(self._agreed[slot.index], kept)
         return length
 
     def wipe(self) -> None:

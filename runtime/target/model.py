@@ -46,20 +46,22 @@ class LanguageModel:
         gpu_layers = -1 if config.gpu_layers is None else config.gpu_layers
         with native_errors(file.path, "loading it", "Download or convert it again."):
             self.weights = Model(compute, file.paths, gpu_layers, file.end_tokens)
-        self.recurrent, count = self.weights.recurrent, config.parallel
+        self.recurrent, count = self.weights.recurrent, config.slots
+        # How many slots run at once, and the cells that all of them share.
+        self.parallel, self.cells = config.parallel, config.parallel * size
         pinned = self.weights.sliding and not self.recurrent and count > 1
         # The last layer is computed only for rows that have logits.
         reads_last_layer = max(layers, default=-1) >= file.layer_count - 1
         self._all_outputs = reads_last_layer or not file.selects_outputs
         # The most rows of a pass that have logits, and the most that read a prompt.
-        self.max_outputs = MAX_WIDTH if count == 1 else MAX_ROWS
+        self.max_outputs = MAX_WIDTH if self.parallel == 1 else MAX_ROWS
         self.chunk = MAX_WIDTH if self._all_outputs else MAX_ROWS
         kind, flash = _cache_format(config)
         fix = "Try a smaller --context, or --cache-type f16."
         with native_errors(file.path, "setting up its cache", fix):
             self.context = Context(
                 self.weights,
-                size=max(count * size, MAX_ROWS),
+                size=max(self.cells, MAX_ROWS),
                 # libllama aborts unless a pass may be longer than the snapshots reach.
                 batch_size=max(self.chunk, self.max_outputs, rows + 1),
                 outputs=self.max_outputs,

@@ -3,8 +3,6 @@
 import codecs
 from collections.abc import Sequence
 
-from ...formats.errors import DFlashError
-
 
 class Detokenizer:
     """Decodes UTF-8 and ends just before the first stop string to be completed.
@@ -13,13 +11,16 @@ class Detokenizer:
     """
 
     def __init__(self, stops: Sequence[str] = ()) -> None:
-        self._stops = (stops,) if isinstance(stops, str) else tuple(stops)
-        for stop in self._stops:
-            if not isinstance(stop, str) or not stop:
-                raise DFlashError("stop", f"{stop!r} cannot end a text", "Give non-empty strings.")
+        self._stops = stops
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
-        self.stopped = False
+        # The stop string that ended the text.
+        self.stopped: str | None = None
+
+    @property
+    def held(self) -> int:
+        """How many characters it is holding back."""
+        return len(self._held)
 
     def push(self, piece: bytes) -> str:
         """Take the next bytes; return the text that can no longer be part of a stop string."""
@@ -33,19 +34,20 @@ class Detokenizer:
         if self.stopped:
             return ""
         text = self._held + self._decoder.decode(piece, final)
-        spans = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
-        if spans:
-            self.stopped = True
-            _, cut = min(spans)
+        found = [(at + len(s), at, s) for s in self._stops if (at := text.find(s)) >= 0]
+        if found:
+            _, cut, self.stopped = min(found)
         else:
-            cut = len(text) if final else self._possible_stop(text)
+            cut = len(text) if final else possible_start(text, self._stops)
         self._held = text[cut:]
         return text[:cut]
 
-    def _possible_stop(self, text: str) -> int:
-        """Where the longest tail that begins a stop string starts."""
-        for start in range(len(text)):
-            tail = text[start:]
-            if any(stop.startswith(tail) for stop in self._stops):
-                return start
-        return len(text)
+
+def possible_start(text: str, strings: Sequence[str]) -> int:
+    """Where the longest tail of `text` starts that is the beginning of one of `strings`."""
+    longest = max(map(len, strings), default=0)
+    for start in range(max(len(text) - longest, 0), len(text)):
+        tail = text[start:]
+        if any(string.startswith(tail) for string in strings):
+            return start
+    return len(text)

@@ -1,18 +1,23 @@
 """From what a caller passes as a prompt to the target's tokens."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 from ...formats.errors import DFlashError, warn
 from ..checks import check_type, checked_list, checked_tokens, native_errors
-from ..options import Messages, Request
+from ..options import Messages, Prompt, Request
 from ..target.model import LanguageModel
 from .chat_template import ChatTemplate
+from .tools import Tool
 
 _MAX_PROMPT_BYTES = 1 << 28
 # More characters than a token usually has, and more tokens than cutting a text can add to it.
 _CHARACTERS_A_TOKEN = 8
 _CUT_MARGIN = 256
+
+
+class PromptTooLong(DFlashError):
+    """A prompt leaves no room for an answer."""
 
 
 def tokenize(target: LanguageModel, text: str) -> list[int]:
@@ -32,47 +37,52 @@ def tokenize(target: LanguageModel, text: str) -> list[int]:
     return tokens
 
 
-def prompt_tokens(target: LanguageModel, request: Request) -> list[int]:
-    """The tokens of a prompt that leaves room for an answer.
-
-    Text is one user message unless `raw`. Messages always go through the chat template.
-    """
+def chat_messages(request: Request) -> Messages | None:
+    """The prompt as messages; None for raw text and token ids."""
     prompt = request.prompt
     if isinstance(prompt, str):
-        messages = [{"role": "user", "content": prompt}]
-        text = prompt if request.raw else _render(target, messages, request)
-        tokens = _tokenize_within_context(target, text)
-    else:
-        wanted = "a string, a list of messages or a list of token ids"
-        items = checked_list("prompt", prompt, wanted)
-        if any(isinstance(item, Mapping | str) for item in items):
-            text = _render(target, cast(Messages, prompt), request)
-            tokens = _tokenize_within_context(target, text)
-        else:
-            tokens = checked_tokens("prompt", items, target.weights.vocab_size)
-    if not tokens:
-        raise DFlashError("prompt", "it is empty", "Give some text.")
-    if len(tokens) >= target.size:
-        raise _too_long(f"its {len(tokens)} tokens", target.size)
-    return tokens
+        return None if request.raw else [{"role": "user", "content": prompt}]
+    items = checked_list("prompt", prompt, "a string, a list of messages or a list of token ids")
+    return cast(Messages, prompt) if any(isinstance(i, Mapping | str) for i in items) else None
 
 
-def _too_long(tokens: str, context: int) -> DFlashError:
-    cause = f"{tokens} leave no room in a context of {context}"
-    return DFlashError("prompt", cause, "Shorten it, or raise --context.")
+def plain_tokens(target: LanguageModel, prompt: Prompt) -> list[int]:
+    """The tokens of raw text or token ids, which must leave room for an answer."""
+    if isinstance(prompt, str):
+        return tokens_within_context(target, prompt)
+    return _with_room(checked_tokens("prompt", prompt, target.weights.vocab_size), target.size)
 
 
-def _tokenize_within_context(target: LanguageModel, text: str) -> list[int]:
+def tokens_within_context(target: LanguageModel, text: str) -> list[int]:
     """A huge text costs libllama much time and memory, so ever longer starts go first."""
     length = _CHARACTERS_A_TOKEN * (target.size + _CUT_MARGIN)
     while length < len(text):
         if len(tokenize(target, text[:length])) > target.size + _CUT_MARGIN:
             raise _too_long(f"its {len(text)} characters", target.size)
         length *= 2
-    return tokenize(target, text)
+    return _with_room(tokenize(target, text), target.size)
 
 
-def _render(target: LanguageModel, messages: Messages, request: Request) -> str:
+def _with_room(tokens: list[int], context: int) -> list[int]:
+    if not tokens:
+        raise DFlashError("prompt", "it is empty", "Give some text.")
+    if len(tokens) >= context:
+        raise _too_long(f"its {len(tokens)} tokens", context)
+    return tokens
+
+
+def _too_long(tokens: str, context: int) -> PromptTooLong:
+    cause = f"{tokens} leave no room in a context of {context}"
+    return PromptTooLong("prompt", cause, "Shorten it, or raise --context.")
+
+
+def render(
+    target: LanguageModel,
+    messages: Messages,
+    options: Mapping[str, object] | None = None,
+    tools: Sequence[Tool] = (),
+) -> str:
+    """`messages` through the target's chat template."""
     model, file = target.weights, target.file
     if file.chat_template is None:
         raise DFlashError(file.path, "it has no chat template", "Pass the prompt raw (--raw).")
@@ -80,9 +90,8 @@ def _render(target: LanguageModel, messages: Messages, request: Request) -> str:
         model.piece(token, special=True).decode(errors="replace") if token >= 0 else ""
         for token in (model.bos, model.eos)
     )
-    template = ChatTemplate(file.chat_template, file.path, bos, eos)
-    text = template.render(messages, request.template_options)
-    for name in request.template_options or ():
+    text = ChatTemplate(file.chat_template, file.path, bos, eos).render(messages, options, tools)
+    for name in options or ():
         if not file.template_mentions(name):
             warn(f"{file.path}: its chat template has no option {name}, so that has no effect")
     return text

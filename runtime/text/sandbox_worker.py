@@ -1,7 +1,8 @@
-"""The child process that renders chat templates: one JSON request a line, one reply a line.
+"""The child process that renders templates and tries grammars. A request or reply is a JSON line.
 
 A template is a program from a model file. Jinja's sandbox keeps it from the system, but a single
 expression can still run for ever or fill memory, and only the kernel can stop all of those.
+A grammar can do the same to llguidance, or overflow its stack.
 This file runs as a script, so it imports nothing from the package.
 """
 
@@ -11,6 +12,7 @@ import json
 import resource
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import Any, NoReturn
@@ -23,6 +25,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 _CPU_SECONDS = 2.0
 _MEMORY_BYTES = 512 << 20
 _CAUSE_LENGTH = 300
+# Less than any thread of the parent has.
+_STACK_BYTES = 1 << 20
 
 
 class _Refusal(Exception):
@@ -59,11 +63,29 @@ def _compile(source: str) -> Template:
     return environment.from_string(source)
 
 
+def _render(source: str, variables: dict[str, object]) -> str:
+    return _compile(source).render(variables)
+
+
+def _try_grammar(lark: str) -> str:
+    """Only whether this process survives counts. The parent finds the grammar's faults itself."""
+    from llguidance import LLMatcher, LLTokenizer
+
+    def first_mask() -> None:
+        LLMatcher(LLTokenizer("byte"), lark, log_level=0).compute_bitmask()
+
+    threading.stack_size(_STACK_BYTES)
+    thread = threading.Thread(target=first_mask)
+    thread.start()
+    thread.join()
+    return ""
+
+
 def _answer(request: bytes) -> tuple[str, str]:
     """The outcome, and the text or the cause."""
     try:
-        source, variables = json.loads(request)
-        text = _compile(source).render(variables)
+        task, *arguments = json.loads(request)
+        text = _render(*arguments) if task == "render" else _try_grammar(*arguments)
     except _Refusal as refusal:
         return "refused", str(refusal)[:_CAUSE_LENGTH]
     except TemplateSyntaxError as error:

@@ -1,4 +1,7 @@
+import json
+
 from support.commands import Terminal, assert_one_error, invoke
+from support.speakers import HARMONY, TOOLS, real_template, write_speaker
 
 
 def chat(flags, lines, *arguments):
@@ -38,3 +41,23 @@ def test_ctrl_c_ends_only_the_answer(flags, tmp_path):
         terminal.expect("> ")
         terminal.type("\x04")
         assert terminal.status() == 0
+
+
+def test_gpt_oss_holds_several_turns_and_its_reasoning_stands_apart(tmp_path):
+    reply = ["<|channel|>", "analysis", "<|message|>", "Add them.", "<|end|>", "<|start|>"]
+    reply += ["assistant<|channel|>final<|message|>", "Four.", "<|return|>"]
+    target = write_speaker(tmp_path / "t.gguf", real_template("gpt-oss"), reply, markers=HARMONY)
+    result = invoke("chat", "--target", target, "--threads", 1, input="Two and two?\nSure?\nOK?\n")
+    assert (result.exit_code, result.stdout) == (0, "Four.\n" * 3)
+    assert result.stderr.splitlines()[::2] == ["Add them."] * 3
+
+
+def test_the_message_after_a_call_is_its_result(tmp_path):
+    call = {"name": "get_weather", "arguments": {"city": "Oslo"}}
+    template = real_template("qwen3") + "{% if messages[-1].role == 'tool' %}!{% endif %}"
+    reply = ["<tool_call>", json.dumps(call), "</tool_call>", "<|im_end|>"]
+    target = write_speaker(tmp_path / "t.gguf", template, reply, {"!": ["Sunny.", "<|im_end|>"]})
+    (tools := tmp_path / "tools.json").write_text(json.dumps(TOOLS))
+    flags = ["--target", target, "--threads", 1, "--tools", tools]
+    result = invoke("chat", *flags, input="Weather?\nsun\n")
+    assert result.stdout.splitlines() == [json.dumps(call), "Sunny."]

@@ -10,6 +10,8 @@ import dflash_gguf as dg
 from dflash_gguf.cli import run
 from support.commands import PATIENCE, PROGRAM, Terminal, assert_one_error, invoke
 from support.gguf_edit import Gguf
+from support.speakers import write_speaker
+from support.tokenizer import CHAT_TEMPLATE
 
 PROMPT = "Déjà vu?\nSay more."
 # Long enough that only an interrupt ends it.
@@ -35,7 +37,8 @@ def test_text_goes_to_stdout_and_speed_to_stderr(flags, expected):
 def test_json(answer, expected):
     result, truth = answer("--width", 4, PROMPT), expected(PROMPT, max_tokens=12)
     stats = result.pop("stats")
-    assert result == {"text": truth.text, "tokens": truth.tokens, "finish_reason": "length"}
+    parts = {"reasoning": "", "content": truth.text, "tool_calls": [], "logprobs": []}
+    assert result == {"text": truth.text, "tokens": truth.tokens, "finish_reason": "length"} | parts
     assert sum(stats["round_lengths"]) == 11
     assert stats["tokens_per_round"] == 11 / len(stats["round_lengths"])
     assert min(stats["decode_tokens_per_second"], stats["prompt_tokens_per_second"]) > 0
@@ -47,7 +50,7 @@ def test_every_option_of_the_api_has_a_flag():
         *inspect.signature(dg.Engine.stream).parameters,
     }
     names -= {parameter.name for parameter in run.command.params}
-    assert names == {"self", "parallel", "cancel", "progress", "template_options"}
+    assert names == {"self", "parallel", "conversations", "cancel", "progress", "template_options"}
 
 
 @pytest.mark.parametrize(
@@ -183,3 +186,26 @@ def test_a_closed_pipe_ends_the_run_quietly(flags):
         process.stdout.read(1)
         process.stdout.close()
         assert (process.wait(PATIENCE), process.stderr.read()) == (141, b"")
+
+
+def test_a_schema_file_shapes_the_answer(flags, tmp_path):
+    (schema := tmp_path / "schema.json").write_text('{"enum": ["é"]} // one', "utf-16")
+    assert invoke("run", *flags, "--json-schema", schema, "Hi").stdout == '"é"\n'
+    schema.write_text('{"enum": ')
+    assert_one_error(invoke("run", *flags, "--json-schema", schema, "Hi"), "not valid JSON")
+
+
+def test_logit_bias_and_logprobs(flags):
+    options = [*flags, "--max-tokens", 2, "--logprobs", 3, "Hi"]
+    result = json.loads(invoke("run", *options, "--json", "--logit-bias", "65=100").stdout)
+    assert [(x["text"], len(x["top"])) for x in result["logprobs"]] == [("A", 3)] * 2
+    assert_one_error(invoke("run", *options), "Add --json")
+    assert_one_error(invoke("run", *options, "--logit-bias", "A=1"), "is not ID=X")
+
+
+def test_a_pipe_gets_the_reasoning_unless_a_form_is_asked_for(tmp_path):
+    reply = ["<think>", "Hm.", "</think>", "\n\n", "Yes", "<|im_end|>"]
+    flags = ["--target", write_speaker(tmp_path / "t.gguf", CHAT_TEMPLATE, reply), "--threads", 1]
+    assert invoke("run", *flags, "Hi").stdout == "<think>Hm.</think>\n\nYes\n"
+    shaped = invoke("run", *flags, "--regex", "Yes", "Hi")
+    assert (shaped.stdout, shaped.stderr.splitlines()[0]) == ("Yes\n", "Hm.")

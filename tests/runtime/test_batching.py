@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import dflash_gguf as dg
+from dflash_gguf.runtime.core.scheduler import Scheduler
 from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.target.model import LanguageModel
 from support.checkpoints import refused
@@ -257,3 +258,30 @@ def test_a_new_engine_guesses_whoever_shares_its_passes(architecture, widths, op
     options = {"max_tokens": 40, "grammar": 'root ::= "ab"{99}'}
     read_in_turns([engine.stream(some_tokens(9), width=width, **options) for width in widths])
     assert any(guessed)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma4", "qwen35"])
+def test_a_long_conversation_outlasts_many_short_ones(architecture, open_engine):
+    engine, text = open_engine(architecture, parallel=2, conversations=4), some_tokens(300)
+    text += engine.generate(text, max_tokens=5).tokens
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda i: engine.generate(some_tokens(20, i), max_tokens=5), range(1, 13)))
+    second = engine.generate([*text, 70], max_tokens=9)
+    assert second.stats.cached_tokens >= len(text) - 1
+    assert second.tokens == open_engine(architecture).generate([*text, 70], max_tokens=9).tokens
+
+
+@pytest.mark.parametrize("draft", ["dflash", "small"])
+@pytest.mark.parametrize("architecture", ["llama", "gemma4", "qwen35"])
+def test_idle_conversations_give_up_their_cells(architecture, draft, pair):
+    target, dflash = pair(architecture)
+    options = {"threads": 1, "context": 256, "width": 4}
+    alone = dg.Engine(target, **options)
+    engine = dg.Engine(
+        target, dflash if draft == "dflash" else target, parallel=2, conversations=6, **options
+    )
+    prompts = [some_tokens(60 + 37 * (seed % 6), seed % 5) for seed in range(14)]
+    with ThreadPoolExecutor(2) as pool, mock.patch.object(Scheduler, "_start_over") as recovered:
+        texts = list(pool.map(lambda p: engine.generate(p, max_tokens=30).tokens, prompts))
+    assert texts == [alone.generate(prompt, max_tokens=30).tokens for prompt in prompts]
+    assert not recovered.called

@@ -64,7 +64,7 @@ def test_a_tool_call_needs_no_content():
         (["Hello"], None, r"messages\[0\].*role"),
         ([*HELLO, {"content": "x"}], None, r"messages\[1\].*role"),
         ([{"role": "user"}], None, "content is not a string"),
-        ([{"role": "user", "content": [{"type": "image"}]}], None, "content is not a string"),
+        ([{"role": "user", "content": [{"type": "image"}]}], None, "content is not text"),
         ([{"role": "user", "content": "\udcff"}], None, "not valid Unicode"),
         ([{**HELLO[0], "when": object()}], None, "plain JSON data"),
         (HELLO, ["enable_thinking"], "string keys"),
@@ -110,6 +110,15 @@ def test_threads_get_their_own_prompts():
     texts = [str(number) for number in range(100)]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(echo, texts)) == texts
+
+
+def test_a_slow_template_holds_up_no_other():
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(render, ENDLESS)
+        while not slow.running():
+            pass
+        assert [echo(text) for text in "abc"] == ["a", "b", "c"]
+        assert not slow.done()
 
 
 def test_an_interrupted_render_leaves_no_reply_behind():

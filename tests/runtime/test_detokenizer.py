@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dflash_gguf.formats.errors import DFlashError
+from dflash_gguf.runtime.options import SamplingParams
 from dflash_gguf.runtime.text.detokenizer import Detokenizer
 
 LETTERS = "aab€😀\ufffd"
@@ -24,20 +25,19 @@ def test_a_cut_character_is_replaced_at_the_end():
 def test_a_false_start_is_held_only_while_it_may_be_a_stop():
     stream = Detokenizer(["END"])
     assert pushed(stream, b"an E", b"N", b"EMY", b" EN") == ["an ", "", "ENEMY", " "]
-    assert (stream.flush(), stream.stopped) == ("EN", False)
+    assert (stream.flush(), stream.stopped) == ("EN", None)
 
 
-@pytest.mark.parametrize("stops", [["END"], "END"])
-def test_nothing_follows_a_stop(stops):
-    stream = Detokenizer(stops)
+def test_nothing_follows_a_stop():
+    stream = Detokenizer(["END"])
     assert pushed(stream, b"No E", b"ND more", b"more") == ["No ", "", ""]
-    assert (stream.flush(), stream.stopped) == ("", True)
+    assert (stream.flush(), stream.stopped) == ("", "END")
 
 
 @pytest.mark.parametrize("stop", ["", b"x", None])
 def test_a_stop_must_be_text(stop):
-    with pytest.raises(DFlashError, match="non-empty strings"):
-        Detokenizer([stop])
+    with pytest.raises(DFlashError, match=r"^stop: .*string"):
+        SamplingParams(stop=[stop])
 
 
 def before_first_stop(text, stops):
@@ -57,4 +57,4 @@ def test_the_text_does_not_depend_on_the_cuts(parts, stops, cuts):
     data, stream = b"".join(parts), Detokenizer(stops)
     pieces = [data[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
     text = "".join(pushed(stream, *pieces)) + stream.flush()
-    assert (text, stream.stopped) == before_first_stop(data.decode(errors="replace"), stops)
+    assert (text, bool(stream.stopped)) == before_first_stop(data.decode(errors="replace"), stops)

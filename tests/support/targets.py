@@ -96,7 +96,7 @@ class Model:
         writer.add_name(f"tiny {self.architecture}")
         writer.add_context_length(context)
         self.add_hyperparameters(writer)
-        add_tokenizer(writer, vocab)
+        self.add_tokenizer(writer, vocab)
         for name, values in tensors.items():
             exact = values.ndim == 1 or name.endswith(("bias", "gate_inp.weight", "conv1d.weight"))
             kind = F32 if exact else type_of(name)
@@ -108,6 +108,9 @@ class Model:
         writer.write_tensors_to_file()
         writer.close()
         return writer.format_shard_names(Path(path))[0]
+
+    def add_tokenizer(self, writer, vocab):
+        add_tokenizer(writer, vocab)
 
     def encode(self, name, values, kind):
         return gguf.quantize(values.astype(np.float32), kind)

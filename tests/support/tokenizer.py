@@ -4,6 +4,7 @@ Ids 0 to 255 are the bytes themselves, the special tokens follow, and the rest a
 """
 
 import itertools
+import re
 import string
 
 from gguf import TokenType
@@ -12,6 +13,7 @@ from gguf.vocab import bytes_to_unicode
 BOS, IM_START, EOS, MASK, THINK, END_THINK = range(256, 262)
 SPECIALS = (b"<|endoftext|>", b"<|im_start|>", b"<|im_end|>", b"<|mask|>", b"<think>", b"</think>")
 FIRST_MERGE = 256 + len(SPECIALS)
+CONTROL = re.compile(r"<\|[^<>]+>|<[^<>]+\|>")
 
 CHAT_TEMPLATE = (
     "{% for message in messages %}"
@@ -41,18 +43,21 @@ def is_text(token):
     return 32 <= token < 127 or token >= FIRST_MERGE
 
 
-def add_tokenizer(writer, vocab):
-    alphabet = bytes_to_unicode()
-    tokens = ["".join(alphabet[byte] for byte in piece) for piece in pieces(vocab)]
-    types = [TokenType.NORMAL] * vocab
+def add_tokenizer(writer, vocab, extra=(), template=CHAT_TEMPLATE):
+    """The last tokens are the texts in `extra`. Those like `<|this|>` are control tokens."""
+    alphabet, usual = bytes_to_unicode(), vocab - len(extra)
+    texts = [*pieces(usual), *map(str.encode, extra)]
+    tokens = ["".join(alphabet[byte] for byte in text) for text in texts]
+    types = [TokenType.NORMAL] * usual
+    types += [TokenType.CONTROL if CONTROL.fullmatch(t) else TokenType.NORMAL for t in extra]
     types[BOS:THINK] = [TokenType.CONTROL] * (THINK - BOS)
     types[THINK] = types[END_THINK] = TokenType.USER_DEFINED
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list(tokens)
     writer.add_token_types(types)
-    writer.add_token_merges([f"{token[:-1]} {token[-1]}" for token in tokens[FIRST_MERGE:]])
+    writer.add_token_merges([f"{token[:-1]} {token[-1]}" for token in tokens[FIRST_MERGE:usual]])
     writer.add_bos_token_id(BOS)
     writer.add_eos_token_id(EOS)
     writer.add_add_bos_token(False)
-    writer.add_chat_template(CHAT_TEMPLATE)
+    writer.add_chat_template(template)

@@ -74,7 +74,7 @@ class DraftCache:
 
 
 class DFlashModel:
-    """A draft's weights and graphs, with a cache for each of `config.parallel` texts."""
+    """A draft's weights and graphs, with a cache for each of `config.slots` texts."""
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ class DFlashModel:
         )
         self.caches = [
             DraftCache(compute, spec, self._tensors, Ring(compute, kind, *shape))
-            for _ in range(config.parallel)
+            for _ in range(config.slots)
         ]
         self._graphs: dict[tuple[object, ...], BlockGraph] = {}
 

@@ -1,0 +1,107 @@
+import json
+import re
+
+import jsonschema
+import pytest
+
+from dflash_gguf.runtime.core import scheduler
+from support.checkpoints import refused
+from support.schemas import CLOSING_BIAS, SCHEMAS
+from support.scripts import some_tokens
+
+PROMPT = some_tokens(12)
+
+
+@pytest.mark.parametrize("case", ["plain", None])
+@pytest.mark.parametrize("architecture", ["llama", "qwen35"])
+def test_guesses_do_not_change_a_constrained_text(architecture, case, open_engine):
+    with open_engine(architecture, case) as engine:
+        for seed, schema in enumerate(SCHEMAS[::3]):
+            options = {"json_schema": schema, "logit_bias": CLOSING_BIAS, "max_tokens": 60}
+            options |= {"temperature": seed % 2, "seed": seed}
+            texts = [engine.generate(PROMPT, width=w, **options).tokens for w in (1, "auto", 6)]
+            assert texts == texts[:1] * 3
+
+
+@pytest.mark.parametrize("width", ["auto", 8])
+def test_forced_tokens_are_guessed(width, open_engine):
+    text = "Nothing here is left to the model, 0123456789."
+    result = open_engine(case=None).generate(PROMPT, regex=re.escape(text), width=width)
+    assert (result.content, result.finish_reason) == (text, "stop")
+    assert result.stats.tokens_per_round > 3
+    assert result.stats.accepted_guesses > len(result.tokens) / 2
+    assert result.stats.rejected_guesses == 0
+
+
+def test_no_forbidden_guess_gets_a_row(engine, monkeypatch):
+    rows, run_batch = [], scheduler.run_batch
+
+    def recording(target, draft, batch):
+        rows.extend(token for entry in batch if entry.guesses for token in entry.segment.tokens)
+        return run_batch(target, draft, batch)
+
+    monkeypatch.setattr(scheduler, "run_batch", recording)
+    engine.generate(PROMPT, width=8, max_tokens=40)
+    assert not set(rows) <= set(b"0123456789")
+    rows.clear()
+    assert re.fullmatch(r"\d{40}", engine.generate(PROMPT, regex=r"\d{40}", width=8).text)
+    assert set(rows) <= set(b"0123456789")
+
+
+def test_a_schema_cannot_turn_its_checks_off(engine):
+    schema = {"type": "array", "uniqueItems": True, "x-guidance": {"lenient": True}}
+    with refused("^json_schema: .*uniqueItems"):
+        engine.stream(PROMPT, json_schema=schema)
+
+
+def test_a_tools_schema_binds_as_far_as_it_can(engine):
+    items = {"type": "array", "uniqueItems": True, "maxItems": 1, "items": {"type": "boolean"}}
+    tool = {"name": "f", "parameters": {"properties": {"a": items}, "required": ["a"]}}
+    (call,) = engine.generate(
+        "Hi", tools=[tool], tool_choice="f", logit_bias=CLOSING_BIAS
+    ).tool_calls
+    jsonschema.validate(call.arguments, tool["parameters"])
+    with refused("^tools: .*uniqueItems"):
+        engine.stream("Hi", tools=[tool | {"strict": True}], tool_choice="f")
+
+
+def chain_of_references(count):
+    links = {str(i): {"$ref": f"#/$defs/{i + 1}"} for i in range(count)}
+    return {"$ref": "#/$defs/0", "$defs": links | {str(count): {"type": "null"}}}
+
+
+EXPLODING = [{"anyOf": [{"required": [f"{i}{j}"]} for j in "abc"]} for i in range(30)]
+BAD = {
+    "not a schema": {"json_schema": "{}"},
+    "unknown type": {"json_schema": {"type": "text"}},
+    "nothing fits": {"json_schema": {"type": "integer", "minimum": 2, "maximum": 1}},
+    "only itself": {"json_schema": {"$ref": "#"}},
+    "a file": {"json_schema": {"$ref": "file:///missing.json"}},
+    "not finite": {"json_schema": {"minimum": float("nan")}},
+    "exploding": {"json_schema": {"allOf": EXPLODING}},
+    "deep": {"json_schema": json.loads('{"items":' * 500 + "{}" + "}" * 500)},
+    "syntax": {"regex": "(a"},
+    "look-ahead": {"regex": "(?=a)a"},
+    "nested": {"regex": "(" * 5000 + "a" + ")" * 5000},
+    "ambiguous": {"regex": r"((\w*\s*){30}){300}x"},
+    "overflowing the stack": {"json_schema": chain_of_references(20_000)},
+    "two at once": {"regex": "a", "json_schema": {}},
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_a_bad_constraint_is_one_short_error(name, engine, capfd):
+    with refused("^(json_schema|regex): [^\\\\]") as caught:
+        engine.generate(PROMPT, max_tokens=300, **BAD[name])
+    assert len(str(caught.value)) < 400
+    assert not capfd.readouterr().err
+    assert len(engine.generate(PROMPT, max_tokens=5).tokens) == 5
+
+
+def test_a_long_chain_of_references_is_followed(engine):
+    assert engine.generate(PROMPT, json_schema=chain_of_references(100)).text == "null"
+
+
+@pytest.mark.parametrize("pattern", ["a/b", "x\ny", "", r"é{2}\\/"])
+def test_a_regex_may_hold_what_lark_would_read(pattern, engine):
+    assert re.fullmatch(pattern, engine.generate(PROMPT, regex=pattern).text)
