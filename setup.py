@@ -11,7 +11,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 NATIVE = Path("cython_ext")
-FOLDERS = ("formats", "cython_ext", "validate", "convert", "runtime", "cli")
+FOLDERS = ("formats", "cython_ext", "validate", "convert", "runtime", "server", "cli")
 # Plain C that a module links in, by module name.
 C_SOURCES = {"kernels": sorted(NATIVE.glob("csrc/**/*.c"))}
 # libllama throws; only C++ can turn that into a Python exception.

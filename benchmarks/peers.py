@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,10 +29,10 @@ class Peer:
     draft_flags: str
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, needs_draft: bool = True) -> None:
     """The options that every comparison takes."""
     parser.add_argument("target", type=Path)
-    parser.add_argument("draft", type=Path)
+    parser.add_argument("draft", type=Path, nargs=None if needs_draft else "?")
     parser.add_argument("--llama-server", required=True, help="llama.cpp's llama-server")
     parser.add_argument("--draft-flags", default=MAINLINE_DRAFT, help="llama.cpp's, for the draft")
     parser.add_argument(
@@ -67,14 +67,18 @@ class Server:
     pid: int
 
     @contextmanager
-    def _post(self, tokens: list[int], **fields: object) -> Iterator[http.client.HTTPResponse]:
-        body = {"prompt": tokens, "temperature": 0, "top_k": 1, "cache_prompt": False, **fields}
+    def post(self, path: str, body: object) -> Iterator[http.client.HTTPResponse]:
+        """The response to a JSON request."""
         with closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
-            connection.request(
-                "POST", "/completion", json.dumps(body), {"Content-Type": "application/json"}
-            )
+            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
             with connection.getresponse() as response:
                 yield response
+
+    def _post(
+        self, tokens: list[int], **fields: object
+    ) -> AbstractContextManager[http.client.HTTPResponse]:
+        body = {"prompt": tokens, "temperature": 0, "top_k": 1, "cache_prompt": False, **fields}
+        return self.post("/completion", body)
 
     def timings(self, tokens: list[int], max_tokens: int, **fields: object) -> dict[str, Any]:
         """The server's own account of one completion."""
@@ -109,23 +113,39 @@ class Server:
             return False
 
 
-@contextmanager
-def serve(
-    peer: Peer, target: Path, draft: Path, threads: int, width: int, context: int = CONTEXT
-) -> Iterator[Server]:
-    """Run `peer` at `width`; 1 means without the draft."""
+def free_port() -> int:
+    """One that nothing listens on now."""
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+        port: int = free.getsockname()[1]
+    return port
+
+
+def serve(
+    peer: Peer,
+    target: Path,
+    draft: Path | None,
+    threads: int,
+    width: int,
+    context: int = CONTEXT,
+    parallel: int = 1,
+) -> AbstractContextManager[Server]:
+    """Run `peer` at `width`; 1 means without the draft. Each of its slots has `context`."""
+    port = free_port()
     command = [*shlex.split(peer.command), "-m", str(target.resolve())]
-    command += (
-        f"--host 127.0.0.1 --port {port} -c {context} -np 1 -t {threads} --cache-ram 0".split()
-    )
-    if width > 1:
+    command += f"--host 127.0.0.1 --port {port} -t {threads} --cache-ram 0".split()
+    command += f"-c {context * parallel} -np {parallel}".split()
+    if draft and width > 1:
         command += [
             flag.format(draft=draft.resolve(), guesses=width - 1)
             for flag in shlex.split(peer.draft_flags)
         ]
-    command[0] = str(Path(shutil.which(command[0]) or command[0]).resolve())
+    return running(command, port)
+
+
+@contextmanager
+def running(command: list[str], port: int) -> Iterator[Server]:
+    """The server that `command` starts on `port`, once it has loaded."""
+    command[0] = str(Path(shutil.which(command[0]) or command[0]).absolute())
     with (
         tempfile.TemporaryFile() as log,
         # ik's server leaves a log in its working folder.

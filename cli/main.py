@@ -13,7 +13,7 @@ import click
 
 from ..formats.errors import DFlashError, DFlashWarning, printable
 
-COMMANDS = ("convert", "validate", "inspect", "run", "chat", "bench", "demo")
+COMMANDS = ("convert", "validate", "inspect", "run", "chat", "serve", "worker", "bench", "demo")
 EXIT_UNUSABLE = 2
 EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141

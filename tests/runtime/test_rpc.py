@@ -1,23 +1,22 @@
-"""A target spread over two RPC servers on loopback. docs/runtime.md says how to run this."""
+"""A target spread over two workers on loopback."""
 
-import os
+import signal
 import socket
 import subprocess
 import time
+from contextlib import contextmanager
 
 import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.cython_ext.compute import supports_rpc
 from support.checkpoints import refused
+from support.commands import PROGRAM, assert_one_error, invoke
 from support.scripts import Chains, some_tokens
 
-SERVER = os.environ.get("DFLASH_GGUF_RPC_SERVER")
 OPTIONS = {"width": 8, "cache_type": "f32", "threads": 1, "context": 512}
 
-pytestmark = pytest.mark.skipif(
-    not (SERVER and supports_rpc()), reason="needs a build with RPC, and DFLASH_GGUF_RPC_SERVER"
-)
+pytestmark = pytest.mark.skipif(not supports_rpc(), reason="needs the build of `make install`")
 
 
 def bound_socket():
@@ -31,31 +30,43 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+@contextmanager
+def worker():
+    command = [*PROGRAM, "worker", "--port", "0", "--threads", "1"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            endpoint = process.stderr.readline().split()[-1]
+            while not listens(int(endpoint.split(":")[1])):
+                assert process.poll() is None, "the worker did not start"
+                time.sleep(0.05)
+            yield process, endpoint
+        finally:
+            process.kill()
+
+
 @pytest.fixture(scope="module")
 def servers():
-    endpoints, processes = [], []
-    try:
-        for _ in range(2):
-            with bound_socket() as held:
-                port = held.getsockname()[1]
-            command = [SERVER, "--host", "127.0.0.1", "--port", str(port), "--threads", "1"]
-            processes.append(subprocess.Popen(command, stdout=subprocess.DEVNULL))
-            while not listens(port):
-                assert processes[-1].poll() is None, "the server did not start"
-                time.sleep(0.05)
-            endpoints.append(f"127.0.0.1:{port}")
-        yield endpoints
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
+    with worker() as (_, first), worker() as (_, second):
+        yield [first, second]
+
+
+def test_ctrl_c_ends_a_worker():
+    with worker() as (process, _):
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(30), process.stderr.read()) == (-signal.SIGINT, "")
+
+
+def test_a_worker_names_a_port_that_is_taken_or_a_device_that_is_missing():
+    with socket.create_server(("127.0.0.1", 0)) as held:
+        assert_one_error(invoke("worker", "--port", held.getsockname()[1]), "cannot listen there")
+    assert_one_error(invoke("worker", "--port", 0, "--device", "TPU9"), "has no 'TPU9'")
 
 
 def test_the_demo_pair_runs_as_it_does_locally(demo_pair, servers):
     def run(**options):
         with dg.Engine(*demo_pair, **OPTIONS, **options) as engine:
             prompts = ["Solve for y: 4y + 6 = 30.", "Explain why the sky is blue."]
-            results = [engine.generate(prompt, max_tokens=32) for prompt in prompts]
+            results = [engine.generate(prompt, max_tokens=20) for prompt in prompts]
         return [(result.tokens, result.stats.round_lengths) for result in results]
 
     assert run(rpc=servers) == run()

@@ -1,0 +1,70 @@
+"""`dflash-gguf serve`."""
+
+import logging
+from typing import Any
+
+import click
+
+from ..formats.errors import DFlashError, warn
+from ..runtime.options import MAX_PARALLEL
+from .listening import host_option, is_loopback, listen, port_option
+from .options import draft_option, setup_arguments, setup_options, target_option, width_option
+
+
+@click.command("serve")
+@target_option
+@draft_option
+@host_option
+@port_option(8080)
+@click.option(
+    "--api-key", envvar="DFLASH_GGUF_API_KEY", show_envvar=True, help="Ask clients for this key."
+)
+@click.option(
+    "--allow-origin",
+    "origins",
+    multiple=True,
+    metavar="URL",
+    help="Let web pages from here call it, or * for all. Repeatable.",
+)
+@click.option(
+    "--parallel", default=4, show_default=True, metavar="N", help="Generations in each pass."
+)
+@click.option(
+    "--conversations",
+    type=int,
+    metavar="N",
+    help="How many stay cached between turns.  [default: twice --parallel]",
+)
+@click.option(
+    "--queue",
+    type=click.IntRange(0),
+    default=64,
+    show_default=True,
+    metavar="N",
+    help="Generations that may wait. More get status 429.",
+)
+@width_option
+@setup_options
+def command(
+    host: str, port: int, api_key: str | None, origins: tuple[str, ...], queue: int, **flags: Any
+) -> None:
+    """Answer over HTTP, with the APIs of OpenAI and Anthropic."""
+    if api_key is not None and not (api_key.isascii() and api_key.split() == [api_key]):
+        raise DFlashError("--api-key", "it is empty, or not one word of ASCII", "Give another.")
+    if flags["conversations"] is None:
+        flags["conversations"] = min(2 * flags["parallel"], MAX_PARALLEL)
+    with listen(host, port) as listener:
+        if not (api_key or is_loopback(listener)):
+            warn(f"anyone who can reach {host} can use this server; set --api-key")
+
+        from ..runtime.engine import Engine
+        from ..server.access import Access
+        from ..server.serve import serve
+
+        logging.basicConfig(
+            format="%(asctime)s %(message)s", datefmt="%F %T", level=logging.WARNING
+        )
+        logging.getLogger("dflash_gguf").setLevel(logging.INFO)
+        access = Access(api_key, tuple(origin.rstrip("/") for origin in origins))
+        with Engine(flags["target"], flags["draft"], **setup_arguments(flags)) as engine:
+            serve(engine, listener, access, queue)

@@ -1,0 +1,1 @@
+"""An HTTP server on the engine, with the APIs of OpenAI and Anthropic."""

@@ -1,0 +1,91 @@
+"""`/v1/chat/completions`."""
+
+from collections import Counter
+from functools import cached_property
+
+from ..runtime.results import Chunk, Logprob, Result
+from .choices import Choices, ChoicesBody
+from .driver import Generation
+from .errors import ApiError
+from .exchange import Ask, Json, event
+
+
+class ChatBody(ChoicesBody):
+    messages: list[Json]
+    max_completion_tokens: int | None = None
+    tools: list[Json] | None = None
+    tool_choice: str | Json | None = None
+    parallel_tool_calls: bool = True
+    logprobs: bool = False
+    top_logprobs: int = 0
+    reasoning_effort: str | None = None
+
+
+class Chat(Choices[ChatBody]):
+    """Clients know the reasoning by one of two names, so it goes out under both."""
+
+    body_type = ChatBody
+    id_prefix = "chatcmpl-"
+    objects = "chat.completion", "chat.completion.chunk"
+
+    def ask(self) -> Ask:
+        body = self.body
+        if body.top_logprobs and not body.logprobs:
+            raise ApiError(
+                400, "top_logprobs: it needs logprobs. Set that to true.", "top_logprobs"
+            )
+        limit = (
+            body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
+        )
+        options = {
+            "max_tokens": limit,
+            "tools": body.tools,
+            "tool_choice": body.tool_choice,
+            "logprobs": body.top_logprobs if body.logprobs else None,
+        }
+        parallel = body.parallel_tool_calls
+        return self._ask(
+            [body.messages], options, body.reasoning_effort, parallel_tool_calls=parallel
+        )
+
+    def opening(self) -> str:
+        delta = {"delta": {"role": "assistant", "content": ""}}
+        choices = (self._choice(generation, [], None) | delta for generation in self.generations)
+        return "".join(event(self._envelope(self.objects[1], [choice])) for choice in choices)
+
+    def _whole_choice(self, generation: Generation, result: Result) -> Json:
+        message = result.message
+        if result.reasoning:
+            message["reasoning"] = result.reasoning
+        if result.tool_calls and not result.content:
+            message["content"] = None
+        return {"message": message, "logprobs": self._logprobs(result.logprobs)}
+
+    def _chunk_choice(self, generation: Generation, chunk: Chunk) -> Json:
+        delta: Json = {"content": chunk.content}
+        if chunk.reasoning:
+            delta["reasoning_content"] = delta["reasoning"] = chunk.reasoning
+        for call in chunk.tool_calls:
+            index = {"index": self._calls_sent[generation]}
+            delta.setdefault("tool_calls", []).append(index | call.to_dict())
+            self._calls_sent[generation] += 1
+        return {
+            "delta": delta,
+            "logprobs": self._logprobs([chunk.logprob] if chunk.logprob else []),
+        }
+
+    @cached_property
+    def _calls_sent(self) -> Counter[Generation]:
+        return Counter()
+
+    def _logprobs(self, logprobs: list[Logprob]) -> Json | None:
+        content = [
+            self._entry(own) | {"top_logprobs": [self._entry(other) for other in own.top]}
+            for own in logprobs
+            if not self.model.ends_text(own.token)
+        ]
+        return {"content": content} if self.body.logprobs else None
+
+    def _entry(self, logprob: Logprob) -> Json:
+        piece = self.model.piece(logprob.token, special=True)
+        return {"token": logprob.text, "logprob": logprob.logprob, "bytes": list(piece)}

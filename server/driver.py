@@ -1,0 +1,104 @@
+"""The one thread that steps the engine. OpenMP's teams belong to the thread that calls them."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+
+from ..formats.errors import DFlashError
+from ..runtime.engine import Engine, scheduler_of, step, submit
+from ..runtime.results import Chunk, Result
+from ..runtime.text.job import Job
+from ..runtime.text.output import OutputBuilder
+from .errors import ApiError, refusal
+
+_log = logging.getLogger(__name__)
+
+
+class Generation:
+    """One choice of a request. Its last item is a chunk with the result, or an error."""
+
+    def __init__(self, engine: Engine, job: Job, index: int) -> None:
+        self.index, self.prompt = index, job.prompt
+        self.submitted = time.perf_counter()
+        self.sequence = submit(engine, job)
+        self.output = OutputBuilder(self.sequence, job.format)
+        self.ended = False
+        self.result: Result | None = None
+        self.first_token_seconds: float | None = None
+
+    @property
+    def queue_seconds(self) -> float:
+        """How long it waited for a slot."""
+        return (self.sequence.started or time.perf_counter()) - self.submitted
+
+
+Item = tuple[Generation, Chunk | ApiError]
+
+
+class Driver:
+    """It never waits for a client: `deliver` gets each step's items, in this thread."""
+
+    def __init__(self, engine: Engine, deliver: Callable[[list[Item]], object]) -> None:
+        self._engine, self._deliver = engine, deliver
+        self._target = scheduler_of(engine).target
+        # What keeps the engine from running at all, such as a model file that has changed.
+        self.failure: ApiError | None = None
+        self._arrivals: queue.SimpleQueue[Generation | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
+        self._thread.start()
+
+    def add(self, generation: Generation) -> None:
+        """From any thread."""
+        self._arrivals.put(generation)
+
+    def stop(self) -> None:
+        """Return once the pass in progress has ended."""
+        self._arrivals.put(None)
+        self._thread.join()
+
+    def _run(self) -> None:
+        active: list[Generation] = []
+        while True:
+            while not (active and self._arrivals.empty()):
+                if (generation := self._arrivals.get()) is None:
+                    return
+                active.append(generation)
+            items = self._step(active)
+            active = [generation for generation in active if not generation.ended]
+            if items:
+                self._deliver(items)
+
+    def _step(self, active: list[Generation]) -> list[Item]:
+        try:
+            step(self._engine)
+            return [(g, item) for g in active for item in self._read(g)]
+        except DFlashError as error:
+            failure = self.failure = ApiError(503, self._refusal(error).message)
+        except Exception:
+            _log.exception("a step failed")
+            failure = ApiError(500, "The server failed. Its log has the details.")
+        for generation in active:
+            generation.ended = generation.sequence.aborted = True
+        return [(generation, failure) for generation in active]
+
+    def _read(self, generation: Generation) -> list[Chunk | ApiError]:
+        sequence, output = generation.sequence, generation.output
+        items: list[Chunk | ApiError] = []
+        while sequence.updates and not output.finish_reason:
+            items += output.add(sequence.updates.popleft(), self._target.weights)
+        if items and generation.first_token_seconds is None:
+            generation.first_token_seconds = time.perf_counter() - generation.submitted
+        if output.finish_reason or sequence.aborted:
+            items.append(last := output.close())
+            generation.result = last.result
+        elif sequence.error:
+            items.append(self._refusal(sequence.error))
+        else:
+            return items
+        generation.ended = sequence.aborted = True
+        return items
+
+    def _refusal(self, error: DFlashError) -> ApiError:
+        return refusal(error, self._target.file.path, status_if_model=500)

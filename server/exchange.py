@@ -1,0 +1,159 @@
+"""What the APIs share: the fields that shape a generation, their limits, and `Exchange`."""
+
+import json
+import secrets
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import AliasChoices, BaseModel, Field, StringConstraints, model_validator
+
+from ..cython_ext.model import Model
+from ..runtime.checks import MAX_POSITION
+from ..runtime.options import THINKING, Prompt, ServerParams
+from ..runtime.results import Chunk, Result
+from .driver import Generation
+from .errors import ApiError
+
+MAX_BODY_BYTES = 8 << 20
+MAX_SCHEMA_BYTES = 128 << 10
+MAX_CHOICES = 16
+
+Json = dict[str, Any]
+Stop = Annotated[str, StringConstraints(max_length=256)]
+Stops = Annotated[list[Stop], Field(max_length=64)]
+
+
+class Fields(BaseModel):
+    """Part of a body. Unknown fields are ignored, and null stands for the default."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: object) -> object:
+        return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
+
+
+class Sampling(Fields):
+    """The fields that are options of the library under the same name."""
+
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    repeat_penalty: float | None = Field(
+        None, validation_alias=AliasChoices("repeat_penalty", "repetition_penalty")
+    )
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    penalty_window: int | None = Field(
+        None, validation_alias=AliasChoices("penalty_window", "repeat_last_n")
+    )
+    seed: int | None = None
+    logit_bias: dict[int, float] | None = None
+    json_schema: Json | None = None
+    regex: str | None = None
+
+
+class Body(Sampling):
+    """The fields of every route that generates."""
+
+    stream: bool = False
+    ignore_eos: bool = False
+    min_tokens: int = 0
+    cache_prompt: bool = True
+    chat_template_kwargs: Json = {}
+    grammar: str = ""
+
+
+@dataclass
+class Ask:
+    """A body in the library's terms. Each of `prompts` gets `choices` generations."""
+
+    prompts: list[Prompt]
+    options: Json
+    server_params: ServerParams
+    choices: int = 1
+    template_options: Json = field(default_factory=dict)
+
+
+B = TypeVar("B", bound=Body)
+
+
+class Exchange(ABC, Generic[B]):
+    """One request in one API: what it asks for, and its answer, whole or as server-sent events."""
+
+    body_type: type[B]
+    id_prefix: str
+    # Sent while nothing else is, so that a client does not give up during a long prompt.
+    keep_alive = ":\n\n"
+
+    def __init__(self, data: bytes, name: str, model: Model) -> None:
+        self.body = self.body_type.model_validate_json(data)
+        self.name, self.model = name, model
+        self.id, self.created = new_id(self.id_prefix), int(time.time())
+        self.generations: list[Generation] = []
+
+    @abstractmethod
+    def ask(self) -> Ask:
+        """What to generate."""
+
+    @abstractmethod
+    def whole(self) -> Json:
+        """The answer, once every generation has its result."""
+
+    def opening(self) -> str:
+        """The events before the first token."""
+        return ""
+
+    @abstractmethod
+    def events(self, generation: Generation, chunk: Chunk) -> str:
+        """The events for one chunk."""
+
+    @abstractmethod
+    def closing(self) -> str:
+        """The events after the last chunk."""
+
+    def failure(self, error: ApiError) -> str:
+        """The events that end a stream which failed."""
+        return event(error.for_openai())
+
+    @property
+    def results(self) -> list[Result]:
+        """Those of the generations that have ended."""
+        return [generation.result for generation in self.generations if generation.result]
+
+    def _ask(
+        self, prompts: list[Prompt], options: Json, effort: str | None = None, **server_params: Any
+    ) -> Ask:
+        """An API's own `options`, with those that all share. `effort` is that of the reasoning."""
+        body = self.body
+        if body.grammar:
+            message = "grammar: GBNF is not served. Use response_format or regex."
+            raise ApiError(400, message, "grammar")
+        given = {name: getattr(body, name) for name in Sampling.model_fields}
+        given = {name: x for name, x in [*given.items(), *options.items()] if x is not None}
+        for name in ("json_schema", "regex"):
+            if len(json.dumps(given.get(name))) > MAX_SCHEMA_BYTES:
+                message = f"{name}: it is over {MAX_SCHEMA_BYTES >> 10} KiB. Make it smaller."
+                raise ApiError(400, message, name)
+        variables: Json = {} if effort is None else {THINKING: effort != "none"}
+        if effort in ("low", "medium", "high"):
+            variables["reasoning_effort"] = effort
+        extra = ServerParams(
+            min_tokens=MAX_POSITION if body.ignore_eos else body.min_tokens,
+            cache_prompt=body.cache_prompt,
+            **server_params,
+        )
+        return Ask(prompts, given, extra, template_options=variables | body.chat_template_kwargs)
+
+
+def new_id(prefix: str) -> str:
+    """A random id."""
+    return prefix + secrets.token_hex(12)
+
+
+def event(data: object, name: str | None = None) -> str:
+    """One server-sent event. In ASCII, since some clients split lines at U+2028 too."""
+    line = f"data: {json.dumps(data, separators=(',', ':'))}\n\n"
+    return f"event: {name}\n{line}" if name else line

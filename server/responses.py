@@ -1,0 +1,197 @@
+"""`/v1/responses`, without stored state."""
+
+from ..runtime.text.messages import text_of
+from .blocks import Block, Blocks
+from .choices import ResponseFormat
+from .errors import ApiError
+from .exchange import Ask, Body, Fields, Json, event
+
+# For each kind of block, how the names of its events start.
+_EVENTS = {
+    "reasoning": "response.reasoning_text",
+    "text": "response.output_text",
+    "call": "response.function_call_arguments",
+}
+
+
+class Item(Fields):
+    type: str = "message"
+    role: str = "user"
+    content: str | list[Json] = ""
+    summary: list[Json] = []
+    call_id: str = ""
+    name: str = ""
+    arguments: str = ""
+    output: str | list[Json] = ""
+
+
+class Reasoning(Fields):
+    effort: str | None = None
+
+
+class Text(Fields):
+    format: ResponseFormat = ResponseFormat()
+
+
+class ResponsesBody(Body):
+    input: list[Item] | str
+    instructions: str | None = None
+    max_output_tokens: int | None = None
+    tools: list[Json] = []
+    tool_choice: str | Json = "auto"
+    parallel_tool_calls: bool = True
+    reasoning: Reasoning = Reasoning()
+    text: Text = Text()
+    previous_response_id: str = ""
+
+
+class Responses(Blocks[ResponsesBody]):
+    """Tools and items that only OpenAI's own servers could run are left out."""
+
+    body_type = ResponsesBody
+    id_prefix = "resp_"
+    _sent = 0
+
+    def ask(self) -> Ask:
+        body = self.body
+        if body.previous_response_id:
+            message = "previous_response_id: no response is stored. Send the whole input."
+            raise ApiError(400, message, "previous_response_id")
+        items = [Item(content=body.input)] if isinstance(body.input, str) else body.input
+        if body.instructions:
+            items = [Item(role="system", content=body.instructions), *items]
+        options = {
+            "max_tokens": body.max_output_tokens,
+            "tools": self._functions(),
+            "tool_choice": body.tool_choice,
+            "json_schema": body.text.format.to_schema(),
+        }
+        parallel = body.parallel_tool_calls
+        return self._ask(
+            [_messages(items)], options, body.reasoning.effort, parallel_tool_calls=parallel
+        )
+
+    def whole(self) -> Json:
+        result = self.results[0]
+        prompt, answer = result.stats.prompt_tokens, len(result.tokens)
+        reasoning = self.generations[0].output.reasoning_tokens
+        complete = result.finish_reason == "stop"
+        return self._response("completed" if complete else "incomplete") | {
+            "output": [_item(block, "completed") for block in self.blocks],
+            "incomplete_details": None if complete else {"reason": "max_output_tokens"},
+            "usage": {
+                "input_tokens": prompt,
+                "input_tokens_details": {"cached_tokens": result.stats.cached_tokens},
+                "output_tokens": answer,
+                "output_tokens_details": {"reasoning_tokens": reasoning},
+                "total_tokens": prompt + answer,
+            },
+        }
+
+    def opening(self) -> str:
+        names, response = (
+            ("response.created", "response.in_progress"),
+            self._response("in_progress"),
+        )
+        return "".join(self._event(name, response=response) for name in names)
+
+    def closing(self) -> str:
+        response = self.whole()
+        return self._event(f"response.{response['status']}", response=response)
+
+    def failure(self, error: ApiError) -> str:
+        code = "server_error" if error.status >= 500 else "invalid_prompt"
+        details = {"error": {"code": code, "message": error.message}}
+        return self._event("response.failed", response=self._response("failed") | details)
+
+    def _start(self, block: Block) -> str:
+        item = _item(block, "in_progress")
+        added = self._event("response.output_item.added", output_index=block.index, item=item)
+        return added + self._part_event("added", block)
+
+    def _delta(self, block: Block, text: str) -> str:
+        return self._event(f"{_EVENTS[block.kind]}.delta", **_place(block), delta=text, logprobs=[])
+
+    def _stop(self, block: Block) -> str:
+        done: Json = {"text": block.text, "logprobs": []}
+        if block.call:
+            done = {"name": block.call.name, "arguments": block.text}
+        item = _item(block, "completed")
+        return (
+            self._event(f"{_EVENTS[block.kind]}.done", **_place(block), **done)
+            + self._part_event("done", block)
+            + self._event("response.output_item.done", output_index=block.index, item=item)
+        )
+
+    def _part_event(self, stage: str, block: Block) -> str:
+        if block.call:
+            return ""
+        return self._event(f"response.content_part.{stage}", **_place(block), part=_part(block))
+
+    def _event(self, kind: str, **fields: object) -> str:
+        self._sent += 1
+        return event({"type": kind, "sequence_number": self._sent - 1, **fields}, kind)
+
+    def _functions(self) -> list[Json]:
+        return [tool for tool in self.body.tools if tool.get("type") == "function"]
+
+    def _response(self, status: str) -> Json:
+        body = self.body
+        return {
+            "id": self.id,
+            "object": "response",
+            "created_at": self.created,
+            "model": self.name,
+            "status": status,
+            "error": None,
+            "output": [],
+            "tools": self._functions(),
+            "tool_choice": body.tool_choice,
+            "parallel_tool_calls": body.parallel_tool_calls,
+        }
+
+
+def _messages(items: list[Item]) -> list[Json]:
+    """The reasoning, text and calls of one turn become one message."""
+    messages: list[Json] = []
+    for item in items:
+        if item.type == "function_call_output":
+            messages.append({"role": "tool", "tool_call_id": item.call_id, "content": item.output})
+        elif item.type == "message" and item.role != "assistant":
+            messages.append({"role": item.role, "content": item.content})
+        elif item.type in ("message", "reasoning", "function_call"):
+            if not messages or messages[-1]["role"] != "assistant":
+                messages.append({"role": "assistant", "content": "", "tool_calls": []})
+            _add_to_turn(messages[-1], item)
+    return messages
+
+
+def _add_to_turn(message: Json, item: Item) -> None:
+    if item.type == "function_call":
+        function = {"name": item.name, "arguments": item.arguments}
+        message["tool_calls"].append({"id": item.call_id, "function": function})
+    elif item.type == "reasoning":
+        message["reasoning"] = text_of("input", item.content or item.summary)
+    else:
+        message["content"] += text_of("input", item.content)
+
+
+def _place(block: Block) -> Json:
+    return {"item_id": block.id, "output_index": block.index, "content_index": 0}
+
+
+def _part(block: Block) -> Json:
+    if block.kind == "reasoning":
+        return {"type": "reasoning_text", "text": block.text}
+    return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
+
+
+def _item(block: Block, status: str) -> Json:
+    item: Json = {"id": block.id, "status": status}
+    if call := block.call:
+        function = {"call_id": call.id, "name": call.name, "arguments": block.text}
+        return item | {"type": "function_call"} | function
+    item["content"] = [_part(block)] if block.text else []
+    if block.kind == "reasoning":
+        return item | {"type": "reasoning", "summary": []}
+    return item | {"type": "message", "role": "assistant"}
