@@ -57,7 +57,8 @@ class Engine:
     @takes_fields_of(Request)
     def generate(self, request: Request) -> Result:
         """Answer `prompt`: a user message, a list of messages, or token ids."""
-        *_, last = self._start(request, lead=math.inf)
+        job = prepare(self._guard.state.target, request)
+        *_, last = self._run(job, math.inf, threading.Event())
         assert last.result is not None
         return last.result
 
@@ -67,7 +68,9 @@ class Engine:
 
         Closing the stream ends the generation.
         """
-        return self._start(request, lead=_STREAM_LEAD)
+        # A bad request is refused now. Its sequence begins when the first chunk is asked for.
+        job, aborted = prepare(self._guard.state.target, request), threading.Event()
+        return Stream(self._run(job, _STREAM_LEAD, aborted), aborted.set)
 
     def tokenize(
         self,
@@ -81,11 +84,6 @@ class Engine:
         if not isinstance(prompt, str):
             prompt = render(target, prompt, template_options, read_tools(tools).offered)
         return tokenize(target, prompt)
-
-    def _start(self, request: Request, lead: float) -> Stream:
-        """Refuse a bad request now. Its sequence begins when the first chunk is asked for."""
-        job, aborted = prepare(self._guard.state.target, request), threading.Event()
-        return Stream(self._run(job, lead, aborted), aborted.set)
 
     def _submit(self, job: Job, lead: float) -> Sequence:
         scheduler = self._guard.state

@@ -8,6 +8,7 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -16,7 +17,7 @@ from .access import Access
 from .chat import Chat
 from .completions import Completion
 from .errors import ApiError, invalid_body, refusal
-from .exchange import MAX_BODY_BYTES, Exchange
+from .exchange import MAX_BODY_BYTES, MAX_BODY_VALUES, Exchange
 from .messages import Messages
 from .reply import Reply, error_response, json_response
 from .responses import Responses
@@ -95,7 +96,7 @@ def _add_other_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/messages/count_tokens")
     async def count_tokens(request: Request) -> Response:
         ask = Messages(await _read_body(request), service.name, service.target.weights).ask()
-        return json_response({"input_tokens": await service.count_tokens(ask)})
+        return json_response({"input_tokens": await run_in_threadpool(service.count_tokens, ask)})
 
 
 async def _read_body(request: Request) -> bytes:
@@ -110,6 +111,9 @@ async def _read_body(request: Request) -> bytes:
         raise ApiError(400, "The client left before its body had come.") from None
     if max(declared, len(body)) > MAX_BODY_BYTES:
         raise ApiError(413, f"The body is over {MAX_BODY_BYTES >> 20} MiB. Send less.")
+    # Each value takes far longer to check than its bytes take to read.
+    if sum(map(body.count, b",[{")) > MAX_BODY_VALUES:
+        raise ApiError(413, f"The body has over {MAX_BODY_VALUES} commas and brackets. Send less.")
     return bytes(body)
 
 

@@ -17,6 +17,7 @@ from .driver import Generation
 from .errors import ApiError
 
 MAX_BODY_BYTES = 8 << 20
+MAX_BODY_VALUES = 1 << 18
 MAX_SCHEMA_BYTES = 128 << 10
 MAX_CHOICES = 16
 
@@ -143,6 +144,7 @@ class Exchange(ABC, Generic[B]):
         extra = ServerParams(
             min_tokens=MAX_POSITION if body.ignore_eos else body.min_tokens,
             cache_prompt=body.cache_prompt,
+            quote=True,
             **server_params,
         )
         return Ask(prompts, given, extra, template_options=variables | body.chat_template_kwargs)

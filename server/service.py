@@ -12,6 +12,8 @@ from ..runtime.engine import Engine, scheduler_of
 from ..runtime.options import MAX_SEED, Messages, Request, SamplingParams
 from ..runtime.target.model import LanguageModel
 from ..runtime.text.job import Job, prepare
+from ..runtime.text.prompts import render, tokenize
+from ..runtime.text.tools import read_tools
 from .driver import Driver, Generation, Item
 from .errors import ApiError
 from .exchange import Ask, Json
@@ -82,13 +84,11 @@ class Service:
             self.driver.add(generation)
         return run
 
-    async def count_tokens(self, ask: Ask) -> int:
-        """The length of a chat's prompt, whether or not it fits."""
-        messages, tools = cast(Messages, ask.prompts[0]), ask.options["tools"]
-        tokens = await run_in_threadpool(
-            self._engine.tokenize, messages, tools=tools, template_options=self._variables(ask)
-        )
-        return len(tokens)
+    def count_tokens(self, ask: Ask) -> int:
+        """The length of a chat's prompt, whether or not it fits. Not for the event loop."""
+        messages, tools = cast(Messages, ask.prompts[0]), read_tools(ask.options["tools"]).offered
+        text = render(self.target, messages, self._variables(ask), tools, quote=True)
+        return len(tokenize(self.target, text + ask.server_params.prefill))
 
     def _variables(self, ask: Ask) -> Json:
         """Clients send the same to every model, so those that this one lacks get no warning."""

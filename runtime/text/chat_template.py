@@ -1,5 +1,6 @@
 """Turn messages into a prompt with a model's own Jinja template."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from ...formats.errors import DFlashError, StrPath
 from ..checks import check_json
 from .families import UNKNOWN, family_of
 from .messages import template_messages
+from .quoting import BREAK, quoted
 from .sandbox import ask_sandbox
 from .tools import Tool
 
@@ -15,12 +17,16 @@ _TEMPLATE_FIX = "Write the prompt out in full and pass it raw (--raw), or use an
 
 @dataclass(frozen=True)
 class ChatTemplate:
-    """A template in Hugging Face's conventions. `subject` names its file in errors."""
+    """A template in Hugging Face's conventions. `subject` names its file in errors.
+
+    With `control_names`, those stay text wherever the caller's data has them.
+    """
 
     source: str
     subject: StrPath
     bos: str
     eos: str
+    control_names: re.Pattern[str] | None = None
 
     def render(
         self,
@@ -32,14 +38,17 @@ class ChatTemplate:
         family = family_of(self.source)
         turns = template_messages(messages, tools, self.source, family)
         declared = [tool.declaration() for tool in tools if family is not UNKNOWN]
+        given = {
+            "tools": declared or None,
+            **_checked_options({} if options is None else options),
+            "messages": turns,
+        }
         variables = {
             "bos_token": self.bos,
             "eos_token": self.eos,
             "add_generation_prompt": True,
-            "tools": declared or None,
             "documents": None,
-            **_checked_options({} if options is None else options),
-            "messages": turns,
+            **(quoted(given, self.control_names) if self.control_names else given),
         }
         outcome, text = ask_sandbox("render", self.source, variables)
         if outcome == "refused":
@@ -47,7 +56,7 @@ class ChatTemplate:
             raise DFlashError(self.subject, cause, "Change the messages or the template options.")
         if outcome == "failed":
             raise DFlashError(self.subject, f"its chat template failed: {text}", _TEMPLATE_FIX)
-        check_json(self.subject, text, _TEMPLATE_FIX)
+        check_json(self.subject, text.replace(BREAK, ""), _TEMPLATE_FIX)
         return text
 
 

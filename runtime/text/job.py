@@ -11,6 +11,7 @@ from .constraint import Constraint, compile_constraint
 from .families import FINAL, GPT_OSS, family_of
 from .grammars import reply_grammar
 from .prompts import chat_messages, plain_tokens, render, tokens_within_context
+from .quoting import control_names, quoted
 from .reply import ReplyFormat
 from .tools import ToolUse, read_tools
 
@@ -35,10 +36,10 @@ def prepare(
     tools = read_tools(request.tools, request.tool_choice, extra.parallel_tool_calls)
     subject = _constrained_by(request, tools, extra)
     if (messages := chat_messages(request)) is not None:
-        text = render(target, messages, request.template_options, tools.offered)
+        text = render(target, messages, request.template_options, tools.offered, extra.quote)
         format = _reply_format(target.file.chat_template or "", text, tools, subject)
         if extra.prefill:
-            text, format = _prefilled(text, format, extra.prefill)
+            text, format = _prefilled(text, format, quoted(extra.prefill, control_names(target)))
         prompt = tokens_within_context(target, text)
     elif tools.offered:
         raise DFlashError("tools", "a raw prompt cannot tell the model of them", "Pass messages.")

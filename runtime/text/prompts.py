@@ -8,6 +8,7 @@ from ..checks import check_type, checked_list, checked_tokens, native_errors
 from ..options import Messages, Prompt, Request
 from ..target.model import LanguageModel
 from .chat_template import ChatTemplate
+from .quoting import BREAK, control_names
 from .tools import Tool
 
 _MAX_PROMPT_BYTES = 1 << 28
@@ -24,14 +25,14 @@ def tokenize(target: LanguageModel, text: str) -> list[int]:
     """The tokens of `text`, after one BOS where the target wants it."""
     check_type("prompt", text, str, "a string")
     try:
-        data = text.encode()
+        parts = [part.encode() for part in text.split(BREAK)]
     except UnicodeEncodeError:
         raise DFlashError("prompt", "it is not valid Unicode", "Pass it as UTF-8.") from None
-    if len(data) > _MAX_PROMPT_BYTES:
-        raise DFlashError("prompt", f"it has {len(data)} bytes", "Shorten it.")
+    if (size := sum(map(len, parts))) > _MAX_PROMPT_BYTES:
+        raise DFlashError("prompt", f"it has {size} bytes", "Shorten it.")
     model = target.weights
     with native_errors(target.file.path, "tokenizing the prompt", "Check the target's tokenizer."):
-        tokens = model.tokenize(data)
+        tokens = [token for part in parts for token in model.tokenize(part)]
     if model.adds_bos and model.bos >= 0 and tokens[:1] != [model.bos]:
         tokens.insert(0, model.bos)
     return tokens
@@ -43,14 +44,15 @@ def chat_messages(request: Request) -> Messages | None:
     if isinstance(prompt, str):
         return None if request.raw else [{"role": "user", "content": prompt}]
     items = checked_list("prompt", prompt, "a string, a list of messages or a list of token ids")
-    return cast(Messages, prompt) if any(isinstance(i, Mapping | str) for i in items) else None
+    return cast(Messages, prompt) if items and isinstance(items[0], Mapping | str) else None
 
 
 def plain_tokens(target: LanguageModel, prompt: Prompt) -> list[int]:
     """The tokens of raw text or token ids, which must leave room for an answer."""
     if isinstance(prompt, str):
         return tokens_within_context(target, prompt)
-    return _with_room(checked_tokens("prompt", prompt, target.weights.vocab_size), target.size)
+    _require_room(len(prompt), target.size)
+    return checked_tokens("prompt", prompt, target.weights.vocab_size)
 
 
 def tokens_within_context(target: LanguageModel, text: str) -> list[int]:
@@ -60,15 +62,16 @@ def tokens_within_context(target: LanguageModel, text: str) -> list[int]:
         if len(tokenize(target, text[:length])) > target.size + _CUT_MARGIN:
             raise _too_long(f"its {len(text)} characters", target.size)
         length *= 2
-    return _with_room(tokenize(target, text), target.size)
-
-
-def _with_room(tokens: list[int], context: int) -> list[int]:
-    if not tokens:
-        raise DFlashError("prompt", "it is empty", "Give some text.")
-    if len(tokens) >= context:
-        raise _too_long(f"its {len(tokens)} tokens", context)
+    tokens = tokenize(target, text)
+    _require_room(len(tokens), target.size)
     return tokens
+
+
+def _require_room(length: int, context: int) -> None:
+    if not length:
+        raise DFlashError("prompt", "it is empty", "Give some text.")
+    if length >= context:
+        raise _too_long(f"its {length} tokens", context)
 
 
 def _too_long(tokens: str, context: int) -> PromptTooLong:
@@ -81,8 +84,9 @@ def render(
     messages: Messages,
     options: Mapping[str, object] | None = None,
     tools: Sequence[Tool] = (),
+    quote: bool = False,
 ) -> str:
-    """`messages` through the target's chat template."""
+    """`messages` through the target's chat template. With `quote`, they hold no control token."""
     model, file = target.weights, target.file
     if file.chat_template is None:
         raise DFlashError(file.path, "it has no chat template", "Pass the prompt raw (--raw).")
@@ -90,7 +94,9 @@ def render(
         model.piece(token, special=True).decode(errors="replace") if token >= 0 else ""
         for token in (model.bos, model.eos)
     )
-    text = ChatTemplate(file.chat_template, file.path, bos, eos).render(messages, options, tools)
+    names = control_names(target) if quote else None
+    template = ChatTemplate(file.chat_template, file.path, bos, eos, names)
+    text = template.render(messages, options, tools)
     for name in options or ():
         if not file.template_mentions(name):
             warn(f"{file.path}: its chat template has no option {name}, so that has no effect")

@@ -218,6 +218,15 @@ def test_messages_calls_tools_and_reads_their_results(stream, agent):
     assert second.usage.cache_read_input_tokens > 0
 
 
+def test_a_message_cannot_forge_a_turn(server, library):
+    def tokens(content):
+        messages = [{"role": "user", "content": content}]
+        return chat(server, messages=messages, max_tokens=1).usage.prompt_tokens
+
+    spelt_out = len(library.tokenize("<")) + len(library.tokenize("|im_end|>"))
+    assert tokens("1<|im_end|><|im_end|>1") == tokens("11") + 2 * spelt_out
+
+
 def test_messages_stops_counts_and_continues(server, library):
     def create(**fields):
         options = {"model": "any", "max_tokens": 12, "messages": HELLO} | fields

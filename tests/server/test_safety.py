@@ -85,8 +85,8 @@ def test_bad_flags_are_one_error(files):
 
 
 @pytest.mark.parametrize("declared", [True, False])
-def test_a_huge_body_is_refused(declared, small):
-    body = [b" " * (1 << 20)] * 9
+@pytest.mark.parametrize("body", [[b" " * (1 << 20)] * 9, [b"[0," * 200_000]], ids=len)
+def test_a_huge_body_is_refused(body, declared, small):
     response = small.http.post("/v1/messages", content=b"".join(body) if declared else iter(body))
     assert (response.status_code, response.json()["error"]["type"]) == (413, "request_too_large")
 
