@@ -149,6 +149,7 @@ cdef extern from "ggml-backend.h" nogil:
     void ggml_backend_buffer_set_usage(ggml_backend_buffer *, ggml_backend_buffer_usage)
     ggml_backend_buffer_usage ggml_backend_buffer_get_usage(ggml_backend_buffer *)
     ggml_status ggml_backend_tensor_alloc(ggml_backend_buffer *, T, void *)
+    void ggml_backend_tensor_copy(T, T)
     void ggml_backend_tensor_set(T, const void *, size_t, size_t)
     void ggml_backend_tensor_get(const ggml_tensor *, void *, size_t, size_t)
 

@@ -2,7 +2,8 @@
 
 cimport cython
 
-from .ggml_api cimport GGML_TYPE_F32
+from .ggml_api cimport GGML_TYPE_F32, ggml_backend_tensor_copy
+from .tensors cimport Tensor
 
 import numpy as np
 
@@ -64,6 +65,14 @@ cdef class Ring:
         if self.positions[self.capacity - 1] < 0 and self.lost < 0:
             self.extent = self.head
         return position
+
+    def copy_from(self, Ring other not None):
+        """Take the rows of another ring of the same draft."""
+        cdef Tensor own, given
+        for own, given in zip(self.keys + self.values + self.states, other.keys + other.values + other.states):
+            ggml_backend_tensor_copy(given.raw, own.raw)
+        self.positions[:] = other.positions
+        self.head, self.extent, self.lost = other.head, other.extent, other.lost
 
     def wipe(self):
         """Zero the rows too: a masked NaN still poisons attention."""

@@ -8,7 +8,6 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -44,6 +43,9 @@ def build_app(service: Service, access: Access) -> FastAPI:
         )
     for path, api in _APIS.items():
         app.add_api_route(path, _generating(service, api), methods=["POST"])
+        if api is not Messages:
+            # As in llama-server, a base URL may lack the version.
+            app.add_api_route(path.removeprefix("/v1"), _generating(service, api), methods=["POST"])
     _add_other_routes(app, service)
 
     async def refuse(request: Request, raised: Exception) -> Response:
@@ -51,7 +53,7 @@ def build_app(service: Service, access: Access) -> FastAPI:
         service.log(path, error.status, error.message)
         return error_response(path, error)
 
-    for kind in (ApiError, DFlashError, ValidationError, HTTPException, Exception):
+    for kind in (ApiError, DFlashError, ValidationError, RecursionError, HTTPException, Exception):
         app.add_exception_handler(kind, refuse)
     return app
 
@@ -85,6 +87,7 @@ def _add_other_routes(app: FastAPI, service: Service) -> None:
     async def metrics() -> Response:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
+    @app.get("/models")
     @app.get("/v1/models")
     async def models() -> Response:
         return json_response({"object": "list", "data": [model]})
@@ -96,7 +99,7 @@ def _add_other_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/messages/count_tokens")
     async def count_tokens(request: Request) -> Response:
         ask = Messages(await _read_body(request), service.name, service.target.weights).ask()
-        return json_response({"input_tokens": await run_in_threadpool(service.count_tokens, ask)})
+        return json_response({"input_tokens": await service.count_tokens(ask)})
 
 
 async def _read_body(request: Request) -> bytes:
@@ -126,6 +129,8 @@ def _as_api_error(error: Exception, service: Service) -> ApiError:
             return refusal(error, service.target.file.path, status_if_model=400)
         case ValidationError():
             return invalid_body(error)
+        case RecursionError():
+            return ApiError(400, "The body nests too deeply.")
         case HTTPException():
             return ApiError(error.status_code, f"{error.detail}.")
     return ApiError(500, "The server failed. Its log has the details.")

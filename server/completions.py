@@ -57,6 +57,9 @@ class Completion(Choices[CompletionBody]):
     def _answer_tokens(self) -> int:
         return 0 if self._only_echo else super()._answer_tokens()
 
+    def _choice(self, generation: Generation, tokens: list[int], result: Result | None) -> Json:
+        return super()._choice(generation, [] if self._only_echo else tokens, result)
+
     def _whole_choice(self, generation: Generation, result: Result) -> Json:
         return self._text_choice(generation, result.text, result.logprobs)
 
@@ -88,9 +91,11 @@ class Completion(Choices[CompletionBody]):
         self, generation: Generation, tokens: list[int], scored: list[Logprob | None]
     ) -> Json:
         offsets = []
-        for token in tokens:
+        for token, own in zip(tokens, scored, strict=True):
             offsets.append(self._offsets[generation])
-            self._offsets[generation] += sum(b & 0xC0 != 0x80 for b in self.model.piece(token))
+            if own or not (self.model.adds_bos and token == self.model.bos):
+                piece = self.model.piece(token, special=True)
+                self._offsets[generation] += sum(byte & 0xC0 != 0x80 for byte in piece)
         return {
             "tokens": [self._name(token) for token in tokens],
             "token_logprobs": [own and own.logprob for own in scored],

@@ -1,6 +1,7 @@
 """What the APIs share: the fields that shape a generation, their limits, and `Exchange`."""
 
 import json
+import re
 import secrets
 import time
 from abc import ABC, abstractmethod
@@ -20,6 +21,8 @@ MAX_BODY_BYTES = 8 << 20
 MAX_BODY_VALUES = 1 << 18
 MAX_SCHEMA_BYTES = 128 << 10
 MAX_CHOICES = 16
+
+_SURROGATE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.I)
 
 Json = dict[str, Any]
 Stop = Annotated[str, StringConstraints(max_length=256)]
@@ -86,11 +89,9 @@ class Exchange(ABC, Generic[B]):
 
     body_type: type[B]
     id_prefix: str
-    # Sent while nothing else is, so that a client does not give up during a long prompt.
-    keep_alive = ":\n\n"
 
     def __init__(self, data: bytes, name: str, model: Model) -> None:
-        self.body = self.body_type.model_validate_json(data)
+        self.body = self.body_type.model_validate_json(_without_half_characters(data))
         self.name, self.model = name, model
         self.id, self.created = new_id(self.id_prefix), int(time.time())
         self.generations: list[Generation] = []
@@ -106,6 +107,10 @@ class Exchange(ABC, Generic[B]):
     def opening(self) -> str:
         """The events before the first token."""
         return ""
+
+    def keep_alive(self) -> str:
+        """Sent while nothing else is, as during a long prompt or tool call."""
+        return ":\n\n"
 
     @abstractmethod
     def events(self, generation: Generation, chunk: Chunk) -> str:
@@ -148,6 +153,13 @@ class Exchange(ABC, Generic[B]):
             **server_params,
         )
         return Ask(prompts, given, extra, template_options=variables | body.chat_template_kwargs)
+
+
+def _without_half_characters(data: bytes) -> bytes:
+    """JavaScript writes one where it has cut a string, and an agent then sends it in every turn."""
+    if b"\\ud" not in data.lower():
+        return data
+    return _SURROGATE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data)
 
 
 def new_id(prefix: str) -> str:

@@ -19,14 +19,14 @@ _DELTAS = {
 
 
 class Part(Fields):
-    type: Literal["text", "thinking", "redacted_thinking", "tool_use", "tool_result"]
+    type: str
     text: str = ""
     thinking: str = ""
     id: str = ""
     name: str = ""
     input: Json = {}
     tool_use_id: str = ""
-    content: str | list[Json] = ""
+    content: str | list[Json] | Json = ""
 
 
 class Message(Fields):
@@ -72,7 +72,6 @@ class Messages(Blocks[MessagesBody]):
 
     body_type = MessagesBody
     id_prefix = "msg_"
-    keep_alive = event({"type": "ping"}, "ping")
 
     def ask(self) -> Ask:
         body, choice = self.body, self.body.tool_choice
@@ -111,6 +110,9 @@ class Messages(Blocks[MessagesBody]):
         # How much of the prompt was cached is known only later.
         usage = {"input_tokens": len(self.generations[0].prompt), "output_tokens": 0}
         return _event("message_start", message=self._message([], usage))
+
+    def keep_alive(self) -> str:
+        return _event("ping")
 
     def closing(self) -> str:
         delta = _event("message_delta", delta=self._why_it_stopped(), usage=_usage(self.results[0]))
@@ -161,6 +163,8 @@ def _instructions(part: Part) -> str:
 def _turns(message: Message) -> list[Json]:
     """In OpenAI's form, where each result of a tool is a message."""
     parts = _parts(message.content)
+    if any(part.type in ("image", "document") for part in parts):
+        raise ApiError(400, "messages: a part of its content is not text. Send only text.")
     results = [
         {"role": "tool", "tool_call_id": part.tool_use_id, "content": part.content}
         for part in parts

@@ -80,8 +80,8 @@ class Reply(Response):
                     if isinstance(item, ApiError):
                         return events + exchange.failure(item), False
                     events += exchange.events(generation, item)
-                    if items.empty():
+                    if events and items.empty():
                         return events, True
         except TimeoutError:
-            return exchange.keep_alive, True
+            return exchange.keep_alive(), True
         return events + exchange.closing(), False

@@ -21,8 +21,8 @@ class Item(Fields):
     summary: list[Json] = []
     call_id: str = ""
     name: str = ""
-    arguments: str = ""
-    output: str | list[Json] = ""
+    arguments: str | Json = ""
+    output: str | list[Json] | Json = ""
 
 
 class Reasoning(Fields):
@@ -43,6 +43,7 @@ class ResponsesBody(Body):
     reasoning: Reasoning = Reasoning()
     text: Text = Text()
     previous_response_id: str = ""
+    conversation: str | Json = ""
 
 
 class Responses(Blocks[ResponsesBody]):
@@ -54,10 +55,12 @@ class Responses(Blocks[ResponsesBody]):
 
     def ask(self) -> Ask:
         body = self.body
-        if body.previous_response_id:
-            message = "previous_response_id: no response is stored. Send the whole input."
-            raise ApiError(400, message, "previous_response_id")
         items = [Item(content=body.input)] if isinstance(body.input, str) else body.input
+        refers = any(item.type == "item_reference" for item in items)
+        if body.previous_response_id or body.conversation or refers:
+            raise ApiError(
+                400, "input: no response is stored to refer to. Send all of it.", "input"
+            )
         if body.instructions:
             items = [Item(role="system", content=body.instructions), *items]
         options = {
@@ -89,11 +92,11 @@ class Responses(Blocks[ResponsesBody]):
         }
 
     def opening(self) -> str:
-        names, response = (
-            ("response.created", "response.in_progress"),
-            self._response("in_progress"),
-        )
-        return "".join(self._event(name, response=response) for name in names)
+        created = self._event("response.created", response=self._response("in_progress"))
+        return created + self.keep_alive()
+
+    def keep_alive(self) -> str:
+        return self._event("response.in_progress", response=self._response("in_progress"))
 
     def closing(self) -> str:
         response = self.whole()

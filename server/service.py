@@ -56,7 +56,7 @@ class Service:
         self.name = self.target.file.path.stem
         self._defaults = _sampling_defaults(self.target)
         self._capacity = self.target.parallel + queue
-        self._admitted = 0
+        self._admitted, self._counting = 0, asyncio.Lock()
         self._runs: dict[Generation, Run] = {}
         self.metrics = Metrics(self._running, lambda: self._admitted - self._running())
         loop = asyncio.get_running_loop()
@@ -65,14 +65,7 @@ class Service:
     async def start(self, route: str, ask: Ask) -> Run:
         """Queue all of its generations, or none."""
         count = len(ask.prompts) * ask.choices
-        if self.driver.failure:
-            raise ApiError(503, self.driver.failure.message)
-        if count > self._capacity:
-            cause = f"It asks for {count} generations, and the server holds {self._capacity}."
-            raise ApiError(400, f"{cause} Send fewer, or raise --queue.", "n")
-        if self._admitted + count > self._capacity:
-            raise ApiError(429, "The queue is full. Try again shortly.", code="rate_limit_exceeded")
-        self._admitted += count
+        self._admit(count)
         try:
             jobs = await run_in_threadpool(self._prepare, ask)
         except BaseException:
@@ -84,16 +77,15 @@ class Service:
             self.driver.add(generation)
         return run
 
-    def count_tokens(self, ask: Ask) -> int:
-        """The length of a chat's prompt, whether or not it fits. Not for the event loop."""
-        messages, tools = cast(Messages, ask.prompts[0]), read_tools(ask.options["tools"]).offered
-        text = render(self.target, messages, self._variables(ask), tools, quote=True)
-        return len(tokenize(self.target, text + ask.server_params.prefill))
-
-    def _variables(self, ask: Ask) -> Json:
-        """Clients send the same to every model, so those that this one lacks get no warning."""
-        mentions = self.target.file.template_mentions
-        return {name: value for name, value in ask.template_options.items() if mentions(name)}
+    async def count_tokens(self, ask: Ask) -> int:
+        """The length of a chat's prompt, whether or not it fits."""
+        self._admit(1)
+        try:
+            # One at a time, since a huge text takes much memory.
+            async with self._counting:
+                return await run_in_threadpool(self._count_tokens, ask)
+        finally:
+            self._admitted -= 1
 
     def fail_all(self, error: ApiError) -> None:
         """End every request with `error`."""
@@ -104,6 +96,26 @@ class Service:
         """A request's one line."""
         self.metrics.requests.labels(status).inc()
         _log.info(printable(f"{route[:100]} {status} {text[:400]}"))
+
+    def _admit(self, count: int) -> None:
+        if self.driver.failure:
+            raise ApiError(503, self.driver.failure.message)
+        if count > self._capacity:
+            cause = f"It asks for {count} generations, and the server holds {self._capacity}."
+            raise ApiError(400, f"{cause} Send fewer, or raise --queue.", "n")
+        if self._admitted + count > self._capacity:
+            raise ApiError(429, "The queue is full. Try again shortly.", code="rate_limit_exceeded")
+        self._admitted += count
+
+    def _count_tokens(self, ask: Ask) -> int:
+        messages, tools = cast(Messages, ask.prompts[0]), read_tools(ask.options["tools"]).offered
+        text = render(self.target, messages, self._variables(ask), tools, quote=True)
+        return len(tokenize(self.target, text + ask.server_params.prefill))
+
+    def _variables(self, ask: Ask) -> Json:
+        """Clients send the same to every model, so those that this one lacks get no warning."""
+        mentions = self.target.file.template_mentions
+        return {name: value for name, value in ask.template_options.items() if mentions(name)}
 
     def _running(self) -> int:
         return sum(generation.sequence.slot is not None for generation in self._runs)

@@ -86,6 +86,8 @@ class Scheduler:
             self.sequences.remove(sequence)
         holders = [sequence for sequence in self.sequences if sequence.slot]
         for sequence in [s for s in self.sequences if not (s.slot or s.updates)]:
+            if any(sequence.can_fork_after(holder) for holder in holders):
+                break
             if len(holders) == self.target.parallel:
                 displaced = next((holder for holder in holders if holder.paused), None)
                 if displaced is None:
@@ -101,8 +103,13 @@ class Scheduler:
         return running
 
     def _seat(self, sequence: Sequence, holders: list[Sequence]) -> None:
-        slot, shared = self.slots.take(sequence.tokens[:-1], [holder.slot for holder in holders])
-        kept = slot.rewind(min(shared, sequence.reusable))
+        busy = [holder.slot for holder in holders]
+        slot, source, shared = self.slots.take(sequence.tokens[:-1], sequence.reusable, busy)
+        if source is not slot:
+            slot.fork(source, shared)
+            if self.draft:
+                self.draft.fork(source, slot)
+        kept = slot.rewind(shared)
         if self.draft:
             needed = self.draft.rewind(slot, kept)
             if sequence.uses_draft:

@@ -116,6 +116,11 @@ class Sequence:
         """Whether the answer has begun, and its slot holds all but the anchor."""
         return self.prompt_length <= self.cached == len(self.tokens) - 1
 
+    def can_fork_after(self, other: "Sequence") -> bool:
+        """Whether `other` is now reading this same prompt, which then need not be read twice."""
+        reading = len(other.tokens) == other.prompt_length and not other.paused
+        return reading and self.reusable == len(self.tokens) and self.tokens == other.tokens
+
     def commit(self, guessed: int = 0, guesses: int = 0) -> None:
         """Hand the reader what has been sampled since the last time."""
         now = time.perf_counter()

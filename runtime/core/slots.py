@@ -1,11 +1,9 @@
 """Choosing the slot in which a sequence runs."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from ..target.slot import Slot
-
-# A prompt that repeats this much of a slot's last one continues that conversation.
-_SAME_CONVERSATION = 0.75
 
 
 def shared_prefix(first: list[int], second: list[int]) -> int:
@@ -16,8 +14,19 @@ def shared_prefix(first: list[int], second: list[int]) -> int:
     return min(len(first), len(second))
 
 
+@dataclass
+class _Use:
+    """How a slot's text came to be there."""
+
+    prompt_length: int = 0
+    # The worth of what had been dropped by then.
+    base_worth: int = 0
+    # So many of its leading tokens live on in a fork.
+    forked: int = 0
+
+
 class SlotPool:
-    """Remembers what each slot was last used for, and which text is least worth keeping.
+    """Knows which text is least worth keeping.
 
     That is GreedyDual's rule: a text is worth the tokens that it would take to read it again, on
     top of the worth of what had been dropped when it was last used. So short texts make way for a
@@ -25,34 +34,32 @@ class SlotPool:
     """
 
     def __init__(self, slots: list[Slot]) -> None:
-        # Each slot's latest prompt length, the least recently taken first.
-        self._prompts = dict.fromkeys(slots, 0)
-        self._base_worth = dict.fromkeys(slots, 0)
+        self._uses = {slot: _Use() for slot in slots}
         self._dropped_worth = 0
 
     def idle(self, busy: Collection[Slot | None]) -> list[Slot]:
         """The slots that are not `busy`, the least worth keeping first."""
-        return sorted((slot for slot in self._prompts if slot not in busy), key=self._worth)
+        return sorted((slot for slot in self._uses if slot not in busy), key=self._worth)
 
-    def take(self, tokens: list[int], busy: Collection[Slot | None]) -> tuple[Slot, int]:
-        """The free slot that shares the longest prefix with `tokens`, and that prefix's length.
+    def take(
+        self, tokens: list[int], reusable: int, busy: Collection[Slot | None]
+    ) -> tuple[Slot, Slot, int]:
+        """A free slot for `tokens`, the slot that has most of their first `reusable`, and how many.
 
-        A template's opening alone is not worth another conversation's cache. If no slot offers
-        more, it is the one that is least worth keeping.
+        A text that goes on from a slot's prompt takes that slot. Any other takes the one that is
+        least worth keeping, so that a shared opening costs no conversation its cache.
         """
-        shared = {slot: shared_prefix(tokens, slot.tokens) for slot in self.idle(busy)}
-        worthwhile = [
-            slot
-            for slot, length in shared.items()
-            if length
-            and length >= min(_SAME_CONVERSATION * self._prompts[slot], len(slot.tokens) / 2)
-        ]
-        slot = max(worthwhile, key=shared.__getitem__, default=next(iter(shared)))
-        if not worthwhile:
+        shared = {slot: min(shared_prefix(tokens, slot.tokens), reusable) for slot in self._uses}
+        idle = self.idle(busy)
+        continued = [slot for slot in idle if shared[slot] >= self._uses[slot].prompt_length > 0]
+        slot = max(continued, key=shared.__getitem__, default=idle[0])
+        if not continued:
             self._dropped_worth = max(self._dropped_worth, self._worth(slot))
-        del self._prompts[slot]
-        self._prompts[slot], self._base_worth[slot] = len(tokens), self._dropped_worth
-        return slot, shared[slot]
+        source = max([slot, *shared], key=lambda other: other.reachable(shared[other]))
+        self._uses[source].forked = source.reachable(shared[source])
+        self._uses[slot] = _Use(len(tokens), self._dropped_worth)
+        return slot, source, shared[source]
 
     def _worth(self, slot: Slot) -> int:
-        return self._base_worth[slot] + len(slot.tokens) if slot.tokens else 0
+        use = self._uses[slot]
+        return use.base_worth + max(len(slot.tokens) - use.forked, 1) if slot.tokens else 0

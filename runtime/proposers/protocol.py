@@ -51,6 +51,10 @@ class Proposer(Protocol):
         """These rows of the target's last pass are about to be appended to `slot`."""
         return
 
+    def fork(self, source: Slot, slot: Slot) -> None:
+        """`slot` now holds the start of the text in `source`. A `rewind` follows."""
+        return
+
     def rewind(self, slot: Slot, length: int) -> int:
         """`slot` goes on with another text after `length` tokens.
 

@@ -56,6 +56,11 @@ class SmallModel(Proposer):
             growing = self._worth_extending(growing, budget, rows)
         return Proposal({chain.sequence: chain.after for chain in chains}, seconds)
 
+    def fork(self, source: Slot, slot: Slot) -> None:
+        twin, length = self._model.slots[slot.index], self._agreed[source.index]
+        twin.fork(self._model.slots[source.index], length)
+        self._agreed[slot.index] = len(twin.tokens)
+
     def rewind(self, slot: Slot, length: int) -> int:
         # At once, since the other slots may need its cells.
         kept = self._model.slots[slot.index].rewind(length)

@@ -1,5 +1,7 @@
 """One text's part of a model's cache, and the ways to roll it back."""
 
+from typing import Self
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -42,6 +44,16 @@ class Slot:
             self.append(tokens[:count])
         else:
             self.clear()
+
+    def reachable(self, length: int) -> int:
+        """How many tokens `rewind` would keep."""
+        return length
+
+    def fork(self, source: Self, length: int) -> None:
+        """Hold at most `length` leading tokens of the text in `source`, in the same cells."""
+        self.clear()
+        self._context.share(source.index, self.index, 0, length)
+        self.append(source.tokens[:length])
 
     def rewind(self, length: int) -> int:
         """Keep at most `length` tokens, and return how many the cache could keep."""
@@ -86,15 +98,30 @@ class RecurrentSlot(Slot):
         else:
             super().keep(tokens, count)
 
+    def reachable(self, length: int) -> int:
+        if length >= len(self.tokens):
+            return length
+        checkpoint = self._checkpoint_within(length)
+        return checkpoint[1] if checkpoint else 0
+
+    def fork(self, source: Self, length: int) -> None:
+        self.clear()
+        if checkpoint := source._checkpoint_within(length):
+            self._context.share(source.index, self.index, 0, checkpoint[1])
+            self.tokens, self._checkpoint = source.tokens[: checkpoint[1]], checkpoint
+            self._restore(checkpoint)
+
     def rewind(self, length: int) -> int:
         if length < len(self.tokens):
-            usable = self._checkpoint and self._checkpoint[1] <= length
-            self._restore(self._checkpoint if usable else None)
+            self._restore(self._checkpoint_within(length))
         return len(self.tokens)
 
     def clear(self) -> None:
         super().clear()
         self._checkpoint = self._before_pass = None
+
+    def _checkpoint_within(self, length: int) -> Checkpoint | None:
+        return self._checkpoint if self._checkpoint and self._checkpoint[1] <= length else None
 
     def _save(self) -> Checkpoint:
         return self._context.save_recurrent(self.index), len(self.tokens)

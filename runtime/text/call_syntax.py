@@ -27,7 +27,7 @@ def checked_call(name: object, arguments: object) -> Call:
         arguments = json.loads(arguments or "{}", strict=False)
     if not (isinstance(name, str) and isinstance(arguments, dict)):
         raise ValueError("not a call")
-    json.dumps(arguments, allow_nan=False)
+    json.dumps(arguments, allow_nan=False, ensure_ascii=False).encode()
     return name, arguments
 
 
@@ -38,7 +38,7 @@ def read_json(text: str, tools: Mapping[str, Tool]) -> list[Call]:
         call, end = json.JSONDecoder(strict=False).raw_decode(text)
         if not isinstance(call, dict):
             raise ValueError("not a call")
-        arguments = call.get("arguments", call.get("parameters", {}))
+        arguments = call.get("arguments", call.get("parameters", {} if len(call) == 1 else None))
         calls.append(checked_call(call.get("name"), arguments))
         text = text[end:]
     return calls
@@ -55,21 +55,23 @@ def read_xml(text: str, tools: Mapping[str, Tool]) -> list[Call]:
     if not function or _XML_PARAMETER.sub("", function[2]).strip():
         raise ValueError("not a call")
     name = function[1]
-    schemas = tools[name].parameters.get("properties", {}) if name in tools else {}
-    pairs = _XML_PARAMETER.findall(function[2])
-    return [checked_call(name, {key: _typed(value, schemas.get(key)) for key, value in pairs})]
+    root = tools[name].parameters if name in tools else {}
+    arguments = {
+        key: _typed(value, _types(root.get("properties", {}).get(key), root))
+        for key, value in _XML_PARAMETER.findall(function[2])
+    }
+    return [checked_call(name, arguments)]
 
 
-def _typed(text: str, schema: object) -> object:
+def _typed(text: str, types: set[type]) -> object:
     try:
-        value = json.loads(_PYTHON_WORDS.get(text.strip(), text))
+        value = json.loads(_PYTHON_WORDS.get(text.strip(), text), strict=False)
     except ValueError:
         return text
-    types = _types(schema)
     return text if isinstance(value, str) or (str in types and type(value) not in types) else value
 
 
-def _types(schema: object) -> set[type]:
+def _types(schema: object, root: Mapping[str, Any]) -> set[type]:
     """The Python types that a schema names."""
     if not isinstance(schema, dict):
         return set()
@@ -88,8 +90,12 @@ def _types(schema: object) -> set[type]:
         return value if isinstance(value, list) else [value]
 
     named = (known.get(str(name), ()) for name in listed("type"))
-    nested = map(_types, listed("anyOf") + listed("oneOf"))
-    return set(map(type, listed("enum") + listed("const"))).union(*named, *nested)
+    # Only one reference deep, since they can form a ring.
+    where, _, name = str(schema.get("$ref")).removeprefix("#/").partition("/")
+    definitions = root.get(where)
+    referred = _types(definitions.get(name), {}) if isinstance(definitions, dict) else set()
+    nested = (_types(x, root) for key in ("anyOf", "oneOf", "allOf") for x in listed(key))
+    return set(map(type, listed("enum") + listed("const"))).union(referred, *named, *nested)
 
 
 def read_gemma(text: str, tools: Mapping[str, Tool]) -> list[Call]:

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ...formats.errors import DFlashError, StrPath
 from ..checks import check_json
 from .families import UNKNOWN, family_of
-from .messages import template_messages
-from .quoting import BREAK, quoted
+from .messages import declaration, template_messages
+from .quoting import quoted
 from .sandbox import ask_sandbox
 from .tools import Tool
 
@@ -36,19 +37,16 @@ class ChatTemplate:
     ) -> str:
         """The prompt for the assistant's next turn. `options` become template variables."""
         family = family_of(self.source)
-        turns = template_messages(messages, tools, self.source, family)
-        declared = [tool.declaration() for tool in tools if family is not UNKNOWN]
-        given = {
-            "tools": declared or None,
-            **_checked_options({} if options is None else options),
-            "messages": turns,
-        }
+        quote = partial(quoted, names=self.control_names)
+        declared = [declaration(tool, family) for tool in tools if family is not UNKNOWN]
         variables = {
             "bos_token": self.bos,
             "eos_token": self.eos,
             "add_generation_prompt": True,
+            "tools": quote(declared) or None,
             "documents": None,
-            **(quoted(given, self.control_names) if self.control_names else given),
+            **quote(_checked_options({} if options is None else options)),
+            "messages": template_messages(messages, tools, self.source, family, quote),
         }
         outcome, text = ask_sandbox("render", self.source, variables)
         if outcome == "refused":
@@ -56,7 +54,7 @@ class ChatTemplate:
             raise DFlashError(self.subject, cause, "Change the messages or the template options.")
         if outcome == "failed":
             raise DFlashError(self.subject, f"its chat template failed: {text}", _TEMPLATE_FIX)
-        check_json(self.subject, text.replace(BREAK, ""), _TEMPLATE_FIX)
+        check_json(self.subject, text, _TEMPLATE_FIX)
         return text
 
 

@@ -42,7 +42,7 @@ class Constraint:
         lines = self.matcher.get_error().partition("\n<")[0].splitlines()
         cause = " ".join(line.strip() for line in lines if " | " not in line and line.strip(" ^"))
         cause = cause.partition("): ")[2] if cause.startswith("at ") else cause
-        cause = cause.replace("NoExtensionBias", "no text fits it")
+        cause = cause.replace("NoExtensionBias", "no text fits it").partition(" Enable '")[0]
         return DFlashError(self._subject, cause[:_CAUSE_LENGTH] or "it takes too long", _FIX)
 
 

@@ -10,6 +10,7 @@ from ...cython_ext.model import Model
 from ..options import SamplingParams
 from .families import CHANNEL, END, FINAL, GPT_OSS, MESSAGE, START
 from .reply import ReplyFormat
+from .schemas import enforceable
 from .tools import Tool
 
 # With fixed spacing more tokens are forced, and a model cannot fill its answer with blanks.
@@ -75,7 +76,7 @@ def _arguments(tool: Tool) -> str:
 
 def _json(schema: Mapping[str, object], lenient: bool = False) -> str:
     options = _SPACING | _LENIENT if lenient else _SPACING
-    return "%json " + json.dumps({**schema, "x-guidance": options})
+    return "%json " + json.dumps({**enforceable(schema, lenient), "x-guidance": options})
 
 
 def _literal(model: Model, text: str) -> str:

@@ -1,8 +1,7 @@
 """From messages as clients send them to the form that one chat template expects."""
 
-import contextlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ...formats.errors import DFlashError
@@ -14,25 +13,54 @@ from .tools import Tool
 Message = dict[str, Any]
 
 _FIX = 'Pass a list such as [{"role": "user", "content": "Hello"}].'
-_TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
+_TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
 # Clients and templates each know the reasoning by one of these.
 _REASONING = ("reasoning_content", "reasoning", "thinking")
 _TOOLS_NOTE = """You can call these functions:
 {}
-To call one, answer with only {{"name": "its name", "arguments": {{...}}}}.
+To call one, answer with only {{"name": <function>, "arguments": <object>}}.
 
 """
 
 
+def declaration(tool: Tool, family: Family) -> Message:
+    """A tool as chat templates take it."""
+    parameters = tool.parameters
+    if family is GPT_OSS and "properties" in parameters:
+        properties = {name: _default_as_text(x) for name, x in parameters["properties"].items()}
+        parameters = parameters | {"properties": properties}
+    function = {"name": tool.name, "description": tool.description, "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+def _default_as_text(schema: object) -> object:
+    """gpt-oss's template fails on any other default of a choice."""
+    choice = isinstance(schema, dict) and (schema.get("enum") or schema.get("oneOf"))
+    if not (isinstance(schema, dict) and choice) or isinstance(schema.get("default", ""), str):
+        return schema
+    return schema | {"default": json.dumps(schema["default"])}
+
+
 def template_messages(
-    messages: object, tools: Sequence[Tool], template: str, family: Family
+    messages: object,
+    tools: Sequence[Tool],
+    template: str,
+    family: Family,
+    quote: Callable[[Any], Any],
 ) -> list[Message]:
-    """Checked copies of `messages`."""
+    """Checked copies of `messages`. All that the caller wrote goes through `quote`."""
     if isinstance(messages, str | bytes) or not isinstance(messages, Sequence) or not messages:
         raise DFlashError("messages", "expected a list of one or more messages", _FIX)
     turns = [_checked(f"messages[{index}]", message) for index, message in enumerate(messages)]
-    turns = _place_instructions(turns, template, family)
     _name_results(turns)
+    if family is UNKNOWN and not tools and "tool_calls" in template:
+        # Only the caller knows what form this template wants.
+        turns = [
+            dict(given) if "tool_calls" in turn else turn
+            for given, turn in zip(messages, turns, strict=True)
+        ]
+    turns = quote(turns)
+    turns = _place_instructions(turns, template, family)
     explains_tools = family is UNKNOWN and bool(tools)
     if explains_tools or (family is not UNKNOWN and not family.parallel_calls):
         turns = _one_call_each(turns)
@@ -46,12 +74,15 @@ def template_messages(
             turn.update(role="user", content=f"The function returned: {turn['content']}")
     if explains_tools:
         # Some templates refuse a system message, so none is added.
-        listed = (json.dumps(tool.declaration()["function"], ensure_ascii=False) for tool in tools)
+        listed = (
+            json.dumps(quote(declaration(tool, family)["function"]), ensure_ascii=False)
+            for tool in tools
+        )
         turns[0]["content"] = _TOOLS_NOTE.format("\n".join(listed)) + turns[0]["content"]
     return turns
 
 
-def text_of(subject: str, content: object) -> str:
+def text_of(subject: str, content: object, from_tool: bool = False) -> str:
     """Content that is a string, or a list of text parts."""
     if isinstance(content, str):
         return content
@@ -60,7 +91,10 @@ def text_of(subject: str, content: object) -> str:
     texts = []
     for part in content:
         if isinstance(part, dict) and part.get("type") in _TEXT_PARTS:
-            part = part.get("text")
+            part = part.get("text", part.get("refusal"))
+        elif from_tool and isinstance(part, dict):
+            # An agent could not take it back, so refusing would end its conversation.
+            part = f"[{part.get('type')}: not shown]"
         if not isinstance(part, str):
             raise DFlashError(subject, "a part of its content is not text", "Send only text.")
         texts.append(part)
@@ -73,7 +107,8 @@ def _checked(subject: str, message: object) -> Message:
     # Templates ask whether a key is there, and clients send the absent ones as null.
     turn = {key: value for key, value in message.items() if value is not None}
     check_json(subject, turn, _FIX)
-    turn["content"] = text_of(subject, turn.get("content", "" if _may_be_silent(turn) else None))
+    content = turn.get("content", "" if _may_be_silent(turn) else None)
+    turn["content"] = text_of(subject, content, from_tool=turn["role"] == "tool")
     if calls := turn.pop("tool_calls", None):
         if not isinstance(calls, list | tuple):
             raise DFlashError(subject, "its tool_calls are not a list", _FIX)
@@ -92,8 +127,10 @@ def _checked_call(subject: str, call: object) -> Message:
         raise DFlashError(subject, "a tool call has no name", "Send it back as it came.")
     name, arguments = str(function["name"]), function.get("arguments") or {}
     # Templates take an object, and OpenAI's API its text.
-    with contextlib.suppress(ValueError, RecursionError):
+    try:
         name, arguments = checked_call(name, arguments)
+    except (ValueError, RecursionError):
+        arguments = {"arguments": arguments}
     return call | {"type": "function", "function": {"name": name, "arguments": arguments}}
 
 

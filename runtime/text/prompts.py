@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import cast
 
+from ...cython_ext.model import Model
 from ...formats.errors import DFlashError, warn
 from ..checks import check_type, checked_list, checked_tokens, native_errors
 from ..options import Messages, Prompt, Request
@@ -32,10 +33,18 @@ def tokenize(target: LanguageModel, text: str) -> list[int]:
         raise DFlashError("prompt", f"it has {size} bytes", "Shorten it.")
     model = target.weights
     with native_errors(target.file.path, "tokenizing the prompt", "Check the target's tokenizer."):
-        tokens = [token for part in parts for token in model.tokenize(part)]
+        tokens = model.tokenize(parts[0])
+        for part in parts[1:]:
+            tokens += _tokenize_midway(model, part)
     if model.adds_bos and model.bos >= 0 and tokens[:1] != [model.bos]:
         tokens.insert(0, model.bos)
     return tokens
+
+
+def _tokenize_midway(model: Model, text: bytes) -> list[int]:
+    """SentencePiece puts a space before a text, so a line break goes first and is dropped."""
+    start, tokens = model.tokenize(b"\n"), model.tokenize(b"\n" + text)
+    return tokens[len(start) :] if tokens[: len(start)] == start else model.tokenize(text)
 
 
 def chat_messages(request: Request) -> Messages | None:

@@ -1,14 +1,16 @@
 """Keeping the names of control tokens in a client's messages from becoming those tokens."""
 
 import re
+import secrets
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..target.model import LanguageModel
 from .families import GPT_OSS, family_of
 
-# The text on either side of this is tokenized apart. Being no character, it is in no message.
-BREAK = "\udfff"
+# The text on either side of this is tokenized apart. No client can guess it, and no template
+# escapes it.
+BREAK = f"_{secrets.token_hex(8)}_"
 
 _patterns: WeakKeyDictionary[LanguageModel, re.Pattern[str]] = WeakKeyDictionary()
 
@@ -31,8 +33,10 @@ def control_names(target: LanguageModel) -> re.Pattern[str]:
     return _patterns[target]
 
 
-def quoted(value: Any, names: re.Pattern[str]) -> Any:
+def quoted(value: Any, names: re.Pattern[str] | None) -> Any:
     """JSON data with a break inside each of `names`."""
+    if names is None:
+        return value
     if isinstance(value, str):
         return names.sub(rf"\g<0>{BREAK}", value)
     if isinstance(value, dict):

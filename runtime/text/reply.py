@@ -91,7 +91,9 @@ class ReplyParser:
                 self._add_calls(calls)
                 return (yield from self._scanner.skip_space())
             if not closed:
-                return self._add_content(opening + "".join(text))
+                # What follows the marker may still hold a call.
+                self._scanner.unread = "".join(text)
+                return self._add_content(opening)
             # It may have stood inside an argument.
             text.append(closing)
 

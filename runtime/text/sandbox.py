@@ -8,7 +8,6 @@ import queue
 import signal
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 # Seconds to wait for a busy worker. Starting another takes about as long.
@@ -76,18 +75,16 @@ class _Pool:
 
     def forget(self) -> None:
         """Start with no process, as a forked child must: the running ones are its parent's."""
-        self._waiting = threading.Lock()
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue(_KEPT)
         self._idle.put(_Worker())
 
     def ask(self, task: str, *arguments: object) -> tuple[str, str]:
         """The outcome of one of sandbox_worker's tasks, and the text or the cause."""
         request = json.dumps([task, *arguments])
-        with self._waiting:
-            try:
-                worker = self._idle.get(timeout=_PATIENCE)
-            except queue.Empty:
-                worker = _Worker()
+        try:
+            worker = self._idle.get(timeout=_PATIENCE)
+        except queue.Empty:
+            worker = _Worker()
         try:
             return worker.ask(request)
         finally:

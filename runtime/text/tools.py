@@ -21,11 +21,6 @@ class Tool:
     parameters: dict[str, Any]
     strict: bool = False
 
-    def declaration(self) -> dict[str, object]:
-        """As chat templates take it."""
-        function = {"name": self.name, "description": self.description}
-        return {"type": "function", "function": function | {"parameters": self.parameters}}
-
 
 @dataclass(frozen=True)
 class ToolUse:
@@ -42,26 +37,34 @@ def read_tools(tools: object, choice: object = None, parallel: bool = True) -> T
     """From the options `tools` and `tool_choice`."""
     listed = [] if tools is None else checked_list("tools", tools, "a list of functions")
     offered = tuple(_read_tool(f"tools[{index}]", tool) for index, tool in enumerate(listed))
-    if choice == "none" or (choice in (None, "auto") and not offered):
+    allowed = offered
+    if isinstance(choice, Mapping) and choice.get("type") == "allowed_tools":
+        subset = _inner(choice, "allowed_tools")
+        named = checked_list("tool_choice", subset.get("tools"), "a list of functions")
+        names = {_read_tool("tool_choice", tool).name for tool in named}
+        choice, allowed = subset.get("mode"), tuple(t for t in offered if t.name in names)
+    if choice == "none" or (choice in (None, "auto") and not allowed):
         return ToolUse()
-    if choice in (None, "auto", "required") and offered:
-        return ToolUse(offered, offered, choice == "required", parallel)
-    name = _function(choice).get("name") if isinstance(choice, Mapping) else choice
-    if named := tuple(tool for tool in offered if tool.name == name):
-        return ToolUse(offered, named[:1], required=True)
-    cause = f"no tool is named {name!r}" if offered else "there are no tools"
+    if choice in (None, "auto", "required") and allowed:
+        return ToolUse(offered, allowed, choice == "required", parallel)
+    name = _inner(choice, "function").get("name") if isinstance(choice, Mapping) else choice
+    for tool in allowed:
+        if tool.name == name:
+            return ToolUse(offered, (tool,), required=True)
+    cause = f"no tool is named {name!r}" if allowed else "there are no tools"
     raise DFlashError("tool_choice", cause, "Give auto, none, required or the name of a tool.")
 
 
-def _function(value: Mapping[str, Any]) -> Mapping[str, Any]:
-    inner = value.get("function")
+def _inner(value: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    """Chat nests under `key` what Responses does not."""
+    inner = value.get(key)
     return inner if isinstance(inner, Mapping) else value
 
 
 def _read_tool(subject: str, tool: object) -> Tool:
     if not isinstance(tool, Mapping) or tool.get("type", "function") != "function":
         raise DFlashError(subject, "it is not a function", _FIX)
-    function = _function(tool)
+    function = _inner(tool, "function")
     check_json(subject, dict(function), _FIX)
     name, parameters = function.get("name"), function.get("parameters") or {}
     if not (isinstance(name, str) and _NAME.fullmatch(name)):

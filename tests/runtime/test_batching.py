@@ -271,6 +271,43 @@ def test_a_long_conversation_outlasts_many_short_ones(architecture, open_engine)
     assert second.tokens == open_engine(architecture).generate([*text, 70], max_tokens=9).tokens
 
 
+@needs_our_kernels
+@pytest.mark.parametrize("draft", ["dflash", "small"])
+@pytest.mark.parametrize("architecture", ["llama", "gemma4", "qwen35"])
+def test_a_shared_opening_is_forked_and_costs_no_cache(architecture, draft, pair):
+    target, dflash = pair(architecture)
+    files = target, dflash if draft == "dflash" else target
+    engine, opening = dg.Engine(*files, threads=1, width=4, conversations=3), some_tokens(90)
+    first = opening + some_tokens(30, 1)
+    later = [*first, *engine.generate(first, max_tokens=9).tokens, 70]
+    # A hybrid can fork only at its checkpoint.
+    hybrid = architecture == "qwen35"
+    for prompt, cached in (
+        (opening + some_tokens(9, 2), 0 if hybrid else 90),
+        (first[:-2] + some_tokens(9, 3), 112 if hybrid else 118),
+        (later, len(later) - 2),
+    ):
+        outcomes = []
+        for runs in (engine, dg.Engine(*files, threads=1, width=4)):
+            with recorded_logits() as seen:
+                stats = runs.generate(prompt, max_tokens=9).stats
+            outcomes.append((stats.cached_tokens, stats.round_lengths, np.array(seen).tobytes()))
+        assert outcomes[0][0] >= cached
+        assert outcomes[0][1:] == outcomes[1][1:]
+
+
+def test_a_fork_gives_the_draft_the_same_ring(open_engine):
+    prompt, guesses = some_tokens(100), []
+    truth = open_engine(case=None).generate(prompt, max_tokens=20).tokens
+    for engine in (open_engine(conversations=2), open_engine()):
+        if not guesses:
+            engine.generate(prompt[:80] + some_tokens(30, 1), max_tokens=9, width=4)
+        plan = Chains(prompt + truth).install(engine)
+        assert engine.generate(prompt, max_tokens=20).stats.cached_tokens == (0 if guesses else 80)
+        guesses.append([token for token, _ in plan.guesses])
+    assert guesses[0] == guesses[1]
+
+
 @pytest.mark.parametrize("draft", ["dflash", "small"])
 @pytest.mark.parametrize("architecture", ["llama", "gemma4", "qwen35"])
 def test_idle_conversations_give_up_their_cells(architecture, draft, pair):

@@ -1,7 +1,10 @@
 import json
 import re
+from pathlib import Path
+from typing import Literal
 
 import jsonschema
+import pydantic
 import pytest
 
 from dflash_gguf.runtime.core import scheduler
@@ -63,6 +66,36 @@ def test_a_tools_schema_binds_as_far_as_it_can(engine):
     jsonschema.validate(call.arguments, tool["parameters"])
     with refused("^tools: .*uniqueItems"):
         engine.stream("Hi", tools=[tool | {"strict": True}], tool_choice="f")
+
+
+class Cat(pydantic.BaseModel):
+    kind: Literal["cat"] = "cat"
+    format: Path
+
+
+class Dog(pydantic.BaseModel):
+    kind: Literal["dog"] = "dog"
+
+
+class Owner(pydantic.BaseModel):
+    pet: Cat | Dog = pydantic.Field(discriminator="kind")
+
+
+def test_what_pydantic_writes_is_taken(engine):
+    schema = Owner.model_json_schema()
+    for seed in range(4):
+        options = {"logit_bias": CLOSING_BIAS | {ord(","): 0}, "temperature": 1, "seed": seed}
+        assert Owner.model_validate_json(
+            engine.generate(PROMPT, json_schema=schema, **options).text
+        )
+
+
+def test_a_subset_of_the_tools_can_be_required(engine):
+    ahead = {"properties": {"a": {"type": "string", "pattern": "(?!b)"}}}
+    tools = [{"name": "f"}, {"name": "g", "parameters": ahead}]
+    choice = {"type": "allowed_tools", "mode": "required", "tools": [{"name": "g"}]}
+    result = engine.generate("Hi", tools=tools, tool_choice=choice, logit_bias=CLOSING_BIAS)
+    assert [call.name for call in result.tool_calls] == ["g"]
 
 
 def chain_of_references(count):

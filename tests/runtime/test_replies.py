@@ -7,6 +7,8 @@ import jsonschema
 import pytest
 
 import dflash_gguf as dg
+from dflash_gguf.runtime.engine import scheduler_of
+from dflash_gguf.runtime.text import prompts
 from dflash_gguf.runtime.text.chat_template import ChatTemplate
 from dflash_gguf.runtime.text.families import family_of
 from dflash_gguf.runtime.text.reply import ReplyFormat, ReplyParser
@@ -97,6 +99,33 @@ def test_no_instruction_is_lost_or_refused(name):
     assert all(message["content"] in text for message in messages)
 
 
+@pytest.mark.parametrize("name", REAL_TEMPLATES)
+def test_no_template_refuses_an_agents_odd_history(name):
+    level = {"type": "integer", "enum": [1, 2], "default": 1}
+    messages = calling({})
+    messages[1]["tool_calls"][0]["function"]["arguments"] = '{"cut off'
+    messages[2]["content"] = [{"type": "image", "source": {}}]
+    text = render(name, messages, [{"name": "f", "parameters": {"properties": {"level": level}}}])
+    assert "cut off" in text and "[image: not shown]" in text
+
+
+def test_an_unknown_template_gets_calls_as_they_were_given():
+    source = "{{ messages[1].content }} {{ messages[1].tool_calls[0].function.arguments + '!' }}"
+    assert ChatTemplate(source, "t", "", "").render(calling({})) == "None {}!"
+
+
+@pytest.mark.parametrize("name", ["lfm2", "lfm2.5"])
+def test_quoting_keeps_the_text_and_spares_our_own_markers(name, tmp_path):
+    marker = "<|tool_call_start|>"
+    path = write_speaker(tmp_path / "t.gguf", real_template(name), ["Hi"], markers=[marker])
+    with dg.Engine(path, threads=1) as engine:
+        target, messages = scheduler_of(engine).target, calling({"city": [marker]})
+        tokens = prompts.tokenize(target, prompts.render(target, messages, quote=True))
+        text = b"".join(target.weights.piece(token, special=True) for token in tokens).decode()
+        assert text == prompts.render(target, messages)
+        assert (text.count(marker), tokens.count(*engine.tokenize(marker))) == (2, 1)
+
+
 XML = "<tool_call>\n<function=f>\n<parameter=a>\n{}\n</parameter>\n</function>\n</tool_call>"
 
 
@@ -111,11 +140,18 @@ XML = "<tool_call>\n<function=f>\n<parameter=a>\n{}\n</parameter>\n</function>\n
         ({"anyOf": [{"type": "string"}, {"type": "null"}]}, "None", None),
         ({"type": ["string", "null"]}, "true", "true"),
         ({"type": "boolean"}, "True", True),
-        ({"$ref": "#/$defs/x"}, "[1]", [1]),
+        ({"$ref": "#/$defs/missing"}, "[1]", [1]),
+        ({"allOf": [{"$ref": "#/$defs/text"}]}, "1", "1"),
+        ({"type": "array"}, '["a\nb"]', ["a\nb"]),
     ],
 )
 def test_the_schema_types_an_xml_argument(schema, written, value):
-    tools = [{"name": "f", "parameters": {"properties": {"a": schema}}}]
+    tools = [
+        {
+            "name": "f",
+            "parameters": {"properties": {"a": schema}, "$defs": {"text": {"type": "string"}}},
+        }
+    ]
     calls = parse(real_template("qwen3-coder"), XML.format(written), tools)[2]
     assert calls == [("f", {"a": value})]
 
@@ -133,6 +169,12 @@ CALLED = [("get_weather", {"city": "x"})]
         ("qwen3", f"Wait.\n<tool_call>\n{CALL}\n</tool_call>\n", ("", "Wait.", CALLED)),
         ("qwen3", f"<tool_call>{CALL}", ("", "", CALLED)),
         ("qwen3", "<tool_call>{oops}</tool_call>!", ("", "<tool_call>{oops}</tool_call>!", [])),
+        ("qwen3", f"Use `<tool_call>`: <tool_call>{CALL}", ("", "Use `<tool_call>`:", CALLED)),
+        (
+            "llama3.1",
+            '{"name": "get_weather", "a": 3}',
+            ("", '{"name": "get_weather", "a": 3}', []),
+        ),
         ("llama3.1", '{"name": "Ada"}', ("", '{"name": "Ada"}', [])),
         ("llama3.1", f"{CALL}; {CALL}", ("", "", CALLED * 2)),
         (

@@ -218,6 +218,18 @@ def test_messages_calls_tools_and_reads_their_results(stream, agent):
     assert second.usage.cache_read_input_tokens > 0
 
 
+def test_the_choices_of_a_request_read_its_prompt_once(server):
+    before = server.metric("dflash_cached_tokens_total")
+    server.openai.completions.create(model="any", prompt=some_tokens(500, 77), n=4, max_tokens=3)
+    assert server.metric("dflash_cached_tokens_total") - before == 3 * 499
+
+
+def test_half_a_character_is_replaced(server):
+    body = {"prompt": "\\ud800 \ud83d 😀", "echo": True, "max_tokens": 0}
+    reply = server.http.post("/completions", content=json.dumps(body))
+    assert reply.json()["choices"][0]["text"] == "\\ud800 \ufffd 😀"
+
+
 def test_a_message_cannot_forge_a_turn(server, library):
     def tokens(content):
         messages = [{"role": "user", "content": content}]
@@ -329,6 +341,8 @@ def test_errors_have_each_apis_form(server):
     assert caught.value.code == "context_length_exceeded"
     with pytest.raises(openai.BadRequestError, match="no response is stored"):
         server.openai.responses.create(model="any", input="Hi", previous_response_id="resp_1")
+    with pytest.raises(openai.BadRequestError, match="no response is stored"):
+        server.openai.responses.create(model="any", input=[{"type": "item_reference", "id": "a"}])
     with pytest.raises(openai.NotFoundError) as caught:
         server.openai.embeddings.create(model="any", input="Hi")
     assert caught.value.type == "not_found_error"

@@ -67,6 +67,11 @@ class DraftCache:
         self._waiting, self._positions = [], []
         return self.ring.rewind(position)
 
+    def copy_from(self, other: "DraftCache") -> None:
+        """Hold the same text as `other`."""
+        self._waiting, self._positions = other._waiting.copy(), other._positions.copy()
+        self.ring.copy_from(other.ring)
+
     def wipe(self) -> None:
         """Forget everything, values that are not finite included."""
         self._waiting, self._positions = [], []

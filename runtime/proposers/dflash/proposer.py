@@ -51,6 +51,9 @@ class DFlash(Proposer):
             positions = range(start + seen, start + seen + len(rows))
             cache.append(self._target_context.features(rows), positions)
 
+    def fork(self, source: Slot, slot: Slot) -> None:
+        self.model.caches[slot.index].copy_from(self.model.caches[source.index])
+
     def rewind(self, slot: Slot, length: int) -> int:
         cache = self.model.caches[slot.index]
         # It ends sooner if the slot's last text ran without the draft.
