@@ -11,6 +11,7 @@ from .driver import Generation
 from .exchange import B, Exchange, new_id
 
 Kind = Literal["reasoning", "text", "call"]
+_ID_PREFIXES = {"reasoning": "rs_", "text": "msg_", "call": "fc_"}
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Blocks(Exchange[B]):
         """Those that have been streamed, or else all of the result's."""
         pieces = [] if self.body.stream else _pieces(self.results[0])
         return [
-            Block(new_id("item_"), index, kind, call, text)
+            Block(new_id(_ID_PREFIXES[kind]), index, kind, call, text)
             for index, (kind, text, call) in enumerate(pieces)
         ]
 
@@ -50,7 +51,7 @@ class Blocks(Exchange[B]):
         for kind, text, call in _pieces(chunk):
             if call or not blocks or blocks[-1].kind != kind:
                 events += self._stop(blocks[-1]) if blocks else ""
-                blocks.append(Block(new_id("item_"), len(blocks), kind, call))
+                blocks.append(Block(new_id(_ID_PREFIXES[kind]), len(blocks), kind, call))
                 events += self._start(blocks[-1])
             blocks[-1].text += text
             events += self._delta(blocks[-1], text)

@@ -4,6 +4,7 @@ from collections import Counter
 from functools import cached_property
 
 from ..runtime.results import Chunk, Logprob, Result
+from ..runtime.text.messages import text_of
 from .choices import Choices, ChoicesBody
 from .driver import Generation
 from .errors import ApiError
@@ -19,6 +20,7 @@ class ChatBody(ChoicesBody):
     logprobs: bool = False
     top_logprobs: int = 0
     reasoning_effort: str | None = None
+    continue_final_message: bool = False
 
 
 class Chat(Choices[ChatBody]):
@@ -43,9 +45,15 @@ class Chat(Choices[ChatBody]):
             "tool_choice": body.tool_choice,
             "logprobs": body.top_logprobs if body.logprobs else None,
         }
-        parallel = body.parallel_tool_calls
+        messages, prefill = body.messages, ""
+        if body.continue_final_message and messages and messages[-1].get("role") == "assistant":
+            messages, prefill = messages[:-1], text_of("messages", messages[-1].get("content"))
         return self._ask(
-            [body.messages], options, body.reasoning_effort, parallel_tool_calls=parallel
+            [messages],
+            options,
+            body.reasoning_effort,
+            parallel_tool_calls=body.parallel_tool_calls,
+            prefill=prefill,
         )
 
     def opening(self) -> str:

@@ -250,9 +250,16 @@ def test_messages_stops_counts_and_continues(server, library):
     assert (stopped.stop_reason, create().stop_reason) == ("stop_sequence", "max_tokens")
     counted = server.anthropic.messages.count_tokens(model="any", messages=HELLO)
     assert counted.input_tokens == len(library.tokenize(HELLO))
-    begun = create(messages=[*HELLO, {"role": "assistant", "content": "123"}])
+    opened = [*HELLO, {"role": "assistant", "content": "123"}]
+    continued = chat(
+        server, messages=opened, max_tokens=12, extra_body={"continue_final_message": True}
+    )
     expected = library.generate([*library.tokenize(HELLO), *b"123"], max_tokens=12)
-    assert begun.content[0].text == expected.text
+    assert (
+        create(messages=opened).content[0].text
+        == continued.choices[0].message.content
+        == expected.text
+    )
     stamped = [{"type": "text", "text": "x-anthropic-billing-header: cch=1;"}]
     assert create(system=stamped).content[0].text == text
 
