@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -50,10 +51,13 @@ def start_all(args: argparse.Namespace, count: int, stack: ExitStack) -> dict[st
     command += ["--port", port, "--threads", args.threads, "--context", CONTEXT]
     command += ["--parallel", max(count, 4), *(["--draft", draft] if draft else [])]
     servers = {OURS: peers.running(list(map(str, command)), port)}
-    for peer in peers.from_arguments(args):
+    mainline, *others = peers.from_arguments(args)
+    # Its own default, and the faster one, which giving a number of slots would turn off.
+    for peer in (replace(mainline, command=f"{mainline.command} --kv-unified"), *others):
         start = partial(peers.serve, peer, args.target, draft, args.threads)
         servers[peer.name] = start(1, CONTEXT, count)
-        if draft:
+        # ik drafts only with one slot, so its draft flags may be empty.
+        if draft and peer.draft_flags:
             servers[f"{peer.name}, drafting"] = start(args.width, CONTEXT, count)
     clients: dict[str, Client] = {
         name: partial(over_http, stack.enter_context(server)) for name, server in servers.items()

@@ -10,6 +10,7 @@ import uvicorn
 
 from ..formats.errors import DFlashError
 from ..runtime.engine import Engine
+from ..runtime.text.prompts import render
 from .access import Access
 from .app import build_app
 from .errors import ApiError
@@ -53,10 +54,10 @@ def serve(engine: Engine, listener: socket.socket, access: Access, queue: int) -
 
 
 async def _serve(engine: Engine, listener: socket.socket, access: Access, queue: int) -> None:
-    with contextlib.suppress(DFlashError):
-        # Starts the template's process, which the first callers would wait for.
-        engine.tokenize([{"role": "user", "content": "Hello"}])
     service = Service(engine, queue)
+    with contextlib.suppress(DFlashError):
+        # Starts the sandbox and scans the vocabulary, which the first callers would wait for.
+        render(service.target, [{"role": "user", "content": "Hello"}], quote=True)
     host, port = listener.getsockname()[:2]
     _log.info(
         "serving %r at http://%s:%d", service.name, f"[{host}]" if ":" in host else host, port

@@ -1,6 +1,8 @@
 import pytest
 
 import dflash_gguf as dg
+from support.gguf_edit import draft_gguf
+from support.targets import write_target
 
 
 @pytest.fixture(scope="session")
@@ -13,3 +15,11 @@ def demo_pair(tmp_path_factory):
     yield target, dg.convert_model(DEMO_DRAFT, target, folder / "draft.gguf", type="f32")
     # pytest keeps its last three folders, and this file has 540 MB.
     target.unlink()
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    """A generated target and its draft."""
+    folder = tmp_path_factory.mktemp("files")
+    target = write_target(folder / "target.gguf")
+    return target, draft_gguf(target).write(folder / "draft.gguf")

@@ -3,18 +3,8 @@ import json
 import pytest
 
 import dflash_gguf as dg
-from support.gguf_edit import draft_gguf
 from support.server import Server
 from support.speakers import real_template, write_speaker
-from support.targets import write_target
-
-
-@pytest.fixture(scope="session")
-def files(tmp_path_factory):
-    """A generated target and its draft."""
-    folder = tmp_path_factory.mktemp("served")
-    target = write_target(folder / "tiny.gguf")
-    return target, draft_gguf(target).write(folder / "draft.gguf")
 
 
 @pytest.fixture(scope="session")

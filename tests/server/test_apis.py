@@ -37,9 +37,9 @@ def test_chat_gives_the_librarys_text(server, library):
     reply = chat(server, messages=parts, max_completion_tokens=9, stop=None, extra_body={"odd": 1})
     expected = library.generate(HELLO, max_tokens=9)
     assert reply.choices[0].message.content == expected.text
-    assert (reply.model, reply.choices[0].finish_reason) == ("tiny", "length")
+    assert (reply.model, reply.choices[0].finish_reason) == ("target", "length")
     assert reply.usage.total_tokens == expected.stats.prompt_tokens + 9
-    assert [model.id for model in server.openai.models.list()] == ["tiny"]
+    assert [model.id for model in server.openai.models.list()] == ["target"]
     wait_for(lambda: server.logged("200 length, queued"))
 
 
