@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import logging
 import signal
 import socket
@@ -19,6 +20,7 @@ from .service import Service
 _log = logging.getLogger(__name__)
 # Kubernetes kills a process 30 seconds after SIGTERM.
 _DRAIN_SECONDS = 25
+_M_MMAP_THRESHOLD = -3
 
 
 class _Server(uvicorn.Server):
@@ -48,6 +50,10 @@ class _Server(uvicorn.Server):
 
 def serve(engine: Engine, listener: socket.socket, access: Access, queue: int) -> None:
     """Return after SIGTERM. Ctrl-C drains too, and a second one does not wait."""
+    # A ggml graph reserves megabytes that it hardly touches. Left to itself, glibc moves such
+    # blocks into the heap, which then grows by fragmentation as a draft's graphs are rebuilt.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 128 << 10)
     # uvicorn raises the signal again once it has drained.
     signal.signal(signal.SIGTERM, lambda *_: None)
     asyncio.run(_serve(engine, listener, access, queue))

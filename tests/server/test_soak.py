@@ -93,6 +93,8 @@ def test_a_soak_ends_with_right_answers_and_flat_memory(files, library):
         return kind, response.status_code
 
     flags = ["--target", files[0], "--draft", files[1], "--context", 512, "--parallel", 2]
+    # So that the draft runs in every round, though it is never right.
+    flags += ["--width", 4]
     outcomes, memory = Counter(), []
     with Server(*flags, "--queue", 2) as server, ThreadPoolExecutor(6) as pool:
         for start in range(0, 2000, 500):
@@ -100,8 +102,7 @@ def test_a_soak_ends_with_right_answers_and_flat_memory(files, library):
             wait_for(lambda: server.metric("dflash_running") + server.metric("dflash_waiting") == 0)
             memory.append(server.metric("process_resident_memory_bytes") / 2**20)
         assert not server.logged(" 500 The server") and server.logged(" 499 ")
-    print(outcomes, memory)
     assert {status for kind, status in outcomes if kind != "leaves"} == {200, 400, 429}
     assert outcomes["sound", 200] > 100
     assert not (outcomes["sound", 400] or outcomes["oversized", 200] or outcomes["cut", 200])
-    assert memory[-1] - memory[0] < 12
+    assert memory[-1] - memory[0] < 12, memory
