@@ -15,7 +15,7 @@ from ..formats.errors import DFlashError
 from .access import Access
 from .chat import Chat
 from .completions import Completion
-from .errors import ApiError, invalid_body, refusal
+from .errors import ApiError, internal_error, invalid_body, refusal
 from .exchange import MAX_BODY_BYTES, MAX_BODY_VALUES, Exchange
 from .messages import Messages
 from .reply import Reply, error_response, json_response
@@ -133,4 +133,4 @@ def _as_api_error(error: Exception, service: Service) -> ApiError:
             return ApiError(400, "The body nests too deeply.")
         case HTTPException():
             return ApiError(error.status_code, f"{error.detail}.")
-    return ApiError(500, "The server failed. Its log has the details.")
+    return internal_error()

@@ -11,7 +11,7 @@ from ..runtime.engine import Engine, scheduler_of, step, submit
 from ..runtime.results import Chunk, Result
 from ..runtime.text.job import Job
 from ..runtime.text.output import OutputBuilder
-from .errors import ApiError, refusal
+from .errors import ApiError, internal_error, refusal
 
 _log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ class Driver:
             failure = self.failure = ApiError(503, self._refusal(error).message)
         except Exception:
             _log.exception("a step failed")
-            failure = ApiError(500, "The server failed. Its log has the details.")
+            failure = internal_error()
         for generation in active:
             generation.ended = generation.sequence.aborted = True
         return [(generation, failure) for generation in active]

@@ -38,6 +38,11 @@ class ApiError(Exception):
         return {"type": "error", "error": {"type": self.type, "message": self.message}}
 
 
+def internal_error() -> ApiError:
+    """What a client is told of a fault in the server."""
+    return ApiError(500, "The server failed. Its log has the details.")
+
+
 def invalid_body(error: ValidationError) -> ApiError:
     """The first fault that pydantic found."""
     first = error.errors(include_input=False, include_url=False)[0]

@@ -80,6 +80,10 @@ class LanguageModel:
             for i in range(count)
         ]
 
+    def is_control(self, token: int) -> bool:
+        """Whether `token` adds no text to an answer."""
+        return self.weights.ends_text(token) or not self.weights.piece(token)
+
     def run(self, segments: Sequence[Segment]) -> list[int]:
         """One pass. Returns where each segment's rows start. Each slot must then be told what to
         `append` or `keep`."""

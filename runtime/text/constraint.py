@@ -70,8 +70,8 @@ def _tokenizer(target: LanguageModel) -> LLTokenizer:
         pieces = [
             # llguidance lets no text match a piece that starts with this byte.
             b"\xff" + model.piece(token, special=True)
-            if model.ends_text(token) or not (piece := model.piece(token))
-            else piece
+            if target.is_control(token)
+            else model.piece(token)
             for token in range(model.vocab_size)
         ]
         with native_errors(target.file.path, "constraining its tokens", "Use a GBNF grammar."):

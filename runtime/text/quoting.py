@@ -22,7 +22,7 @@ def control_names(target: LanguageModel) -> re.Pattern[str]:
         names = {
             model.piece(token, special=True).decode(errors="replace")
             for token in range(model.vocab_size)
-            if model.ends_text(token) or not model.piece(token)
+            if target.is_control(token)
         }
         if family_of(target.file.chat_template or "") is GPT_OSS:
             # libllama gives these text, though they delimit its messages.
