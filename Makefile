@@ -11,8 +11,11 @@ TOOLS := $(VENV)/tools
 LLAMA_FLAGS := $(strip -DGGML_RPC=ON -DLLAVA_BUILD=OFF $(CMAKE_ARGS))
 LLAMA_BUILD := llama-$(shell echo '$(LLAMA_FLAGS)' | cksum | cut -d' ' -f1)
 LLAMA_PIN := $(shell grep -m1 -o 'llama-cpp-python==[0-9.]*' pyproject.toml)
-PIP_INSTALL := CMAKE_ARGS='$(LLAMA_FLAGS)' \
-  PIP_CACHE_DIR="$${XDG_CACHE_HOME:-$$HOME/.cache}/pip/$(LLAMA_BUILD)" $(BIN)/pip install --quiet
+LIBLLAMA_ONLY := "-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/build_support/libllama_only.cmake"
+# $(call PIP_INSTALL,what the user is told)
+PIP_INSTALL = CMAKE_ARGS='$(LLAMA_FLAGS) $(LIBLLAMA_ONLY)' \
+  PIP_CACHE_DIR="$${XDG_CACHE_HOME:-$$HOME/.cache}/pip/$(LLAMA_BUILD)" \
+  $(BIN)/python build_support/with_progress.py '$(1)' $(BIN)/pip install --verbose
 TEMPLATES := $(VENV)/share/chat-templates
 FUZZ_SECONDS ?= 600
 
@@ -38,22 +41,22 @@ install: $(INSTALLED)
 $(VENV)/ready:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet 'pip>=25.1'
-	touch $@
+	@touch $@
 
 $(VENV)/$(LLAMA_BUILD): $(VENV)/ready
-	@echo 'Installing. The first time compiles llama.cpp: about ten minutes on two cores.'
-	$(PIP_INSTALL) --force-reinstall --no-deps $(LLAMA_PIN)
-	rm -f $(VENV)/llama-*
-	touch $@
+	@$(call PIP_INSTALL,Compiling llama.cpp: a few minutes and only once) \
+	  --force-reinstall --no-deps $(LLAMA_PIN)
+	@rm -f $(VENV)/llama-*
+	@touch $@
 
 $(INSTALLED): $(VENV)/$(LLAMA_BUILD) pyproject.toml setup.py $(NATIVE)
-	$(PIP_INSTALL) --editable . --config-settings editable_mode=strict
-	rm -f $(VENV)/installed-*
-	touch $@
+	@$(call PIP_INSTALL,Compiling dflash-gguf) --editable . --config-settings editable_mode=strict
+	@rm -f $(VENV)/installed-*
+	@touch $@
 
 $(TOOLS): $(VENV)/ready pyproject.toml
-	$(BIN)/pip install --quiet --group dev
-	touch $@
+	@$(call PIP_INSTALL,Installing the tools for tests) --group dev
+	@touch $@
 
 # Real models' chat templates, which llama.cpp's source collects.
 $(TEMPLATES): | $(VENV)/ready

@@ -8,11 +8,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from gguf import GGMLQuantizationType as Type
 
-from ..cython_ext.quantize import recode
 from ..formats.errors import DFlashError
+from ..formats.install import has_runtime
 from ..formats.tensor_types import TensorType
 from ..formats.weights import F16_MAX, Rows
 from ..formats.writer import Planned
+
+if has_runtime():
+    from ..cython_ext.quantize import recode
+else:
+    from .numpy_quantize import recode
 
 _LIMITS: dict[TensorType, float] = {
     Type.F32: 3.4028234e38,

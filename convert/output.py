@@ -1,19 +1,20 @@
 """An output file that appears whole or not at all."""
 
 import errno
-import fcntl
 import os
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from filelock import FileLock, Timeout
 
 from ..formats.errors import DFlashError
 
 
 def check_output(path: Path, inputs: Collection[Path], force: bool) -> None:
     """Refuse a name that would destroy an input, or without `force` anything else."""
-    for written in filter(os.path.exists, (path, _partial(path))):
+    for written in filter(os.path.exists, (path, _beside(path, "partial"), _beside(path, "lock"))):
         if any(source.exists() and written.samefile(source) for source in inputs):
             fix = "Choose another --output."
             raise DFlashError(written, "it is an input of this conversion", fix)
@@ -24,25 +25,33 @@ def check_output(path: Path, inputs: Collection[Path], force: bool) -> None:
 
 
 @contextmanager
-def staged(path: Path, force: bool) -> Iterator[tuple[Path, BinaryIO]]:
-    """A hidden file beside `path`, which takes that name if the block ends well.
+def staged(
+    path: Path, force: bool, check: Callable[[Path], object] = lambda _: None
+) -> Iterator[BinaryIO]:
+    """A hidden file beside `path`, which takes that name if the block ends well and `check` too.
 
-    Its own name is fixed, so what a killed run leaves behind is reused by the next.
+    Its own name is fixed, so what a killed run leaves behind is replaced by the next.
     """
-    partial = _partial(path)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(partial, path) as file:
-            try:
-                yield partial, file
+    partial = _beside(path, "partial")
+    with _write_errors(path), _locked(path):
+        partial.unlink(missing_ok=True)
+        try:
+            with partial.open("xb") as file:
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
-                if not force and os.path.lexists(path):
-                    raise _exists(path)
-                partial.replace(path)
-            except BaseException:
-                partial.unlink(missing_ok=True)
-                raise
+            check(partial)
+            if not force and os.path.lexists(path):
+                raise _exists(path)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _write_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             fix = "Free some space, or choose another --output or a smaller --type."
@@ -52,25 +61,29 @@ def staged(path: Path, force: bool) -> Iterator[tuple[Path, BinaryIO]]:
 
 
 @contextmanager
-def _locked(partial: Path, path: Path) -> Iterator[BinaryIO]:
-    with os.fdopen(os.open(partial, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "wb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The last holder may have renamed it between our open and our lock.
-            ours = os.path.samestat(os.fstat(file.fileno()), partial.stat())
-        except (BlockingIOError, FileNotFoundError):
-            ours = False
-        except OSError:
-            ours = True  # Some network file systems have no locks.
-        if not ours:
-            raise DFlashError(path, "another conversion is writing it", "Wait for that one to end.")
-        file.truncate()
-        yield file
+def _locked(path: Path) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    name = _beside(path, "lock")
+    lock = FileLock(name, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        cause, fix = "another conversion is writing it", "Wait for that one to end."
+        raise DFlashError(path, cause, fix) from None
+    except OSError:
+        pass  # Some network file systems have no locks.
+    try:
+        yield
+    finally:
+        # While it is held, so that no one else can hold it by then. On Windows filelock removes it.
+        with suppress(OSError):
+            name.unlink()
+        lock.release()
 
 
 def _exists(path: Path) -> DFlashError:
     return DFlashError(path, "it already exists", "Pass --force to replace it.")
 
 
-def _partial(path: Path) -> Path:
-    return path.with_name(f".{path.name}.partial")
+def _beside(path: Path, ending: str) -> Path:
+    return path.with_name(f".{path.name}.{ending}")

@@ -1,6 +1,7 @@
 """Which ggml type each tensor gets under a `--type`, following llama.cpp's mixes."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from gguf import GGML_QUANT_SIZES, LlamaFileType
 from gguf import GGMLQuantizationType as Type
@@ -38,6 +39,7 @@ class Recipe:
         return next(kind for kind in candidates if weight.width % GGML_QUANT_SIZES[kind][0] == 0)
 
 
+WeightType = Literal["f32", "f16", "bf16", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0"]
 DEFAULT_TYPE = "q8_0"
 RECIPES = {
     "f32": Recipe(LlamaFileType.ALL_F32, Type.F32),

@@ -6,6 +6,7 @@ from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
 from ..formats.errors import DFlashError
+from ..formats.install import require_runtime
 
 LLAMA_CPP_PYTHON = "0.3.38"
 
@@ -29,4 +30,5 @@ def _load_libraries() -> Path:
     return library
 
 
+require_runtime()
 LIBLLAMA = _load_libraries()

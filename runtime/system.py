@@ -1,10 +1,11 @@
 """The cores and the memory that this process may use."""
 
 import os
-import platform
 import re
 import subprocess
 from pathlib import Path
+
+import psutil
 
 from .options import MAX_THREADS
 
@@ -14,12 +15,9 @@ def default_threads() -> int:
 
     Efficiency cores are left out, since all threads wait for the slowest after each operation.
     """
-    if platform.system() == "Darwin":
-        command = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu", "hw.physicalcpu"]
-        # Intel Macs lack the first.
-        return int(subprocess.run(command, capture_output=True, text=True).stdout.split()[0])
-    if not hasattr(os, "sched_getaffinity"):
-        return min(os.cpu_count() or 1, MAX_THREADS)
+    if not psutil.LINUX:
+        return min(_performance_cores() or psutil.cpu_count(logical=False) or 1, MAX_THREADS)
+    # psutil counts the machine's cores, not those of an affinity mask.
     allowed = set(os.sched_getaffinity(0))
     cores = {
         _read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu
@@ -31,10 +29,19 @@ def default_threads() -> int:
 
 def free_memory() -> int:
     """Bytes, within its container's limit."""
-    free = re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", _read("/proc/meminfo"))
-    limit = 1024 * sum(map(int, free)) or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = psutil.virtual_memory()
+    # macOS compresses memory and grows its swap on demand.
+    limit = memory.total if psutil.MACOS else memory.available + psutil.swap_memory().free
     quota = _read("/sys/fs/cgroup/memory.max").strip()
     return min(limit, int(quota)) if quota.isdigit() else limit
+
+
+def _performance_cores() -> int:
+    """Those of an Apple chip; 0 for any other."""
+    if not psutil.MACOS:
+        return 0
+    command = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
+    return int(subprocess.run(command, capture_output=True, text=True).stdout or 0)
 
 
 def _efficiency_cpus() -> set[int]:
