@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from .runtime.validation import validate_draft
     from .validate import Finding, Report
 
+    __version__: str
+
 __all__ = [
     "Chunk",
     "DFlashError",
@@ -51,6 +53,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("dflash-gguf")
         for module, names in _HOMES.items():
             if name in names:
                 return getattr(importlib.import_module(module, __name__), name)

@@ -4,34 +4,64 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from filelock import FileLock
+from platformdirs.unix import Unix
+
 from ..formats.errors import DFlashError
+from .conversion import Conversion, Progress, write_files
+
+
+def cache_folder() -> Path:
+    """Under `~/.cache` on every system, where Hugging Face keeps its own."""
+    return Unix("dflash-gguf").user_cache_path
 
 
 class CachedFile:
     """`path`, with a stamp beside it that holds its digest and those of the files it came from."""
 
+    _STAMP = "sha256"
+
     def __init__(self, path: Path, inputs: Sequence[Path] = ()) -> None:
         self.path, self._inputs = path, inputs
-        self._stamp = path.with_name(f"{path.name}.sha256")
+        self._stamp = path.with_name(f"{path.name}.{self._STAMP}")
 
     def is_sound(self) -> bool:
-        """Whether all is as `seal` left it."""
+        """Whether all is as `make` left it."""
         try:
-            return self._stamp.read_bytes() == self._digests()
+            return self._stamp.read_bytes() == self._state()
         except OSError:
             return False
 
-    def seal(self) -> None:
-        """Record that the file has just been made."""
+    def make(self, conversion: Conversion, progress: Progress) -> None:
+        """Write the file, or wait for another process that is writing it."""
+        plans = conversion.plan()
+        fix = "Set XDG_CACHE_HOME to a folder with room for it."
         try:
-            self._stamp.write_bytes(self._digests())
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.path.with_suffix(".lock")):
+                if not self.is_sound():
+                    list(write_files(plans, self.path, force=True, progress=progress))
+                    self._stamp.write_bytes(self._state())
         except OSError as error:
-            cause = f"it cannot be written ({error.strerror})"
-            raise DFlashError(self._stamp, cause, "Remove it, or free some space.") from None
+            raise DFlashError(self.path, f"it cannot be written ({error.strerror})", fix) from None
+        except DFlashError as error:
+            if "--output" not in error.fix:
+                raise
+            raise DFlashError(self.path, error.cause, fix) from None
 
-    def _digests(self) -> bytes:
-        lines = []
-        for path in (self.path, *self._inputs):
-            with path.open("rb") as file:
-                lines.append(hashlib.file_digest(file, "sha256").hexdigest() + "\n")
-        return "".join(lines).encode()
+    def _state(self) -> bytes:
+        return "".join(f"{self._describe(path)}\n" for path in (self.path, *self._inputs)).encode()
+
+    def _describe(self, path: Path) -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class LargeCachedFile(CachedFile):
+    """Goes by sizes and times, since hashing gigabytes would hold up every start."""
+
+    _STAMP = "stamp"
+
+    def _describe(self, path: Path) -> str:
+        status = path.stat()
+        return f"{status.st_size} {status.st_mtime_ns}"

@@ -1,41 +1,55 @@
-"""The command that runs a converted file."""
+"""The commands that run a converted file."""
 
 import os
 import shlex
 from pathlib import Path
 
-from ..formats.draft_file import is_draft, read_draft
+from ..formats.draft_file import DraftFile, is_draft, read_draft
 from ..formats.errors import StrPath
 from ..formats.header import read_header
 from ..formats.hub import names_gguf, resolve_gguf
 from ..formats.target_file import read_target
 from ..validate import verdict
+from ..validate.findings import OURS
 
+ANY_TARGET = "TARGET.gguf"
 _PROMPT = "Why is the sky blue?"
 
 
-def launch_command(output: Path, target: StrPath | None) -> str:
-    """For the engine of `output`'s dialect, or for our own runtime where that would refuse it."""
+def launch_commands(output: Path, target: StrPath | None) -> dict[str, str]:
+    """By engine: ours, then that of `output`'s dialect unless it would refuse the file."""
     header = read_header(output)
     if not is_draft(header):
-        return shlex.join(["dflash-gguf", "run", "--target", _argument(output), _PROMPT])
-    file, draft = read_draft(header), _argument(output)
+        return {OURS: own_command(output)}
+    file = read_draft(header)
     base = read_target(resolve_gguf(target)) if target and names_gguf(target) else None
-    model = _argument(base.path) if base else "TARGET.gguf"
-    guesses = file.spec.block_size - (not (file.spec.markov and file.spec.sample_from_anchor))
-    server = ["llama-server", "-m", model, "-md", draft, "--spec-type"]
+    commands = {OURS: own_command(target or ANY_TARGET, output)}
+    if verdict(file.dialect, file.spec, file.dialect, base).status != "refused":
+        commands[file.dialect] = engine_command(file, base.path if base else ANY_TARGET, output)
+    return commands
+
+
+def own_command(target: StrPath, draft: StrPath | None = None) -> str:
+    """`dflash-gguf run`."""
+    guessing = ["--draft", _argument(draft)] if draft else []
+    return shlex.join(["dflash-gguf", "run", "--target", _argument(target), *guessing, _PROMPT])
+
+
+def engine_command(file: DraftFile, target: StrPath, draft: StrPath) -> str:
+    """The server of the engine that `file`'s dialect is named after."""
+    spec, target, draft = file.spec, _argument(target), _argument(draft)
+    guesses = spec.block_size - (not (spec.markov and spec.sample_from_anchor))
+    server = ["llama-server", "-m", target, "-md", draft, "--spec-type"]
     commands = {
-        "llama.cpp": [*server, f"draft-{file.spec.variant}", "--spec-draft-n-max", str(guesses)],
-        "ik": [*server, f"{file.spec.variant}:n_max={guesses}"],
+        "llama.cpp": [*server, f"draft-{spec.variant}", "--spec-draft-n-max", str(guesses)],
+        "ik": [*server, f"{spec.variant}:n_max={guesses}"],
         "buun": [*server, "dflash"],
-        "lucebox": ["dflash_server", model, "--draft", draft],
+        "lucebox": ["dflash_server", target, "--draft", draft],
     }
-    if verdict(file.dialect, file.spec, file.dialect, base).status == "refused":
-        return shlex.join(["dflash-gguf", "run", "--target", model, "--draft", draft, _PROMPT])
     return shlex.join(commands[file.dialect])
 
 
-def _argument(path: Path) -> str:
+def _argument(path: StrPath) -> str:
     """A name that starts with a dash must not read as a flag."""
     name = os.fspath(path)
     return f"./{name}" if name.startswith("-") else name

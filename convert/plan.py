@@ -1,15 +1,20 @@
 """Deciding every key and tensor of the output, before a byte is written."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ..formats.causal_lm import CausalLM
 from ..formats.dialects import Dialect
 from ..formats.entries import Entry
 from ..formats.errors import DFlashError
+from ..formats.model_card import card_entries
+from ..formats.target_file import read_target
 from ..formats.tokenizer_keys import TOKENS
 from ..formats.weight_files import read_weights
 from ..formats.writer import Planned, general_entries, with_scale_beside
+from .engine_limits import check_written
 from .pairing import TABLES
 from .source import Draft
 from .target import Target
@@ -18,12 +23,16 @@ from .types import DEFAULT_TYPE, RECIPES
 
 @dataclass(frozen=True)
 class Plan:
-    """A file to write. `name` is its default name, and it must replace none of `inputs`."""
+    """A file to write. `name` is its default name, and it must replace none of `inputs`.
+
+    `check` raises if the written file is unusable.
+    """
 
     name: str
     entries: dict[str, Entry]
     tensors: list[Planned]
     inputs: tuple[Path, ...]
+    check: Callable[[Path], object]
 
 
 def plan_target(model: CausalLM, type: str | None) -> Plan:
@@ -37,9 +46,11 @@ def plan_target(model: CausalLM, type: str | None) -> Plan:
         )
         for role, weight in model.weights(read_weights(model.location)).items()
     ]
-    entries = model.header.entries | general_entries(recipe.file_type)
+    general = card_entries(model.location.folder) | general_entries(recipe.file_type)
     name = f"{model.location.model_name}-{type}.gguf"
-    return Plan(name, entries, tensors, model.location.model_files())
+    return Plan(
+        name, model.header.entries | general, tensors, model.location.model_files(), read_target
+    )
 
 
 def plan_draft(draft: Draft, target: Target | None, dialect: Dialect, type: str | None) -> Plan:
@@ -66,7 +77,7 @@ def plan_draft(draft: Draft, target: Target | None, dialect: Dialect, type: str 
             tensors += with_scale_beside(name, weight)
         else:
             tensors.append(Planned(name, weight, recipe.type_of(role, weight, len(spec.layers))))
-    general = general_entries(None if keep else recipe.file_type, draft.header)
+    general = {**draft.card, **general_entries(None if keep else recipe.file_type, draft.header)}
     entries = dialect.metadata(spec, draft.provenance, tokenizer)
     entries |= {key: entry for key, entry in general.items() if key not in entries}
     if draft.header:
@@ -75,4 +86,5 @@ def plan_draft(draft: Draft, target: Target | None, dialect: Dialect, type: str 
         fork = None if dialect.name == "llama.cpp" else dialect.name
         parts = [draft.provenance.name, fork, type or DEFAULT_TYPE]
     inputs = draft.files + (target.files if target else ())
-    return Plan("-".join(filter(None, parts)) + ".gguf", entries, tensors, inputs)
+    check = partial(check_written, target=target, engine=dialect.name)
+    return Plan("-".join(filter(None, parts)) + ".gguf", entries, tensors, inputs, check)

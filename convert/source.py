@@ -1,17 +1,19 @@
 """A draft on its way from a checkpoint or a GGUF to a new file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..formats.checkpoint import open_checkpoint
 from ..formats.dialects import Provenance
 from ..formats.draft_file import read_draft, refusal
+from ..formats.entries import Entry
 from ..formats.errors import DFlashError, StrPath, warn
 from ..formats.faults import Defect
 from ..formats.header import Header, read_header
 from ..formats.hub import Location, origin_of, resolve_gguf
 from ..formats.inventory import tensor_shapes
+from ..formats.model_card import card_entries
 from ..formats.overrides import Overrides, flag_of, reorder_heads
 from ..formats.spec import DraftSpec
 from ..formats.weights import Weight
@@ -20,7 +22,10 @@ from .target import Target
 
 @dataclass(frozen=True)
 class Draft:
-    """`header` is that of the source if it is a GGUF. `path` is for messages."""
+    """`header` is that of the source if it is a GGUF. `path` is for messages.
+
+    `card` holds the keys for the licence and base model of a checkpoint.
+    """
 
     path: Path
     spec: DraftSpec
@@ -29,6 +34,7 @@ class Draft:
     files: tuple[Path, ...]
     header: Header | None = None
     mask_embedding: Weight | None = None
+    card: Mapping[str, Entry] = field(default_factory=dict)
 
 
 def from_checkpoint(location: Location, target: Target | None, overrides: Overrides) -> Draft:
@@ -41,6 +47,7 @@ def from_checkpoint(location: Location, target: Target | None, overrides: Overri
         Provenance(location.model_name, location.name, location.revision, found.target_name),
         location.model_files(),
         mask_embedding=found.mask_embedding,
+        card=card_entries(location.folder, found.target_name),
     )
 
 
@@ -48,7 +55,7 @@ def from_gguf(
     name: StrPath, revision: str | None, target: Target | None, overrides: Overrides
 ) -> Draft:
     """A GGUF of any dialect. The flags and the target mend what its converter left out."""
-    file = read_draft(read_header(resolve_gguf(name, revision)))
+    file = read_draft(read_header(resolve_gguf(name, revision, draft=True)))
     for fault in file.faults:
         if fault.setting in overrides.given():
             continue

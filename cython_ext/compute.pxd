@@ -4,6 +4,8 @@ from .kernels cimport Kernels
 cdef enum:
     MAX_DEVICES = 15
 
+cdef void claim_log() noexcept nogil
+
 cdef class Compute:
     # `devices` ends with NULL. `backends` has one for each device, then the CPU's.
     cdef device_t *devices[MAX_DEVICES + 1]

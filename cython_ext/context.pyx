@@ -5,6 +5,7 @@ from libc.math cimport expf, isfinite
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, strcmp
 
+from .compute cimport claim_log
 from .ggml_api cimport *
 from .kernels cimport top_k
 from .llama_api cimport *
@@ -89,6 +90,7 @@ cdef class Context:
         self.clear()
 
     def __dealloc__(self):
+        claim_log()
         if self.batch:
             llama_batch_ext_free(self.batch)
         llama_free(self.raw)

@@ -10,9 +10,11 @@ from pathlib import Path, PurePosixPath
 
 from .errors import DFlashError, StrPath
 from .files import user_path
+from .quant_tags import gguf_models, pick_gguf
 from .splits import split_names
 
 CONFIG_FILE = "config.json"
+CARD_FILE = "README.md"
 MASK_FILE = "mask_embedding.pt"
 SAFETENSORS = ".safetensors"
 PICKLES = (".bin", ".pt", ".pth")
@@ -20,7 +22,10 @@ PICKLES = (".bin", ".pt", ".pth")
 TRAINING_STATE = re.compile(r"optimizer|rng_state|scaler|scheduler|training_")
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
-_HUB_ID = re.compile(rf"({_NAME}/{_NAME})((?:/[^/.][^/]*)*)/?")
+REPO = rf"{_NAME}/{_NAME}"
+_HUB_ID = re.compile(rf"({REPO})((?:/[^/.][^/]*)*)/?")
+# As llama.cpp's -hf takes it, or with the prefix that Ollama needs.
+_TAGGED = re.compile(rf"(?:hf\.co/)?({REPO})(?::({_NAME}))?")
 _SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/([0-9a-f]{40})(/.*)?")
 _DESCRIPTIONS = (".json", ".jinja")
 _WEIGHTS = (SAFETENSORS, *PICKLES)
@@ -49,8 +54,8 @@ class Location:
 
 
 def names_gguf(name: StrPath) -> bool:
-    """Whether `name` means a GGUF, going by its ending or else by its content."""
-    if os.fspath(name).lower().endswith(".gguf"):
+    """Whether `name` means a GGUF, going by its ending or tag, or else by its content."""
+    if os.fspath(name).lower().endswith(".gguf") or (remote_repo(name) and ":" in os.fspath(name)):
         return True
     try:
         path = user_path(name)
@@ -70,9 +75,53 @@ def remote_gguf(name: StrPath) -> tuple[str, str] | None:
     return None
 
 
-def resolve_gguf(name: StrPath, revision: str | None = None) -> Path:
-    """A local path as it is; `owner/repo/file.gguf` downloaded, with all its splits."""
-    remote = remote_gguf(name)
+def remote_repo(name: StrPath) -> tuple[str, str | None] | None:
+    """The repository and the tag, if `name` means `owner/repo[:TAG]` and no local path."""
+    found = _TAGGED.fullmatch(os.fspath(name))
+    if not found or os.path.lexists(name) or found[0].lower().endswith(".gguf"):
+        return None
+    return found[1], None if found[2] == "latest" else found[2]
+
+
+def names_checkpoint(name: StrPath) -> bool:
+    """Whether `name` is a local checkpoint, or `owner/repo/folder`."""
+    if names_gguf(name) or remote_repo(name):
+        return False
+    path = user_path(name)
+    is_part = path.suffix in (".json", *_WEIGHTS) and os.path.isfile(path)  # noqa: PTH113
+    return is_part or os.path.lexists(path / CONFIG_FILE) or _remote(name) is not None
+
+
+def list_ggufs(name: StrPath, repo: str, revision: str | None = None) -> list[str]:
+    """The models among a repository's GGUFs. With the hub out of reach, those in its cache."""
+    from huggingface_hub import HfApi, constants
+
+    with hub_errors(name, revision):
+        try:
+            return gguf_models(HfApi().list_repo_files(repo, revision=revision))
+        except Exception:
+            folder = Path(constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
+            ref = folder / "refs" / (revision or "main")
+            commit = ref.read_text() if ref.is_file() else revision
+            if not commit or not (snapshot := folder / "snapshots" / commit).is_dir():
+                raise
+    return gguf_models(path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*"))
+
+
+def find_gguf(name: StrPath, revision: str | None = None, *, draft: bool = False) -> StrPath:
+    """`owner/repo[:TAG]` as `owner/repo/file.gguf`, and any other name as it is."""
+    if not (remote := remote_repo(name)):
+        return name
+    repo, tag = remote
+    if models := list_ggufs(name, repo, revision):
+        return f"{repo}/{pick_gguf(name, models, tag, draft)}"
+    fix = f"If it is a checkpoint, convert it first: `dflash-gguf convert {repo}`."
+    raise DFlashError(name, "that repository has no GGUF", fix)
+
+
+def resolve_gguf(name: StrPath, revision: str | None = None, *, draft: bool = False) -> Path:
+    """A local path as it is; a file on the hub downloaded, with all its splits."""
+    remote = remote_gguf(find_gguf(name, revision, draft=draft))
     if not remote:
         _refuse_revision(name, revision)
         return user_path(name)
@@ -149,7 +198,8 @@ def _download(repo: str, folder: str, revision: str | None, weights: bool) -> Pa
     endings = (SAFETENSORS,) if any(path.suffix == SAFETENSORS for path in files) else PICKLES
     for path in files:
         is_weight = path.suffix in endings and not TRAINING_STATE.match(path.name)
-        if path.suffix in _DESCRIPTIONS or (weights and (is_weight or path.name == MASK_FILE)):
+        comes_with_weights = is_weight or path.name in (MASK_FILE, CARD_FILE)
+        if path.suffix in _DESCRIPTIONS or (weights and comes_with_weights):
             hf_hub_download(repo, str(path), revision=commit)
     return local
 
@@ -175,7 +225,7 @@ def hub_errors(name: StrPath, revision: str | None) -> Iterator[None]:
         fix = f"Check the spelling; for a private model, {log_in}."
     except errors.RemoteEntryNotFoundError:
         cause = "that repository has no such file or checkpoint"
-        fix = "Name a checkpoint as owner/repo[/folder] and a GGUF as owner/repo/file.gguf."
+        fix = "Name a checkpoint as owner/repo[/folder], a GGUF as owner/repo/file.gguf or :TAG."
     except Exception as error:  # the HTTP library's errors differ between hub versions
         # The hub reports a refusal as a cache miss, with the real reason chained to it.
         reason = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__ or error

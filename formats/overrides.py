@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from .spec import DraftSpec, Layer
 from .weights import Weight
 
 # How a source's Q and K may depart from the half-split order that every engine rotates.
-ROPE_LAYOUTS = ("interleaved", "llama-permuted", "split-twice")
-CAUSAL_LAYERS = ("all", "sliding", "none")
+RopeLayout = Literal["interleaved", "llama-permuted", "split-twice"]
+CausalLayers = Literal["all", "sliding", "none"]
+ROPE_LAYOUTS: tuple[str, ...] = get_args(RopeLayout)
+CAUSAL_LAYERS: tuple[str, ...] = get_args(CausalLayers)
 
 _RANGES = {
     "mask_token_id": (int, 0, limits.POSITIONS),

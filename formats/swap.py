@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 from .checkpoint import read_config
 from .draft_file import is_draft
 from .errors import DFlashError, RoleError, StrPath
-from .hub import names_gguf, resolve_checkpoint
+from .hub import find_gguf, names_gguf, resolve_checkpoint
 from .remote import header_reader
 from .schemas import draft_view, is_draft_config
 
@@ -17,17 +18,19 @@ def noticing_a_swap(draft: StrPath | None, target: StrPath | None) -> Iterator[N
     try:
         yield
     except RoleError as error:
-        if _role_of(draft) == "target" and _role_of(target) == "draft":
+        if role_of(draft) == "target" and role_of(target) == "draft":
             fix = "Are the draft and the target swapped?"
             raise RoleError(error.subject, error.cause, fix) from None
         raise
 
 
-def _role_of(name: StrPath | None) -> str | None:
+def role_of(name: StrPath | None) -> Literal["draft", "target"] | None:
+    """What a GGUF or a checkpoint holds, from its header or config. None if that is unreadable."""
     if name is None:
         return None
     try:
         if names_gguf(name):
+            name = find_gguf(name)
             return "draft" if is_draft(header_reader(name)(name)) else "target"
         config = draft_view(read_config(resolve_checkpoint(name, weights=False)))
         return "draft" if is_draft_config(config) else "target"

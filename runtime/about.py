@@ -1,18 +1,16 @@
 """What this installation can run on."""
 
-from importlib.metadata import version
-
 from ..cython_ext import LLAMA_CPP_PYTHON, compute
 from .self_check import choose_instruction_set
 
 
 def describe_build() -> str:
-    """The version, back ends and kernels, a line each."""
+    """The version of llama-cpp-python, the back ends and the kernels, a line each."""
     backends = ["CPU", *compute.device_names(accelerators=True), *compute.device_names()]
     if compute.supports_rpc():
         backends.append("RPC")
     return (
-        f"dflash-gguf {version('dflash-gguf')} (llama-cpp-python {LLAMA_CPP_PYTHON})\n"
+        f"(llama-cpp-python {LLAMA_CPP_PYTHON})\n"
         f"back ends: {', '.join(backends)}\n"
         f"kernels: {choose_instruction_set('auto') or 'ggml'}"
     )

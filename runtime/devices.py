@@ -24,9 +24,11 @@ def open_compute(config: EngineConfig, footprint: Footprint) -> compute.Compute:
     servers = {endpoint: _connect(endpoint) for endpoint in as_strings(config.rpc)}
     remote = [name for names in servers.values() for name in names]
     chosen = _choose_devices(as_strings(config.devices), remote)
-    if config.gpu_layers and not chosen:
-        fix = "Reinstall llama-cpp-python with CMAKE_ARGS for your GPU, or leave the option out."
-        raise DFlashError("gpu_layers", "there is no device to put layers on", fix)
+    if config.gpu_layers and not (chosen or config.devices):
+        warn(
+            "there is no GPU to put layers on, so all run on the CPU; "
+            "to use one, reinstall llama-cpp-python with its CMAKE_ARGS"
+        )
     if config.gpu_layers == 0:
         chosen = []
     repack = bool(chosen) or footprint.leaves_room_to_repack()

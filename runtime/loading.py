@@ -41,7 +41,7 @@ def open_pair(target: StrPath, draft: StrPath | None) -> tuple[TargetFile, Propo
         target_file = read_target(resolve_gguf(target))
         if draft is None:
             return target_file, None
-        draft_file = read_proposer(resolve_gguf(draft))
+        draft_file = read_proposer(resolve_gguf(draft, draft=True))
     if isinstance(draft_file, DraftFile):
         require_sound(draft_file)
     require_runnable(draft_file, target_file)
@@ -85,6 +85,11 @@ def load_scheduler(
             warn(f"{file.path}: libllama cannot batch it, so one generation runs at a time")
             config = replace(config, parallel=1, conversations=1)
     size = context_size(target, config)
+    if size > target.context_length:
+        warn(
+            f"{target.path}: it was trained on {target.context_length} tokens, "
+            f"so later in a context of {size} its text may fall apart"
+        )
     auto_rows = max(AUTO_ROWS // config.parallel, _LEAST_AUTO_ROWS)
     rows = auto_rows if config.width == "auto" else config.width
     footprint = model_footprint(target, config, size, rows - 1)

@@ -29,11 +29,13 @@ Messages = Sequence[Mapping[str, object]]
 Prompt = str | Messages | Sequence[int]
 Progress = Callable[[int, int], object]
 Check = Callable[[str, object], None]
-
-CACHE_TYPES = {"f16": Type.F16, "f32": Type.F32, "q8_0": Type.Q8_0}
-KERNELS = (
+CacheType = Literal["f16", "f32", "q8_0"]
+Kernels = Literal[
     "auto", "ggml", "avx2", "avx512", "avx-vnni", "avx512-vnni", "neon", "generic", "vnni-emulated"
-)  # fmt: skip
+]
+
+CACHE_TYPES = {name: Type[name.upper()] for name in get_args(CacheType)}
+KERNELS: tuple[str, ...] = get_args(Kernels)
 # The chat templates' variable that turns thinking on and off.
 THINKING = "enable_thinking"
 MAX_CONTEXT = 1 << 24
@@ -147,8 +149,8 @@ class EngineConfig(_Options):
     context: Annotated[int | None, _whole(2, MAX_CONTEXT)] = None
     draft_context: Annotated[int, _whole(1, MAX_CONTEXT)] = DEFAULT_CONTEXT
     threads: Annotated[int | None, _whole(1, MAX_THREADS)] = None
-    kernels: Annotated[str, partial(check_choice, choices=KERNELS)] = "auto"
-    cache_type: Annotated[str, partial(check_choice, choices=CACHE_TYPES)] = "f16"
+    kernels: Annotated[Kernels, partial(check_choice, choices=KERNELS)] = "auto"
+    cache_type: Annotated[CacheType, partial(check_choice, choices=CACHE_TYPES)] = "f16"
     flash_attention: Annotated[bool | None, _switch] = None
     gpu_layers: Annotated[int | None, _whole(-1, 1 << 16)] = None
     devices: Annotated[Sequence[str] | None, _strings] = ()

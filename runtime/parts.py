@@ -16,7 +16,7 @@ from .devices import open_compute
 from .guard import Guard
 from .loading import load_alone, load_dflash, open_pair
 from .memory import dflash_footprint
-from .options import MAX_WIDTH, EngineConfig
+from .options import MAX_WIDTH, CacheType, EngineConfig, Kernels
 from .proposers.dflash.model import DFlashModel
 from .target.model import LanguageModel
 from .text.prompts import tokenize
@@ -71,8 +71,8 @@ class Target(_Part[LanguageModel]):
         capture: Sequence[int] = (),
         context: int | None = None,
         threads: int | None = None,
-        kernels: str = "auto",
-        cache_type: str = "f16",
+        kernels: Kernels = "auto",
+        cache_type: CacheType = "f16",
         gpu_layers: int | None = None,
     ) -> None:
         config = EngineConfig(
@@ -137,8 +137,8 @@ class Drafter(_Part[DFlashModel]):
         *,
         draft_context: int = DEFAULT_CONTEXT,
         threads: int | None = None,
-        kernels: str = "auto",
-        cache_type: str = "f16",
+        kernels: Kernels = "auto",
+        cache_type: CacheType = "f16",
         flash_attention: bool | None = None,
         gpu_layers: int | None = None,
     ) -> None:

@@ -1,7 +1,7 @@
 """What a generation gives back."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 FinishReason = Literal["stop", "length", "context", "cancelled"]
@@ -73,6 +73,10 @@ class Result:
         if self.tool_calls:
             message["tool_calls"] = [call.to_dict() for call in self.tool_calls]
         return message
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `run --json` prints."""
+        return asdict(self)
 
 
 @dataclass(frozen=True)

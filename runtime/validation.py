@@ -1,18 +1,27 @@
 """The public `validate_draft`: the static rules and, if asked for, the live probe."""
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from .. import validate
 from ..formats.errors import DFlashError, StrPath, warn
-from ..validate.findings import OURS
-from .target.trial_load import try_loading
+from ..formats.install import has_runtime, require_runtime
+from ..formats.target_file import TargetFile
+from ..validate import Report
+from ..validate.findings import OURS, EngineName
+from ..validate.probe_summary import DraftComparison
+from ..validate.rules.probe import check_floor
+from ..validate.rules.target import TrialLoad
+from .checks import check_number
+from .options import MAX_WIDTH, Progress
 
 
 def validate_draft(
     draft: StrPath,
     target: StrPath | None = None,
     *,
-    engine: str | None = None,
+    engine: EngineName | Iterable[EngineName] | None = None,
     source: StrPath | None = None,
     select: str | Iterable[str] = (),
     ignore: str | Iterable[str] = (),
@@ -20,21 +29,18 @@ def validate_draft(
     header_only: bool = False,
     context: int | None = None,
     probe: bool = False,
+    min_tokens_per_round: float | None = None,
     threads: int | None = None,
-    progress: Callable[[int, int], object] | None = None,
-) -> validate.Report:
+    progress: Progress | None = None,
+) -> Report:
     """Check a draft GGUF. The options are those of `dflash-gguf validate`.
 
     Unless `header_only`, libllama tries a local target in a child process. Only `probe` loads it
-    here, or downloads more of an `owner/repo/file.gguf` than its header.
+    here, or downloads more of a file on the hub than its header.
     It runs the pair on `threads` threads, and calls `progress` with the steps done and their total.
     """
-    if probe and target is None:
-        raise DFlashError("--probe", "it runs the draft with its target", "Give --target.")
-    if probe and header_only:
-        raise DFlashError("--probe", "it has to read the weights", "Leave out --header-only.")
-    report = validate.validate_draft(
-        draft,
+    [report], _ = validate_drafts(
+        [draft],
         target,
         engine=engine,
         source=source,
@@ -43,14 +49,74 @@ def validate_draft(
         strict=strict,
         header_only=header_only,
         context=context,
-        try_loading=try_loading,
+        probe=probe,
+        min_tokens_per_round=min_tokens_per_round,
+        threads=threads,
+        progress=progress,
     )
-    if not probe or target is None:
-        return report
-    if report.engines[OURS] == "refused" and not report.ok:
-        warn(f"{draft}: the probe was left out, as this pair cannot run")
-        return report
-    from .measure.probe import probe_pair
+    return report
 
-    summary, findings = probe_pair(draft, target, threads, progress)
-    return report.with_probe(summary, findings)
+
+def validate_drafts(
+    drafts: Sequence[StrPath],
+    target: StrPath | None,
+    *,
+    probe: bool,
+    min_tokens_per_round: float | None,
+    threads: int | None,
+    progress: Progress | None,
+    **static: Any,
+) -> tuple[list[Report], DraftComparison | None]:
+    """A report for each draft and, if several were probed, how they compare."""
+    _check_probe_options(probe, min_tokens_per_round, target, static["header_only"])
+    reports = [
+        validate.validate_draft(draft, target, try_loading=_try_loading, **static)
+        for draft in drafts
+    ]
+    if not probe or target is None:
+        return reports, None
+    from .loading import open_pair
+    from .measure.comparison import compare_drafts
+    from .measure.probe import open_answers, probe_draft
+
+    files = {}
+    for index, (draft, report) in enumerate(zip(drafts, reports, strict=True)):
+        if report.engines[OURS] == "refused" and not report.ok:
+            warn(f"{draft}: the probe was left out, as this pair cannot run")
+            continue
+        target_file, file = open_pair(target, draft)
+        assert file
+        files[index] = file
+    if not files:
+        return reports, None
+    progress = progress or (lambda *_: None)
+    answers = open_answers(target_file, list(files.values()), threads, progress)
+    for index, file in files.items():
+        summary, findings = probe_draft(file, answers, progress)
+        probed = reports[index].with_probe(summary, findings)
+        reports[index] = probed.with_findings(check_floor(summary, min_tokens_per_round))
+    named = [(os.fspath(drafts[index]), file) for index, file in files.items()]
+    return reports, compare_drafts(named, answers, progress) if len(named) > 1 else None
+
+
+def _check_probe_options(
+    probe: bool, floor: float | None, target: StrPath | None, header_only: bool
+) -> None:
+    if probe and target is None:
+        raise DFlashError("--probe", "it runs the draft with its target", "Give --target.")
+    if probe and header_only:
+        raise DFlashError("--probe", "it has to read the weights", "Leave out --header-only.")
+    if probe:
+        require_runtime("--probe")
+    if floor is not None:
+        check_number("--min-tokens-per-round", floor, 1, MAX_WIDTH)
+        if not probe:
+            raise DFlashError("--min-tokens-per-round", "only a probe measures it", "Add --probe.")
+
+
+def _try_loading(target: TargetFile, layers: Sequence[int]) -> TrialLoad | None:
+    if not has_runtime():
+        return None
+    from .target.trial_load import try_loading
+
+    return try_loading(target, layers)

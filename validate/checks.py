@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..formats.draft_file import DraftFile, read_draft
 from ..formats.errors import DFlashError, StrPath
+from ..formats.hub import find_gguf
 from ..formats.proposer_file import ProposerFile, read_proposer
 from ..formats.remote import header_reader
 from ..formats.spec import DraftSpec
@@ -25,28 +26,30 @@ def validate_draft(
     draft: StrPath,
     target: StrPath | None = None,
     *,
-    engine: str | None = None,
+    engine: str | Iterable[str] | None = None,
     source: StrPath | None = None,
     select: str | Iterable[str] = (),
     ignore: str | Iterable[str] = (),
     strict: bool = False,
     header_only: bool = False,
     context: int | None = None,
-    try_loading: Callable[[TargetFile, Sequence[int]], TrialLoad] | None = None,
+    try_loading: Callable[[TargetFile, Sequence[int]], TrialLoad | None] | None = None,
 ) -> Report:
     """Check a draft GGUF, with its target and against its checkpoint if those are given.
 
-    Either file may be `owner/repo/file.gguf`, of which only the header is fetched. `engine` makes
-    that engine's refusal an error. `select` and `ignore` take codes, prefixes or names of rules.
+    Either file may be on the hub, and then only its header is fetched. `engine` makes a refusal by
+    those engines an error. `select` and `ignore` take codes, prefixes or names of rules.
     `header_only` reads no weights. `context` is the length for the memory estimate.
     `try_loading` asks libllama about a target, and about capturing some of its layers.
     """
     codes = frozenset(rule.code for rule in find_rules(select) or RULES.values())
     codes -= {rule.code for rule in find_rules(ignore)}
-    if engine is not None:
-        require_engine(engine)
+    engines = list(dict.fromkeys([engine] if isinstance(engine, str) else engine or ()))
+    for name in engines:
+        require_engine(name)
     if context is not None and context < 1:
         raise DFlashError("context", f"it is {context}", "Give a positive number of tokens.")
+    draft, target = find_gguf(draft, draft=True), target and find_gguf(target)
     with noticing_a_swap(draft, target):
         read = header_reader(draft)
         # An ordinary model is a draft only beside a target, and has no checkpoint to compare with.
@@ -61,7 +64,7 @@ def validate_draft(
     names = _names(draft=draft, target=target, source=source)
     if isinstance(draft_file, TargetFile):
         assert target_file
-        findings, verdicts = _check_small_model(draft_file, target_file, engine, trial)
+        findings, verdicts = _check_small_model(draft_file, target_file, engines, trial)
         estimate = estimate_memory(draft_file, target_file, context)
         report = Report(SMALL_MODEL, "self-contained", verdicts, estimate, strict, codes, names)
         return report.with_findings(findings)
@@ -77,8 +80,8 @@ def validate_draft(
     if source is not None and draft_file.sized:
         findings += source_rules.check(draft_file, target_file, source, weights)
     verdicts = {name: file_verdict(name, draft_file, target_file, findings) for name in ENGINES}
-    if engine is not None:
-        findings += engine_rules.check(engine, verdicts, draft_file, target_file)
+    for name in engines:
+        findings += engine_rules.check(name, verdicts, draft_file, target_file)
 
     memory = None
     if target_file and draft_file.sized:
@@ -105,7 +108,7 @@ def require_runnable(draft: ProposerFile, target: TargetFile | None) -> None:
 def _check_small_model(
     draft: TargetFile,
     target: TargetFile,
-    engine: str | None,
+    engines: list[str],
     trial: Callable[[TargetFile], TrialLoad | None],
 ) -> tuple[list[Finding], dict[str, Verdict]]:
     findings = [
@@ -114,8 +117,8 @@ def _check_small_model(
         *target_rules.check(draft, trial(draft), role="draft"),
     ]
     verdicts = {name: small_model_verdict(name, draft, target, findings) for name in ENGINES}
-    if engine is not None:
-        findings += engine_rules.check(engine, verdicts, None, target)
+    for name in engines:
+        findings += engine_rules.check(name, verdicts, None, target)
     return findings, verdicts
 
 

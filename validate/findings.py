@@ -8,6 +8,7 @@ from typing import Literal
 
 Severity = Literal["error", "warning", "info"]
 Status = Literal["ok", "degraded", "refused"]
+EngineName = Literal["llama.cpp", "ik", "buun", "lucebox", "dflash-gguf"]
 Reason = tuple[Status, str]
 
 LLAMA_CPP, IK, BUUN, LUCEBOX, OURS = "llama.cpp", "ik", "buun", "lucebox", "dflash-gguf"

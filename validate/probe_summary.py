@@ -1,6 +1,7 @@
 """What a live probe measured. The runtime fills it in."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -30,3 +31,35 @@ class ProbeSummary:
     feature_peak: float | None
     activation_peak: float | None
     trials: list[Trial]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One draft in a comparison."""
+
+    draft: str
+    tokens_per_round: float
+    # In tokens a round, as a share of the first draft's; and the half-width of its 95% interval.
+    change: float
+    margin: float
+
+    @property
+    def outcome(self) -> Literal["loses", "gains", "the same", "no clear difference"]:
+        """What the interval shows."""
+        if abs(self.change) > self.margin:
+            return "loses" if self.change < 0 else "gains"
+        return "no clear difference" if self.margin else "the same"
+
+
+@dataclass(frozen=True)
+class DraftComparison:
+    """Several drafts' greedy rounds on the same answers."""
+
+    answers: int
+    tokens: int
+    drafts: list[Standing]
+
+    def to_dict(self) -> dict[str, Any]:
+        """As `validate --json` prints it."""
+        drafts = [asdict(standing) | {"outcome": standing.outcome} for standing in self.drafts]
+        return asdict(self) | {"drafts": drafts}

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from .engines import Verdict, with_findings
-from .findings import Finding, fill_fix
+from .findings import Finding, Status, fill_fix
 from .memory import MemoryEstimate
 from .probe_summary import ProbeSummary
 from .rules.pair import IoMode
@@ -41,7 +41,7 @@ class Report:
         return tuple(finding for finding in self.findings if finding.severity in failing)
 
     @property
-    def engines(self) -> dict[str, str]:
+    def engines(self) -> dict[str, Status]:
         """Each engine's name, to `ok`, `degraded` or `refused`."""
         return {name: verdict.status for name, verdict in self.verdicts.items()}
 

@@ -1,31 +1,73 @@
-"""A draft's settings as plain values, for `inspect`."""
+"""A draft's or a target's header as plain values, for `inspect`."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import asdict
 from math import prod
 from typing import Any
 
-from ..formats.draft_file import read_draft, refusal
+from ..formats.draft_file import DraftFile, refusal
 from ..formats.errors import StrPath
+from ..formats.header import TensorInfo
+from ..formats.hub import find_gguf
+from ..formats.proposer_file import read_proposer
 from ..formats.remote import header_reader
+from ..formats.target_file import TargetFile
+from ..formats.target_kernels import TESTED, left_to_ggml
+from .known_drafts import known_drafts
 from .rules.pair import io_mode
 
 
 def summarise(name: StrPath) -> dict[str, Any]:
-    """What the header of the draft `name` says. Layer ids are 0-based layer outputs."""
-    draft = read_draft(header_reader(name)(name))
+    """What the header of `name` says. `role` tells which kind of file it is."""
+    name = find_gguf(name)
+    file = read_proposer(name, header_reader(name))
+    return _of_draft(file) if isinstance(file, DraftFile) else _of_target(file)
+
+
+def _of_draft(draft: DraftFile) -> dict[str, Any]:
+    """Layer ids are 0-based layer outputs."""
     if not draft.sized:
         raise refusal(draft, draft.faults[0])
-    spec, tensors = draft.spec, draft.header.tensors.values()
+    spec = draft.spec
     return {
+        "role": "draft",
         "dialect": draft.dialect,
         "variant": spec.variant,
         **asdict(spec),
         "rope_theta": spec.rope.theta,
         "io_mode": io_mode(draft, None),
-        "parameters": sum(prod(tensor.shape) for tensor in tensors),
         "file_size": draft.header.file_size,
-        "tensor_types": dict(Counter(tensor.type.name for tensor in tensors)),
+        **_of_tensors(draft.header.tensors.values()),
         "provenance": asdict(draft.provenance),
         "faults": [fault.message for fault in draft.faults],
+    }
+
+
+def _of_target(target: TargetFile) -> dict[str, Any]:
+    """`exact` is None where only loading the model can tell."""
+    parts = list(left_to_ggml(target))
+    known = bool(parts) or (target.architecture in TESTED and not target.foreign_types)
+    return {
+        "role": "target",
+        "name": target.name,
+        "architecture": target.architecture,
+        "layer_count": target.layer_count,
+        "hidden_size": target.hidden_size,
+        "context_length": target.context_length,
+        "vocab_size": target.vocab_size,
+        "has_chat_template": target.chat_template is not None,
+        "weight_bytes": target.weight_bytes,
+        **_of_tensors(target.tensors.values()),
+        "foreign_types": sorted(target.foreign_types),
+        "left_to_ggml": parts,
+        "exact": not parts if known else None,
+        "known_drafts": [asdict(draft) for draft in known_drafts(target)],
+    }
+
+
+def _of_tensors(tensors: Collection[TensorInfo]) -> dict[str, Any]:
+    return {
+        "parameters": sum(prod(tensor.shape) for tensor in tensors),
+        "tensor_types": dict(Counter(tensor.type.name for tensor in tensors)),
     }

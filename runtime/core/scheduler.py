@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ..checks import NATIVE_ERRORS, native_failure
 from ..options import MAX_WIDTH
+from ..planning.hits import Hits
 from ..planning.planner import Planner
 from ..proposers.lookup import Lookup
 from ..proposers.protocol import Proposal, Proposer
@@ -36,6 +37,7 @@ class Scheduler:
     def __init__(self, target: LanguageModel, draft: Proposer | None, planner: Planner) -> None:
         self.target, self.draft, self.planner = target, draft, planner
         self.lookup: Proposer = Lookup()
+        self.draft_hits = Hits()
         self.sequences: list[Sequence] = []
         # Set this to a list to have every step that reads no prompt timed.
         self.round_times: list[RoundTime] | None = None
@@ -73,6 +75,8 @@ class Scheduler:
         outcome = run_batch(self.target, self.draft, batch)
         self.planner.observe(plan, batch, outcome)
         for entry, verdict in zip(batch, outcome.verdicts, strict=True):
+            if (guesses := drafted.guesses.get(entry.sequence)) and verdict.tokens:
+                self.draft_hits.record(guesses(()), verdict.tokens[0])
             entry.sequence.commit(verdict.guessed, entry.guesses)
         if self.round_times is not None and not plan.prompts:
             rows = sum(len(entry.segment.tokens) for entry in batch)

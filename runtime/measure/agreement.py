@@ -7,24 +7,18 @@ from ...formats.target_file import TargetFile
 from ...validate.probe_summary import ProbeSummary
 from ..checks import native_errors
 from ..loading import load_alone
-from ..options import Progress
 from ..target.model import LanguageModel
 from .acceptance import acceptance_by_position
-from .answers import PROBE_FIX, probe_config, record_batch
+from .answers import PROBE_FIX, Answers
 from .replay import Recording
 
 _WIDTH = 8
 
 
-def probe_small_model(
-    draft: TargetFile, target: TargetFile, threads: int | None, progress: Progress
-) -> ProbeSummary:
-    """The rounds that greedy decoding would take, found by reading the target's answers."""
-    config = probe_config(target, threads)
-    texts = record_batch(load_alone(target, config), [], 0, progress)
-    model = load_alone(draft, config)
-    with native_errors(draft.path, "running it", PROBE_FIX):
-        lengths = [length for text in texts for length in _rounds(_hits(model, text))]
+def probe_small_model(draft: TargetFile, answers: Answers) -> ProbeSummary:
+    """Its rounds on the first batch."""
+    texts = answers.batch(0)
+    lengths = [length for rounds in small_model_rounds(draft, answers, texts) for length in rounds]
     return ProbeSummary(
         prompts=len(texts),
         tokens=sum(lengths),
@@ -35,6 +29,15 @@ def probe_small_model(
         activation_peak=None,
         trials=[],
     )
+
+
+def small_model_rounds(
+    draft: TargetFile, answers: Answers, texts: list[Recording]
+) -> list[list[int]]:
+    """For each of `texts`, the rounds that greedy decoding would take, found by reading it."""
+    model = load_alone(draft, answers.config)
+    with native_errors(draft.path, "running it", PROBE_FIX):
+        return [list(_rounds(_hits(model, text))) for text in texts]
 
 
 def _hits(model: LanguageModel, text: Recording) -> list[bool]:

@@ -3,6 +3,7 @@
 from ...formats.errors import DFlashError
 from ...formats.target_file import TargetFile
 from ..checks import native_errors
+from ..loading import load_alone
 from ..options import THINKING, EngineConfig, Progress, Request
 from ..target.model import LanguageModel
 from ..text.job import prepare
@@ -11,7 +12,7 @@ from .sample_prompts import PROMPTS
 
 PROBE_FIX = "Validate it without --probe."
 # Mostly what drafts are good at, since a slip can only show where there is something to lose.
-# The later batches are answered only while some variant is undecided.
+# The later batches are answered only while some variant is undecided, or to compare drafts.
 BATCHES = (
     (*PROMPTS["code"][:3], *PROMPTS["arithmetic"][:3], *PROMPTS["explanation"][:2]),
     (*PROMPTS["code"][3:], *PROMPTS["arithmetic"][3:]),
@@ -26,9 +27,29 @@ SPARSE = 4
 _LEAST_BLOCKS = 24
 
 
-def probe_config(target: TargetFile, threads: int | None) -> EngineConfig:
-    """The options that the probe loads models with."""
-    return EngineConfig(context=max(2, min(_CONTEXT, target.context_length)), threads=threads)
+class Answers:
+    """A loaded target that captures `layers`, and its answers so far. Every draft gets the same."""
+
+    def __init__(
+        self, target: TargetFile, layers: list[int], threads: int | None, progress: Progress
+    ) -> None:
+        self.config = EngineConfig(
+            context=max(2, min(_CONTEXT, target.context_length)), threads=threads
+        )
+        self.layers, self._progress = layers, progress
+        self.target = load_alone(target, self.config, layers)
+        self.batch_count = len(BATCHES)
+        self._batches: dict[int, list[Recording]] = {}
+
+    def batch(self, index: int) -> list[Recording]:
+        """The answers to one of `BATCHES`, recorded when they are first needed."""
+        if index not in self._batches:
+            self._batches[index] = record_batch(self.target, self.layers, index, self._progress)
+        return self._batches[index]
+
+    def all(self) -> list[Recording]:
+        """Those to every batch."""
+        return [text for index in range(self.batch_count) for text in self.batch(index)]
 
 
 def record_batch(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from ..options import Width
+from .acceptance import NEXT_TO_NOTHING
 
 # Ratios closer to 1 than this are within the drift of an ordinary machine.
 _MARGIN = 1.05
@@ -63,6 +64,11 @@ class Benchmark:
     max_tokens: int
     comparisons: list[Comparison]
     verdict: str
+
+    @property
+    def keeps_missing(self) -> bool:
+        """Whether next to no guesses were accepted, in every comparison."""
+        return all(c.longest_chain.tokens_per_round < 1 + NEXT_TO_NOTHING for c in self.comparisons)
 
 
 def verdict(comparisons: list[Comparison], proposer: str = "the draft") -> str:

@@ -1,56 +1,65 @@
 """The live probe: how well a draft guesses, and whether a known slip holds it back."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
 
 from ...formats.draft_file import DraftFile
-from ...formats.errors import StrPath
 from ...formats.overrides import Overrides
+from ...formats.proposer_file import ProposerFile
 from ...formats.target_file import TargetFile
 from ...formats.weights import F16_MAX
 from ...validate.findings import Finding
 from ...validate.probe_summary import ProbeSummary
 from ...validate.rules import probe as rules
+from ...validate.rules.small_model import SAME_FAMILY
 from ..checks import native_errors
-from ..loading import load_alone, open_pair
 from ..options import Progress
 from ..system import default_threads
 from ..target.trial_load import try_loading
-from . import answers
-from .acceptance import acceptance_by_position
+from .acceptance import NEXT_TO_NOTHING, acceptance_by_position
 from .agreement import probe_small_model
-from .answers import PROBE_FIX, SPARSE, probe_config, record_batch
-from .replay import Recording
+from .answers import PROBE_FIX, SPARSE, Answers
 from .slips import Variant, slips
-from .trials import NEXT_TO_NOTHING, Tally, Trials
+from .trials import Tally, Trials
 
 # The features have to multiply the accepted guesses by this much.
 _OVER_SCRAMBLED = 1.5
 _NEAR_F16 = F16_MAX / 2
 
 
-def probe_pair(
-    draft: StrPath, target: StrPath, threads: int | None = None, progress: Progress | None = None
+def open_answers(
+    target: TargetFile, drafts: Sequence[ProposerFile], threads: int | None, progress: Progress
+) -> Answers:
+    """Load `target` to capture the layers that `drafts` read, and those that a slip would."""
+    own, wanted = set[int](), set[int]()
+    for file in drafts:
+        if isinstance(file, DraftFile):
+            own |= _taps(file, target, Overrides())
+            for overrides in (Overrides(), *(slip.overrides for slip in slips(file.spec, target))):
+                wanted |= _taps(file, target, overrides)
+    # Asked as the load will ask, so that one trial load usually serves both.
+    trial = try_loading(target, list(wanted), threads or default_threads())
+    return Answers(target, sorted(wanted.difference(trial.missing_layers) | own), threads, progress)
+
+
+def probe_draft(
+    file: ProposerFile, answers: Answers, progress: Progress
 ) -> tuple[ProbeSummary, list[Finding]]:
-    """Record the target's answers once, then play them to the draft and to each variant of it."""
-    target_file, file = open_pair(target, draft)
-    assert file is not None
-    progress = progress or (lambda *_: None)
+    """Play the target's answers to a draft, and to each variant of it."""
     if isinstance(file, TargetFile):
-        summary = probe_small_model(file, target_file, threads, progress)
-        fix = "Use a smaller model of the target's own family"
-        return summary, [replace(finding, fix=fix) for finding in _check_acceptance(summary)]
-    probe = _Probe(file, target_file, threads, progress)
+        summary = probe_small_model(file, answers)
+        return summary, [replace(f, fix=SAME_FAMILY) for f in _check_acceptance(summary)]
+    probe, target_file = _Probe(file, answers, progress), answers.target.file
     with native_errors(file.path, "running it", PROBE_FIX):
-        texts = probe.answers(0)
+        texts = answers.batch(0)
         control = Tally(Variant("control", "features scrambled", Overrides(), scrambled=True))
         probe.trials.turn_to(texts, SPARSE, Overrides())
         probe.trials.score(control)
-        lengths, peaks = probe.trials.rounds()
+        played = probe.trials.rounds(texts)
         tallies = rivals = probe.compare(Overrides(), [])
         # One slip can make other changes look good, so the rest are tried again without it.
         fixes, undone = Overrides(), []
@@ -59,6 +68,7 @@ def probe_pair(
             fixes |= best.variant.overrides
             rivals = probe.compare(fixes, [tally.variant.family for tally in undone])
     taps = file.spec.taps(target_file.layer_count)
+    lengths = [length for rounds, _ in played for length in rounds]
     summary = ProbeSummary(
         prompts=len(texts),
         tokens=sum(lengths),
@@ -66,7 +76,7 @@ def probe_pair(
         tokens_per_round=fmean(lengths),
         acceptance=acceptance_by_position(lengths, probe.trials.width - 1),
         feature_peak=_peak([np.abs(text.features(taps)).max() for text in texts]),
-        activation_peak=_peak(peaks),
+        activation_peak=_peak([peak for _, peaks in played for peak in peaks]),
         trials=[tally.trial for tally in (control, *tallies)],
     )
     repair = rules.repair(file, target_file, fixes)
@@ -75,36 +85,21 @@ def probe_pair(
 
 
 class _Probe:
-    """A loaded pair, and the target's answers so far."""
+    """The search for a variant of one draft that does better."""
 
-    def __init__(
-        self, file: DraftFile, target: TargetFile, threads: int | None, progress: Progress
-    ) -> None:
-        self._file, self._target, self._progress = file, target, progress
-        config = probe_config(target, threads)
-        own = self._taps(Overrides())
-        wanted = own.union(*(self._taps(slip.overrides) for slip in slips(file.spec, target)))
-        # Asked as the load will ask, so that one trial load usually serves both.
-        trial = try_loading(target, list(wanted), threads or default_threads())
-        self._layers = sorted(wanted.difference(trial.missing_layers) | own)
-        self._model = load_alone(target, config, self._layers)
-        with native_errors(file.path, "loading it", PROBE_FIX):
-            self.trials = Trials(self._model, file, config)
-        self._answers: dict[int, list[Recording]] = {}
-
-    def answers(self, batch: int) -> list[Recording]:
-        """The answers to one of `BATCHES`, recorded when they are first needed."""
-        if batch not in self._answers:
-            self._answers[batch] = record_batch(self._model, self._layers, batch, self._progress)
-        return self._answers[batch]
+    def __init__(self, file: DraftFile, answers: Answers, progress: Progress) -> None:
+        self._file, self._target = file, answers.target.file
+        self._answers, self._progress = answers, progress
+        self.trials = Trials(answers, file)
 
     def compare(self, fixes: Overrides, settled: list[str]) -> list[Tally]:
         """Hold each variant, but for the `settled` families, against the file with `fixes`."""
+        captured = set(self._answers.layers)
         tallies = {
             variant: Tally(variant)
             for variant in slips(fixes.apply(self._file.spec), self._target)
             if variant.family not in settled
-            and self._taps(fixes | variant.overrides) <= set(self._layers)
+            and _taps(self._file, self._target, fixes | variant.overrides) <= captured
         }
         self._play(list(tallies.values()), 0, SPARSE, fixes)
         if _best(tallies.values()):
@@ -113,20 +108,21 @@ class _Probe:
         undecided = sorted((t for t in tallies.values() if t.undecided), key=lambda t: t.trial.gain)
         rivals = list({t.variant.family: Tally(t.variant) for t in undecided}.values())
         tallies |= {tally.variant: tally for tally in rivals}
-        for batch in range(len(answers.BATCHES)):
+        for batch in range(self._answers.batch_count):
             if rivals:
                 self._play(rivals, batch, 1, fixes)
             rivals = [] if _best(rivals) else [tally for tally in rivals if tally.promising]
         return list(tallies.values())
 
     def _play(self, tallies: list[Tally], batch: int, stride: int, fixes: Overrides) -> None:
-        self.trials.turn_to(self.answers(batch), stride, fixes)
+        self.trials.turn_to(self._answers.batch(batch), stride, fixes)
         for done, tally in enumerate(tallies, 1):
             self.trials.score(tally)
             self._progress(done, len(tallies))
 
-    def _taps(self, overrides: Overrides) -> set[int]:
-        return set(overrides.apply(self._file.spec).taps(self._target.layer_count))
+
+def _taps(file: DraftFile, target: TargetFile, overrides: Overrides) -> set[int]:
+    return set(overrides.apply(file.spec).taps(target.layer_count))
 
 
 def _best(tallies: Iterable[Tally]) -> Tally | None:

@@ -11,15 +11,13 @@ from ...formats.overrides import Overrides, reorder_heads
 from ...formats.weights import Weight
 from ...validate.memory import AUTO_ROWS
 from ...validate.probe_summary import Trial
-from ..options import EngineConfig
+from ..checks import native_errors
 from ..proposers.dflash.model import DFlashModel
 from ..proposers.dflash.weights import load_weights
-from ..target.model import LanguageModel
+from .acceptance import NEXT_TO_NOTHING
+from .answers import PROBE_FIX, Answers
 from .replay import Recording, Replay
 from .slips import Variant
-
-# Guesses accepted in a round, below which a draft is of no use.
-NEXT_TO_NOTHING = 0.2
 
 # A setting does better if it gains enough, by this many standard errors.
 _SIGNIFICANT = 3.5
@@ -102,9 +100,11 @@ class Tally:
 class Trials:
     """A draft's weights, loaded once for all its variants."""
 
-    def __init__(self, target: LanguageModel, file: DraftFile, config: EngineConfig) -> None:
-        self._target, self._file, self._config = target, file, config
-        self._weights = load_weights(target.compute, file, target.file, target.context)
+    def __init__(self, answers: Answers, file: DraftFile) -> None:
+        self._target, self._file, self._config = answers.target, file, answers.config
+        with native_errors(file.path, "loading it", PROBE_FIX):
+            target = self._target
+            self._weights = load_weights(target.compute, file, target.file, target.context)
         self._fixes = Overrides()
         self._texts: list[Recording] = []
         self._stride = 1
@@ -114,22 +114,22 @@ class Trials:
     def turn_to(self, texts: list[Recording], stride: int, fixes: Overrides) -> None:
         """From now on start a block every `stride` tokens of these answers, with `fixes` made."""
         self._texts, self._stride, self._fixes = texts, stride, fixes
-        self._scores = [replay.scores(stride) for replay in self._replays(_UNCHANGED)]
+        self._scores = [replay.scores(stride) for replay in self._replays(_UNCHANGED, texts)]
 
-    def rounds(self) -> tuple[list[int], list[float]]:
-        """The length and the activation peak of each round, without any variant."""
-        played = [replay.rounds() for replay in self._replays(_UNCHANGED)]
-        return [n for lengths, _ in played for n in lengths], [p for _, ps in played for p in ps]
+    def rounds(self, texts: list[Recording]) -> list[tuple[list[int], list[float]]]:
+        """For each of `texts`, the length and the activation peak of each round."""
+        return [replay.rounds() for replay in self._replays(_UNCHANGED, texts)]
 
     def score(self, tally: Tally) -> None:
         """Add the answers to `tally`."""
-        for replay, own in zip(self._replays(tally.variant), self._scores, strict=True):
+        replays = self._replays(tally.variant, self._texts)
+        for replay, own in zip(replays, self._scores, strict=True):
             tally.add(replay.scores(self._stride), own, self._stride)
             # Most variants are soon seen to be no better. Stopping there raises no false alarm.
             if tally.hopeless and not tally.variant.scrambled:
                 return
 
-    def _replays(self, variant: Variant) -> Iterator[Replay]:
+    def _replays(self, variant: Variant, texts: list[Recording]) -> Iterator[Replay]:
         compute, overrides = self._target.compute, self._fixes | variant.overrides
         spec, weights = overrides.apply(self._file.spec), self._weights.copy()
         if overrides.rope_layout:
@@ -140,5 +140,5 @@ class Trials:
                 weights[role] = tensors.weights(compute, moved.type, moved.shape, data)
         draft = DFlashModel(compute, spec, weights, self._config, self._target.size)
         taps = spec.taps(self._target.file.layer_count)
-        for text in self._texts:
+        for text in texts:
             yield Replay(draft, taps, text, self.width, variant.scrambled)

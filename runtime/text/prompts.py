@@ -16,6 +16,9 @@ _MAX_PROMPT_BYTES = 1 << 28
 # More characters than a token usually has, and more tokens than cutting a text can add to it.
 _CHARACTERS_A_TOKEN = 8
 _CUT_MARGIN = 256
+_MOST_COUNTED = 1 << 17
+# The least that a suggested context leaves for the answer.
+_ANSWER_ROOM = 512
 
 
 class PromptTooLong(DFlashError):
@@ -60,32 +63,40 @@ def plain_tokens(target: LanguageModel, prompt: Prompt) -> list[int]:
     """The tokens of raw text or token ids, which must leave room for an answer."""
     if isinstance(prompt, str):
         return tokens_within_context(target, prompt)
-    _require_room(len(prompt), target.size)
+    _require_room(len(prompt), target)
     return checked_tokens("prompt", prompt, target.weights.vocab_size)
 
 
 def tokens_within_context(target: LanguageModel, text: str) -> list[int]:
     """A huge text costs libllama much time and memory, so ever longer starts go first."""
-    length = _CHARACTERS_A_TOKEN * (target.size + _CUT_MARGIN)
+    trained = target.file.context_length
+    # Up to here a larger context would help, and the error has to say how large.
+    most = max(target.size, min(trained, _MOST_COUNTED)) + _CUT_MARGIN
+    length = _CHARACTERS_A_TOKEN * most
     while length < len(text):
-        if len(tokenize(target, text[:length])) > target.size + _CUT_MARGIN:
-            raise _too_long(f"its {len(text)} characters", target.size)
+        if len(tokenize(target, text[:length])) > most:
+            raise _too_long(f"its {len(text)} characters", target, "Shorten it.")
         length *= 2
     tokens = tokenize(target, text)
-    _require_room(len(tokens), target.size)
+    _require_room(len(tokens), target)
     return tokens
 
 
-def _require_room(length: int, context: int) -> None:
+def _require_room(length: int, target: LanguageModel) -> None:
     if not length:
         raise DFlashError("prompt", "it is empty", "Give some text.")
-    if length >= context:
-        raise _too_long(f"its {length} tokens", context)
+    if length < target.size:
+        return
+    trained, roomy = target.file.context_length, (length // _ANSWER_ROOM + 2) * _ANSWER_ROOM
+    if length < trained:
+        fix = f"Shorten it, or raise --context to {min(roomy, trained)}."
+    else:
+        fix = f"Shorten it, or raise --context to {roomy}, past the model's training ({trained})."
+    raise _too_long(f"its {length} tokens", target, fix)
 
 
-def _too_long(tokens: str, context: int) -> PromptTooLong:
-    cause = f"{tokens} leave no room in a context of {context}"
-    return PromptTooLong("prompt", cause, "Shorten it, or raise --context.")
+def _too_long(tokens: str, target: LanguageModel, fix: str) -> PromptTooLong:
+    return PromptTooLong("prompt", f"{tokens} leave no room in a context of {target.size}", fix)
 
 
 def render(

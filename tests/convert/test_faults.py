@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from dflash_gguf.convert import convert_model
+from dflash_gguf.convert import conversion, convert_model
 from dflash_gguf.formats.draft_file import open_draft
 from support.checkpoints import refused
 
@@ -24,8 +24,8 @@ def stop(done, total):
         os.kill(os.getpid(), int(sys.argv[1]))
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-original = convert.convert_model
-convert.convert_model = lambda source, **options: original(source, **options | {"progress": stop})
+original = convert.write_files
+convert.write_files = lambda plans, output, force, _: original(plans, output, force, stop)
 main(sys.argv[2:])
 """
 
@@ -90,12 +90,15 @@ def test_an_unwritable_place_is_explained(source, target, out):
 def test_a_disk_that_fills_up(source, target, out, monkeypatch, existing):
     if existing:
         out.write_bytes(OLD)
-    before, opened, fdopen = contents(out), [], os.fdopen
-    monkeypatch.setattr(os, "fdopen", lambda fd, mode: opened.append(fd) or fdopen(fd, mode))
+    before, write_gguf = contents(out), conversion.write_gguf
+
+    def onto_a_full_disk(file, *arguments):
+        os.dup2(full.fileno(), file.fileno())
+        return write_gguf(file, *arguments)
+
+    monkeypatch.setattr(conversion, "write_gguf", onto_a_full_disk)
     with open("/dev/full", "wb") as full, refused("the disk is full"):  # noqa: PTH123
-        convert_model(
-            source, target, out, force=True, progress=lambda *_: os.dup2(full.fileno(), opened[0])
-        )
+        convert_model(source, target, out, force=True)
     assert contents(out) == before
 
 
@@ -118,7 +121,7 @@ def test_a_signal_keeps_the_old_file(source, target, out, sent, status):
     done = subprocess.run([sys.executable, "-c", SIGNALLED, *arguments], capture_output=True)
     assert (done.returncode, b"Traceback" in done.stderr) == (status, False)
     assert out.read_bytes() == OLD
-    assert len(contents(out)) == (2 if sent == signal.SIGKILL else 1)
+    assert len(contents(out)) == (3 if sent == signal.SIGKILL else 1)
     # A shorter file than the one left behind.
     size = convert_model(source, target, out, type="q4_0", force=True).stat().st_size
     assert list(contents(out)) == [out.name]

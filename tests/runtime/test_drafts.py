@@ -8,7 +8,7 @@ from gguf import GGMLQuantizationType as Type
 from gguf import dequantize
 
 import dflash_gguf as dg
-from dflash_gguf.convert.model import WRITABLE_DIALECTS
+from dflash_gguf.convert.conversion import WRITABLE_DIALECTS
 from dflash_gguf.convert.types import RECIPES
 from dflash_gguf.formats.dialects import DIALECTS
 from dflash_gguf.runtime.engine import scheduler_of

@@ -160,7 +160,9 @@ def test_an_undecided_slip_gets_more_prompts(trained, probe_trained, tmp_path, m
     # The bar is moved, since how clear two prompts make it depends on this CPU's rounding.
     for bar, named, batches in ((1, True, [0]), (1000, False, [0, 1])):
         monkeypatch.setattr("dflash_gguf.runtime.measure.trials._SIGNIFICANT", bar)
-        with mock.patch.object(probe, "record_batch", wraps=probe.record_batch) as spy:
+        with mock.patch.object(
+            answers_module, "record_batch", wraps=answers_module.record_batch
+        ) as spy:
             assert ("L003" in live_findings(probe_trained(draft, "layers"))) == named
         assert [call.args[2] for call in spy.call_args_list] == batches
 

@@ -9,7 +9,7 @@ import numpy as np
 from safetensors.numpy import save, save_file
 
 from dflash_gguf.convert import convert_model
-from dflash_gguf.convert.model import WRITABLE_DIALECTS
+from dflash_gguf.convert.conversion import WRITABLE_DIALECTS
 from dflash_gguf.formats.draft_file import open_draft
 from dflash_gguf.formats.errors import DFlashError
 from dflash_gguf.formats.target_file import read_target

@@ -12,14 +12,14 @@ REFUSED = Rule(
     "E001",
     "engine-refuses",
     "error",
-    "The engine named by `--engine` does not load this draft, or stops when it runs it.",
+    "An engine named by `--engine` does not load this draft, or stops when it runs it.",
     "Mend the other findings, rewrite the file in that engine's dialect, or use another engine",
 )
 DEGRADED = Rule(
     "E002",
     "engine-departs",
     "warning",
-    "The engine named by `--engine` runs this draft, but computes something else than it was "
+    "An engine named by `--engine` runs this draft, but computes something else than it was "
     "trained for. The text stays right, and fewer tokens are accepted.",
     "Use an engine whose verdict is ok",
 )

@@ -1,13 +1,15 @@
 """L: what a live run of the pair shows. The runtime makes these findings."""
 
 import shlex
+from collections.abc import Iterator
 
 from ...formats.dialects import DIALECTS
 from ...formats.draft_file import DraftFile
 from ...formats.overrides import Overrides
 from ...formats.target_file import TargetFile
 from ..engines import verdict
-from ..findings import LLAMA_CPP, Rule
+from ..findings import LLAMA_CPP, Finding, Rule
+from ..probe_summary import ProbeSummary
 
 _AUDIT = "`dflash-gguf validate {draft} --target {target} --source {source}`"
 
@@ -44,6 +46,21 @@ F16_RANGE = Rule(
     "gets NaN and accepts nothing, and no scan of the weights shows it.",
     "Keep activations in f32 or bf16: `dflash-gguf convert {source} --target {target} --type q8_0`",
 )
+BELOW_FLOOR = Rule(
+    "L005",
+    "below-the-floor",
+    "error",
+    "On the built-in prompts a round gives fewer tokens than `--min-tokens-per-round` asks for.",
+    "Use a larger --type, or audit the file: " + _AUDIT,
+)
+
+
+def check_floor(summary: ProbeSummary, floor: float | None) -> Iterator[Finding]:
+    """The floor is the user's own, so missing it says nothing of any engine."""
+    if floor is not None and summary.tokens_per_round < floor:
+        yield BELOW_FLOOR.finding(
+            f"a round gives {summary.tokens_per_round:.3f} tokens, and the floor is {floor:g}"
+        )
 
 
 def repair(draft: DraftFile, target: TargetFile, fixes: Overrides) -> str:

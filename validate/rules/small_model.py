@@ -8,7 +8,7 @@ from ..findings import BUUN, LLAMA_CPP, OURS, Finding, Rule
 from ..memory import format_bytes
 from . import pair
 
-_SAME_FAMILY = "Use a smaller model of the target's own family"
+SAME_FAMILY = "Use a smaller model of the target's own family"
 # ik translates between two vocabularies by way of their text.
 _NEED_SAME_TOKENS = frozenset({LLAMA_CPP, BUUN, OURS})
 
@@ -18,7 +18,7 @@ TOO_LARGE = Rule(
     "warning",
     "An ordinary model as the draft takes a pass for each guess. With over half as many bytes "
     "as the target, that costs about what the guess can save.",
-    _SAME_FAMILY + ", or measure it: `dflash-gguf bench --target {target} --draft {draft}`",
+    SAME_FAMILY + ", or measure it: `dflash-gguf bench --target {target} --draft {draft}`",
 )
 
 
@@ -30,7 +30,7 @@ def check(draft: TargetFile, target: TargetFile) -> Iterator[Finding]:
         mismatches.insert(0, pair.VOCAB_SIZE.finding(message))
     for finding in mismatches:
         harms = (finding.stops | finding.harms) - _NEED_SAME_TOKENS
-        yield replace(finding, fix=_SAME_FAMILY, stops=_NEED_SAME_TOKENS, harms=harms)
+        yield replace(finding, fix=SAME_FAMILY, stops=_NEED_SAME_TOKENS, harms=harms)
     if 2 * draft.weight_bytes > target.weight_bytes:
         own, theirs = (format_bytes(file.weight_bytes) for file in (draft, target))
         yield TOO_LARGE.finding(f"the draft's weights take {own}, and the target's {theirs}")

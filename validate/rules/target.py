@@ -60,7 +60,7 @@ NOT_TRIED = Rule(
     "info",
     "Only a trial load shows whether libllama runs the target, whether that is causal, and whether "
     "its layers can be captured. Headers alone do not allow one.",
-    "Validate local files, without `--header-only`",
+    "Validate local files, without `--header-only`, in an install that has the runtime",
 )
 
 # How libllama, or our loader, says that a file is of a kind that it does not run. An abort is not.
