@@ -13,8 +13,10 @@ import click
 from ..formats.errors import printable, warn
 from ..runtime.options import Prompt
 from ..runtime.results import Chunk, Result
+from ..validate.findings import fill_fix
 from .options import Flags
 from .progress import progress_bar
+from .terminal import note
 
 if TYPE_CHECKING:
     from ..runtime.engine import Engine
@@ -65,6 +67,8 @@ def answer(
 
     With `apart`, reasoning goes to stderr, and each tool call is a line of JSON.
     """
+    from ..runtime.engine import scheduler_of
+
     with (
         closing(_Printer()) as printer,
         _cancel_on_interrupt() as cancel,
@@ -78,8 +82,16 @@ def answer(
                 printer.write(chunk.text, highlight=colour and chunk.from_draft)
     assert chunk.result is not None
     if chunk.result.finish_reason == "context":
-        warn("the answer was cut off because the context is full; --context raises it")
+        size = scheduler_of(engine).target.size
+        warn(f"the answer was cut off because the context is full; try --context {2 * size}")
     return chunk.result
+
+
+def probe_advice(target: str, draft: str) -> str:
+    """Where to turn when a draft's guesses are wrong nearly every time."""
+    names = {"target": target, "draft": draft}
+    command = fill_fix("dflash-gguf validate {draft} --target {target} --probe", names)
+    return printable(f"The draft keeps missing. To find out why, run: {command}")
 
 
 def guessed(text: str) -> str:
@@ -95,11 +107,6 @@ def show_stats(result: Result) -> None:
             f"[{len(result.tokens)} tokens, {stats.decode_tokens_per_second:.1f} a second, "
             f"{stats.tokens_per_round:.2f} a round]"
         )
-
-
-def note(text: str) -> None:
-    """A remark on stderr that stands back from the answer."""
-    click.secho(text, err=True, dim=True)
 
 
 @contextmanager

@@ -9,8 +9,10 @@ import click
 from ..formats.files import user_path
 from ..runtime.measure.bench_results import Benchmark, Comparison
 from ..runtime.measure.sample_prompts import PROMPTS, spread
+from .answer import probe_advice
 from .charts import check_plot, write_plot
 from .inputs import read_input
+from .models import gguf_pair
 from .options import draft_option, setup_options, target_option, thinking_option, width
 from .progress import progress_bar
 from .tables import acceptance_chart, figures
@@ -50,6 +52,8 @@ from .terminal import console, print_json
 @click.option("--force", is_flag=True, help="Replace an existing plot.")
 def command(
     given: tuple[str, ...],
+    target: str,
+    draft: str | None,
     prompt_file: str | None,
     count: int,
     as_json: bool,
@@ -69,12 +73,15 @@ def command(
 
     from ..runtime.measure.bench import benchmark
 
+    pair = gguf_pair(target, draft)
     with progress_bar("Measuring") as progress:
-        result = benchmark(prompts=prompts or spread(count), progress=progress, **options)
+        result = benchmark(*pair, prompts or spread(count), progress=progress, **options)
     if as_json:
         print_json(asdict(result))
     else:
         _show(result)
+        if draft and result.keeps_missing:
+            click.echo(probe_advice(target, draft))
     if plot:
         write_plot(result, plot, force)
 

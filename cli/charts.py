@@ -42,7 +42,7 @@ def write_plot(result: Benchmark, path: Path, force: bool) -> None:
             title = draw(axes, comparison)
             axes.set_title(f"{title}, {comparison.mode}" if comparison.mode else title)
             axes.spines[["top", "right"]].set_visible(False)
-    with staged(path, force) as (_, file):
+    with staged(path, force) as file:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
 
 

@@ -1,31 +1,30 @@
 """`dflash-gguf chat`."""
 
-import contextlib
-import importlib
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..formats.errors import DFlashError
-from ..runtime.results import Result
-from .answer import answer, note, show_stats
+from .answer import answer, show_stats
 from .inputs import STDIN, is_piped, read_input
-from .options import (
-    Flags,
-    generation_options,
-    opening_messages,
-    request_arguments,
-    setup_arguments,
-)
+from .models import open_engine
+from .options import Flags, generation_options, opening_messages, request_arguments
+from .terminal import note
 
 if TYPE_CHECKING:
     from ..runtime.engine import Engine
 
 Messages = list[dict[str, Any]]
 
-_KEYS = "Ctrl-C stops an answer, /clear forgets the conversation, /exit or Ctrl-D leaves."
+_HELP = """\
+Enter   sends the message; after a backslash, it starts a new line
+Ctrl-C  stops an answer, or clears what you have typed
+/clear  forgets the conversation
+/exit   leaves, as Ctrl-D does
+/help   shows this"""
 
 
 @click.command("chat")
@@ -33,40 +32,30 @@ _KEYS = "Ctrl-C stops an answer, /clear forgets the conversation, /exit or Ctrl-
 def command(**flags: Any) -> None:
     """Hold a conversation.
 
-    Each line is a message; a backslash at its end continues it. Ctrl-C stops an answer,
-    /clear forgets the conversation, and /exit or Ctrl-D leaves.
+    Type or paste a message, or /help. From a pipe, each line is a message, and a backslash at its
+    end continues it.
     """
     options, piped = request_arguments(flags), is_piped() or sys.stdin is None
-    lines = iter(read_input(STDIN).split("\n")) if piped else _typed_lines()
-
-    from ..runtime.engine import Engine
-
-    turns: Messages = []
-    with Engine(flags["target"], flags["draft"], **setup_arguments(flags)) as engine:
-        for message in _messages(lines):
+    messages = _joined_lines(read_input(STDIN)) if piped else _typed_messages()
+    with open_engine(flags) as engine:
+        turns: Messages = []
+        for message in filter(None, map(str.strip, messages)):
             if message in ("/exit", "/quit"):
                 break
-            if message == "/clear":
+            if message == "/help":
+                note(_HELP)
+            elif message == "/clear":
                 turns = []
                 note("[conversation forgotten]")
-                continue
-            asked = [*turns, _next_turn(turns, message)]
-            if _unanswered_calls(asked):
-                turns = asked
-                continue
-            try:
-                result, turns = _reply(engine, opening_messages(flags), asked, options)
-            except DFlashError as error:
-                # Someone at the keyboard can try another message; a script must hear of it.
-                if piped or not error.subject.startswith(("prompt", "messages")):
-                    raise
-                click.echo(f"error: {error}", err=True)
-                continue
-            if piped and result.finish_reason == "cancelled":
-                raise KeyboardInterrupt
-            show_stats(result)
-            if result.tool_calls:
-                note("[give the result of each call as a message]")
+            else:
+                try:
+                    asked = [*turns, _next_turn(turns, message)]
+                    turns = _reply(engine, opening_messages(flags), asked, options, piped)
+                except DFlashError as error:
+                    # Someone at the keyboard can try another message; a script must hear of it.
+                    if piped or not error.subject.startswith(("prompt", "messages")):
+                        raise
+                    click.echo(f"error: {error}", err=True)
 
 
 def _unanswered_calls(turns: Messages) -> list[str]:
@@ -82,45 +71,49 @@ def _next_turn(turns: Messages, text: str) -> dict[str, Any]:
 
 
 def _reply(
-    engine: "Engine", opening: Messages, turns: Messages, options: Flags
-) -> tuple[Result, Messages]:
-    """The answer, and the turns to go on from: without the oldest, if they no longer fit."""
-    kept = turns
-    while True:
-        try:
-            result = answer(engine, [*opening, *kept], options, apart=True)
-            break
-        except DFlashError as error:
-            questions = [index for index, turn in enumerate(kept) if turn["role"] == "user"]
-            if error.subject != "prompt" or len(questions) == 1:
-                raise
-            # Half at once, since all that is left has to be read again.
-            kept = kept[questions[max((len(questions) - 1) // 2, 1)] :]
+    engine: "Engine", opening: Messages, turns: Messages, options: Flags, piped: bool
+) -> Messages:
+    """Print the answer, once every call has its result. Returns the turns to go on from."""
+    if _unanswered_calls(turns):
+        return turns
+    kept = _latest_turns(engine, opening, turns, options)
+    result = answer(engine, [*opening, *kept], options, apart=True)
+    if piped and result.finish_reason == "cancelled":
+        raise KeyboardInterrupt
+    show_stats(result)
     if dropped := len(turns) - len(kept):
-        note(f"[the context was full, so the oldest {dropped} messages were forgotten]")
-    return result, [*kept, result.message]
+        note(f"[the context was filling up, so the oldest {dropped} messages were forgotten]")
+    if result.tool_calls:
+        note("[give the result of each call as a message]")
+    return [*kept, result.message]
 
 
-def _typed_lines() -> Iterator[str]:
-    with contextlib.suppress(ImportError):
-        importlib.import_module("readline")  # gives input() editing and history
-    note(_KEYS)
-    while True:
-        # Line editing has to print its own prompt, and can only do so on stdout.
-        editing = sys.stdout.isatty()
-        click.echo("" if editing else "> ", err=True, nl=False)
-        try:
-            yield input("> " if editing else "")
-        except UnicodeDecodeError:
-            note("[that line is not in the terminal's encoding]")
-        except EOFError:
-            click.echo(err=True)
-            return
+def _latest_turns(engine: "Engine", opening: Messages, turns: Messages, options: Flags) -> Messages:
+    """As many as leave room for the answer, and at least the last question."""
+    from ..runtime.engine import scheduler_of
+
+    context = scheduler_of(engine).target.size
+    room = min(options["max_tokens"] or context // 4, context // 2)
+    template = {name: options[name] for name in ("tools", "template_options")}
+    while len(questions := [at for at, turn in enumerate(turns) if turn["role"] == "user"]) > 1:
+        with warnings.catch_warnings(action="ignore"):  # the answer gives them
+            if len(engine.tokenize([*opening, *turns], **template)) + room <= context:
+                break
+        # Half at once, since all that is left has to be read again.
+        turns = turns[questions[max((len(questions) - 1) // 2, 1)] :]
+    return turns
 
 
-def _messages(lines: Iterator[str]) -> Iterator[str]:
+def _typed_messages() -> Iterator[str]:
+    from .keyboard import typed_messages
+
+    note("Type or paste a message. /help lists the keys.")
+    yield from typed_messages()
+
+
+def _joined_lines(text: str) -> Iterator[str]:
+    lines = iter(text.split("\n"))
     for line in lines:
         while line.endswith("\\"):
             line = f"{line[:-1]}\n{next(lines, '')}"
-        if message := line.strip():
-            yield message
+        yield line

@@ -1,17 +1,46 @@
 """`dflash-gguf convert`."""
 
 import signal
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import click
 
-from ..convert import convert_model
-from ..convert.launch import launch_command
-from ..convert.model import DEFAULT_DIALECT, IO_MODES, WRITABLE_DIALECTS
+from ..convert.conversion import (
+    DEFAULT_DIALECT,
+    IO_MODES,
+    WRITABLE_DIALECTS,
+    Conversion,
+    write_files,
+)
+from ..convert.launch import launch_commands
 from ..convert.types import DEFAULT_TYPE, RECIPES
-from ..formats.errors import printable
-from ..formats.overrides import CAUSAL_LAYERS, ROPE_LAYOUTS
+from ..formats.errors import DFlashWarning, printable
+from ..formats.overrides import CAUSAL_LAYERS, ROPE_LAYOUTS, Overrides
 from .terminal import console
+
+
+class _Choices(click.Choice[str]):
+    """One choice, or several joined by commas."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        choose = super().convert
+        return [choose(part.strip(), param, ctx) for part in value.split(",")]
+
+
+def _several(flag: str, choices: Collection[str], help: str) -> Callable[[Any], Any]:
+    return click.option(
+        f"--{flag}",
+        f"{flag}s",
+        type=_Choices(choices, case_sensitive=False),
+        multiple=True,
+        callback=lambda _ctx, _param, lists: list(dict.fromkeys(chain(*lists))),
+        help=help,
+    )
 
 
 def _layer_list(_ctx: click.Context, _param: click.Parameter, text: str | None) -> list[int] | None:
@@ -26,18 +55,16 @@ def _layer_list(_ctx: click.Context, _param: click.Parameter, text: str | None) 
 @click.command(name="convert")
 @click.argument("source")
 @click.option("--target", help="The target: a GGUF, or a Llama or Qwen3 checkpoint.")
-@click.option("-o", "--output", help="The file, or a folder for it.  [default: NAME-TYPE.gguf]")
-@click.option(
-    "--type",
-    type=click.Choice(list(RECIPES), case_sensitive=False),
-    help=f"The type of the matrices.  [default: {DEFAULT_TYPE}; a GGUF keeps its own]",
+@click.option("-o", "--output", help="The file, or a folder.  [default: NAME-TYPE.gguf]")
+@_several(
+    "type",
+    RECIPES,
+    f"The type of the matrices. Repeatable.  [default: {DEFAULT_TYPE}; a GGUF keeps its own]",
 )
-@click.option(
-    "--dialect",
-    type=click.Choice(WRITABLE_DIALECTS),
-    default=DEFAULT_DIALECT,
-    show_default=True,
-    help="The engine that the file is for.",
+@_several(
+    "dialect",
+    WRITABLE_DIALECTS,
+    f"The engine that the file is for. Repeatable.  [default: {DEFAULT_DIALECT}]",
 )
 @click.option(
     "--io",
@@ -74,33 +101,66 @@ def _layer_list(_ctx: click.Context, _param: click.Parameter, text: str | None) 
 @click.option("--embedding-scale", type=float, metavar="X", help="The factor on the embedding.")
 @click.option("--allow-unsupported", is_flag=True, help="Write a draft that the engine refuses.")
 @click.option("--force", is_flag=True, help="Replace an existing output.")
-def command(source: str, **options: Any) -> None:
-    """Write a draft, or a Llama or Qwen3 target, as a GGUF.
+def command(
+    source: str,
+    target: str | None,
+    output: str | None,
+    types: list[str],
+    dialects: list[str],
+    io: str | None,
+    revision: str | None,
+    allow_unsupported: bool,
+    force: bool,
+    **overrides: Any,
+) -> None:
+    """Write a draft, or a Llama or Qwen3 target, as a GGUF: one for each type and dialect.
 
     SOURCE is a checkpoint folder, a Hugging Face id, or a draft GGUF to rewrite for another engine.
     The flags from --mask-token-id to --embedding-scale stand in place of the source's values.
     """
-    from rich import progress
     from rich.filesize import decimal
 
     # Unwind as on Ctrl-C, so that the partial file goes too.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
+    # Each file would repeat the others' warnings.
+    warnings.simplefilter("default", DFlashWarning)
+    conversion = Conversion(
+        source,
+        target,
+        types or [None],
+        dialects or [DEFAULT_DIALECT],
+        io,
+        revision,
+        Overrides(**overrides),
+        allow_unsupported,
+    )
+    plans = conversion.plan()
+    with _byte_counter() as progress:
+        paths = list(write_files(plans, output, force, progress))
+    for path in paths:
+        click.echo(f"Wrote {printable(str(path))} ({decimal(path.stat().st_size)})")
+    _show_commands(paths, target)
+
+
+@contextmanager
+def _byte_counter() -> Iterator[Callable[[int, int], None]]:
+    from rich import progress
+
     messages = console(stderr=True)
     columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn())
-    bar = progress.Progress(
+    with progress.Progress(
         *columns, console=messages, transient=True, disable=not messages.is_terminal
-    )
-    task = bar.add_task("")
+    ) as bar:
+        task = bar.add_task("")
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
-    def advance(done: int, total: int) -> None:
-        bar.update(task, completed=done, total=total)
-        bar.start()  # Not sooner: a download draws bars of its own.
 
-    try:
-        path = convert_model(source, progress=advance, **options)
-    finally:
-        if bar.live.is_started:
-            bar.stop()
-    click.echo(f"Wrote {printable(str(path))} ({decimal(path.stat().st_size)}). Run it with:")
-    click.echo(printable(launch_command(path, options["target"])))
+def _show_commands(paths: list[Path], target: str | None) -> None:
+    """For each engine, the first file that it runs."""
+    commands: dict[str, str] = {}
+    for path in paths:
+        for engine, line in launch_commands(path, target).items():
+            commands.setdefault(engine, line)
+    for place, (engine, line) in enumerate(commands.items()):
+        click.echo(f"{'Or' if place else 'Run it'} with {engine}:\n{printable(line)}")

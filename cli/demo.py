@@ -9,11 +9,11 @@ import click
 
 from ..formats.errors import DFlashError, StrPath, printable
 from ..runtime.measure.sample_prompts import PROMPTS
-from .answer import answer, guessed, note
+from .answer import answer, guessed
 from .options import threads_option
 from .progress import progress_bar
 from .tables import figures
-from .terminal import console
+from .terminal import console, note
 
 TARGET = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DRAFT = Path(__file__).parent / "data" / "demo-draft"
@@ -38,32 +38,20 @@ def command(threads: int | None) -> None:
     click.echo(f"\nTalk to it, or put bench in place of chat:\ndflash-gguf chat {printable(pair)}")
 
 
-def _cache_folder() -> Path:
-    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (base if base.is_absolute() else Path.home() / ".cache") / "dflash-gguf" / "demo"
-
-
 def _converted(role: str, source: StrPath, target: Path | None) -> Path:
-    from ..convert import convert_model
-    from ..convert.cached import CachedFile
+    from ..convert.cached import CachedFile, cache_folder
+    from ..convert.conversion import Conversion
 
     inputs = [target, DRAFT / "config.json", DRAFT / "model.safetensors"] if target else []
-    file = CachedFile(_cache_folder() / f"{role}-q8_0.gguf", inputs)
+    file = CachedFile(cache_folder() / "demo" / f"{role}-q8_0.gguf", inputs)
     if file.is_sound():
         note(f"Reusing the {role} in {printable(str(file.path))}")
         return file.path
     if os.path.lexists(file.path):
         note(f"The cached {role} is damaged or out of date")
     note(f"Converting the {role}, {'which ships with dflash-gguf' if target else source}")
-    try:
-        with progress_bar("Converting") as progress:
-            convert_model(source, target, file.path, type="q8_0", force=True, progress=progress)
-    except DFlashError as error:
-        if error.subject != str(file.path):
-            raise
-        fix = "Set XDG_CACHE_HOME to a folder with 200 MB free, or wait for another demo to end."
-        raise DFlashError(file.path, error.cause, fix) from None
-    file.seal()
+    with progress_bar("Converting") as progress:
+        file.make(Conversion(source, target, ["q8_0"]), progress)
     return file.path
 
 

@@ -1,5 +1,7 @@
 """Text that a user hands over in a file or through a pipe."""
 
+import os
+import select
 import sys
 
 from ..formats.errors import DFlashError
@@ -13,6 +15,21 @@ _MAX_BYTES = 64 << 20
 def is_piped() -> bool:
     """Whether standard input is there, and is not a terminal."""
     return sys.stdin is not None and not sys.stdin.isatty()
+
+
+def has_unread_input() -> bool:
+    """Whether a file or pipe on standard input holds, or may yet get, some bytes. Takes none."""
+    if not is_piped():
+        return False
+    stream = sys.stdin.buffer
+    if stream.seekable():
+        at = stream.tell()
+        end = stream.seek(0, os.SEEK_END)
+        stream.seek(at)
+        return end > at
+    poll = select.poll()
+    poll.register(stream, select.POLLIN)
+    return [event for _, event in poll.poll(0)] != [select.POLLHUP]
 
 
 def read_input(name: str, *, keep_line_ends: bool = False) -> str:

@@ -11,14 +11,20 @@ from ..formats.errors import printable
 from ..formats.spec import DraftSpec
 from .terminal import console, print_json
 
+_EXACTNESS = {
+    True: "yes: on our kernels, a draft changes no token",
+    False: "no: where two tokens nearly tie, drafted text may differ from plain",
+    None: "not tested for this architecture; `run --draft` warns where it does not hold",
+}
+
 
 @click.command("inspect")
 @click.argument("file")
 @click.option("--json", "as_json", is_flag=True, help="Print every setting as JSON.")
 def command(file: str, as_json: bool) -> None:
-    """Show the settings of a draft in any dialect.
+    """Show a draft's settings, or a target's types and the drafts that are known for it.
 
-    FILE is a GGUF, or owner/repo/file.gguf on Hugging Face, of which only the header is fetched.
+    FILE is a GGUF. Of owner/repo:Q4_K_M or owner/repo/file.gguf, only the header is fetched.
     """
     from rich.table import Column, Table
     from rich.text import Text
@@ -31,7 +37,8 @@ def command(file: str, as_json: bool) -> None:
         return
     columns = Column(style="bold"), Column(overflow="fold")
     table = Table(*columns, box=None, show_header=False, pad_edge=False)
-    for label, value in _rows(summary):
+    rows = _draft_rows if summary["role"] == "draft" else _target_rows
+    for label, value in rows(summary):
         table.add_row(label, Text(printable(_text(value)[:400])))
     console().print(table)
 
@@ -52,9 +59,37 @@ def _mask(layer: dict[str, Any]) -> str:
     return f"{reach}, {'causal' if layer['causal'] else 'bidirectional'}"
 
 
-def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def _tensor_rows(summary: dict[str, Any], size: int) -> Iterator[tuple[str, str]]:
     from ..validate.memory import format_bytes
 
+    yield "tensors", ", ".join(f"{n} {kind}" for kind, n in summary["tensor_types"].items())
+    yield "size", f"{summary['parameters']:,} parameters, {format_bytes(size)}"
+
+
+def _target_rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    yield "target", summary["name"] or "unnamed"
+    yield (
+        "architecture",
+        "{architecture}, {layer_count} layers of {hidden_size}".format_map(summary),
+    )
+    yield "context", summary["context_length"]
+    yield "vocabulary", summary["vocab_size"]
+    yield "chat template", summary["has_chat_template"]
+    yield from _tensor_rows(summary, summary["weight_bytes"])
+    if foreign := summary["foreign_types"]:
+        yield "our kernels", f"no: it does not load, for a fork's tensor type {foreign[0]}"
+    else:
+        but = f", but not for {' or '.join(parts)}" if (parts := summary["left_to_ggml"]) else ""
+        yield "our kernels", f"yes, on a CPU with AVX2 or NEON{but}"
+        yield "exact text", _EXACTNESS[summary["exact"]]
+    for known in summary["known_drafts"]:
+        yield "known draft", known["id"]
+        yield "", "  {kind} for {made_for}, from {source}".format_map(known)
+    if not summary["known_drafts"]:
+        yield "known draft", "none; try the smallest model of its family, or run it without one"
+
+
+def _draft_rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     yield "dialect", summary["dialect"]
     yield "variant", summary["variant"]
     yield "block size", summary["block_size"]
@@ -73,8 +108,7 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         unusual = field.default is not MISSING and summary[field.name] != field.default
         if unusual and not field.name.startswith("own_"):
             yield field.name.replace("_", " "), summary[field.name]
-    yield "tensors", ", ".join(f"{n} {kind}" for kind, n in summary["tensor_types"].items())
-    yield "size", f"{summary['parameters']:,} parameters, {format_bytes(summary['file_size'])}"
+    yield from _tensor_rows(summary, summary["file_size"])
     for key, value in summary["provenance"].items():
         if value:
             yield key.replace("_", " "), value[:16] if key == "target_fingerprint" else value

@@ -5,15 +5,18 @@ import io
 import os
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, TextIO
 
 import click
 
-from ..formats.errors import DFlashError, DFlashWarning, printable
+from ..formats.errors import DFlashError, DFlashWarning, printable, warn
+from ..formats.install import NoRuntime, require_runtime
 
-COMMANDS = ("convert", "validate", "inspect", "run", "chat", "serve", "worker", "bench", "demo")
+_LIGHT_COMMANDS = ("convert", "validate", "inspect")
+COMMANDS = (*_LIGHT_COMMANDS, "run", "chat", "serve", "worker", "bench", "demo")
 EXIT_UNUSABLE = 2
 EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141
@@ -31,6 +34,16 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f".{cmd_name}", __package__).command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if name and command and not {*arguments} & {*ctx.help_option_names}:
+            if name not in _LIGHT_COMMANDS:
+                require_runtime(name)
+            _warn_of_repeats(command, arguments)
+        return name, command, arguments
+
     def make_context(self, *arguments: Any, **options: Any) -> click.Context:
         with _exit_statuses():  # --help and --version print from here
             return super().make_context(*arguments, **options)
@@ -42,6 +55,16 @@ class _Commands(click.Group):
         with _exit_statuses(), warnings.catch_warnings(action="always", category=DFlashWarning):
             warnings.showwarning = _show_warning
             return super().invoke(ctx)
+
+
+def _warn_of_repeats(command: click.Command, arguments: list[str]) -> None:
+    """click keeps the last value of a flag. That is no error, since wrappers override this way."""
+    parser = command.make_parser(click.Context(command, resilient_parsing=True))
+    for option, count in Counter(parser.parse_args(arguments.copy())[2]).items():
+        if isinstance(option, click.Option) and count > 1 and not option.multiple:
+            flags = "/".join([max(option.opts, key=len), *option.secondary_opts])
+            if option.secondary_opts or not option.is_flag:
+                warn(f"{flags} is given {count} times, and only the last counts")
 
 
 @contextmanager
@@ -82,12 +105,14 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 def _show_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
-        from ..runtime.about import describe_build
+        from importlib.metadata import version
 
         try:
-            click.echo(describe_build())
-        except DFlashError as error:
-            raise click.UsageError(str(error)) from error
+            from ..runtime.about import describe_build
+        except NoRuntime as error:
+            click.echo(f"dflash-gguf {version('dflash-gguf')}\n{error}")
+        else:
+            click.echo(f"dflash-gguf {version('dflash-gguf')} {describe_build()}")
         ctx.exit()
 
 

@@ -7,11 +7,13 @@ from typing import Any, TypeVar
 
 import click
 
-from ..formats.errors import DFlashError
+from ..formats.errors import DFlashError, warn
 from ..runtime.options import CACHE_TYPES, KERNELS, THINKING, EngineConfig, SamplingParams, Width
 from .inputs import read_input, read_json_input
 
 F = TypeVar("F", bound=Callable[..., Any])
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 Flags = dict[str, Any]
 
 _FLASH_ATTENTION = {"on": True, "off": False, "auto": None}
@@ -43,11 +45,16 @@ def _number(flag: str, help: str) -> Callable[[Any], Any]:
 
 
 target_option = click.option(
-    "--target", required=True, metavar="GGUF", help="The model: a path or owner/repo/file.gguf."
+    "-m",
+    "--target",
+    required=True,
+    metavar="MODEL",
+    help="A GGUF's path, owner/repo:Q4_K_M, or a checkpoint's id or folder.",
 )
 draft_option = click.option(
+    "-md",
     "--draft",
-    metavar="GGUF",
+    metavar="MODEL",
     help="Its DFlash draft, or a small model with its vocabulary.  [default: guess from the text]",
 )
 threads_option = click.option(
@@ -157,10 +164,11 @@ def request_arguments(flags: Flags) -> Flags:
     for name in ("json_schema", "tools"):
         if flags[name] is not None:
             arguments[name] = read_json_input(flags[name])
-    arguments["logit_bias"] = dict(map(_bias, flags["logit_bias"]))
-    variables = dict(map(_template_variable, flags["template_option"]))
-    if flags["thinking"] is not None:
-        variables[THINKING] = flags["thinking"]
+    arguments["logit_bias"] = _last_of_each("--logit-bias", [*map(_bias, flags["logit_bias"])])
+    thinking = [] if flags["thinking"] is None else [(THINKING, flags["thinking"])]
+    variables = _last_of_each(
+        "--template-option", [*map(_template_variable, flags["template_option"]), *thinking]
+    )
     if flags.get("raw") and (variables or flags["system"] is not None):
         fix = "Leave out --system, --thinking and --template-option, or --raw."
         raise DFlashError("--raw", "a raw prompt does not go through the chat template", fix)
@@ -172,6 +180,13 @@ def request_arguments(flags: Flags) -> Flags:
 def opening_messages(flags: Flags) -> list[dict[str, object]]:
     """What comes before the user's first message."""
     return [] if flags["system"] is None else [{"role": "system", "content": flags["system"]}]
+
+
+def _last_of_each(flag: str, pairs: list[tuple[Key, Value]]) -> dict[Key, Value]:
+    kept = dict(pairs)
+    for key in dict.fromkeys(key for key, value in pairs if value != kept[key]):
+        warn(f"{flag} sets {key} more than once, and only {kept[key]!r} counts")
+    return kept
 
 
 def _bias(text: str) -> tuple[int, float]:

@@ -2,17 +2,45 @@
 
 from rich.console import Console
 
+from ..formats.errors import printable
 from ..formats.weights import F16_MAX
-from ..validate.probe_summary import ProbeSummary
+from ..validate.probe_summary import DraftComparison, ProbeSummary, Standing
 from .tables import acceptance_chart, figures
+from .terminal import console
+
+
+def probe_headline(probe: ProbeSummary) -> str:
+    """The figure that `--min-tokens-per-round` is held against."""
+    return (
+        f"Probe: {probe.tokens_per_round:.2f} tokens a round at width {probe.width}, "
+        f"over {probe.tokens} tokens from {probe.prompts} prompts"
+    )
+
+
+def change_text(standing: Standing) -> str:
+    """A draft against the first, with its error bar."""
+    return f"{standing.change:+.1%} ± {standing.margin:.1%}"
+
+
+def show_comparison(comparison: DraftComparison) -> None:
+    """Print each draft against the first."""
+    out = console()
+    out.print(
+        f"On the same {comparison.answers} answers ({comparison.tokens:,} tokens), "
+        "with paired 95% intervals:\n"
+    )
+    table = figures("Draft", "Tokens a round", "Against the first")
+    table.add_column()
+    table.columns[0].overflow = "fold"
+    for place, standing in enumerate(comparison.drafts):
+        against = (change_text(standing), standing.outcome) if place else ()
+        table.add_row(printable(standing.draft), f"{standing.tokens_per_round:.3f}", *against)
+    out.print(table)
 
 
 def show_probe(out: Console, probe: ProbeSummary) -> None:
     """Print the acceptance, the settings that were tried, and the peaks."""
-    out.print(
-        f"\nProbe: {probe.tokens_per_round:.2f} tokens a round at width {probe.width}, "
-        f"over {probe.tokens} tokens from {probe.prompts} prompts\n"
-    )
+    out.print(f"\n{probe_headline(probe)}\n")
     out.print(acceptance_chart(probe.acceptance))
     if not probe.trials:  # a small model has no settings, and reads no features
         return

@@ -8,7 +8,8 @@ import click
 from ..formats.errors import DFlashError, warn
 from ..runtime.options import MAX_PARALLEL
 from .listening import host_option, is_loopback, listen, port_option
-from .options import draft_option, setup_arguments, setup_options, target_option, width_option
+from .models import open_engine
+from .options import draft_option, setup_options, target_option, width_option
 
 
 @click.command("serve")
@@ -57,7 +58,6 @@ def command(
         if not (api_key or is_loopback(listener)):
             warn(f"anyone who can reach {host} can use this server; set --api-key")
 
-        from ..runtime.engine import Engine
         from ..server.access import Access
         from ..server.serve import serve
 
@@ -66,5 +66,5 @@ def command(
         )
         logging.getLogger("dflash_gguf").setLevel(logging.INFO)
         access = Access(api_key, tuple(origin.rstrip("/") for origin in origins))
-        with Engine(flags["target"], flags["draft"], **setup_arguments(flags)) as engine:
+        with open_engine(flags) as engine:
             serve(engine, listener, access, queue)

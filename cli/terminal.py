@@ -14,3 +14,8 @@ def console(*, stderr: bool = False) -> Console:
 def print_json(value: object) -> None:
     """Write one JSON document to stdout."""
     click.echo(json.dumps(value, indent=2, allow_nan=False))
+
+
+def note(text: str) -> None:
+    """A remark on stderr that stands back from the result."""
+    click.secho(text, err=True, dim=True)

@@ -1,30 +1,14 @@
 """`dflash-gguf validate`."""
 
-from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from ..formats.errors import printable
-from .probe_report import show_probe
+from ..formats.errors import DFlashError
 from .progress import progress_bar
-from .terminal import console, print_json
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from ..validate import Report
+from .terminal import print_json
 
 EXIT_FINDINGS = 1
-_MOST_OF_ONE_RULE = 8
-_STYLES = {
-    "error": "bold red",
-    "warning": "yellow",
-    "info": "cyan",
-    "refused": "red",
-    "degraded": "yellow",
-    "ok": "green",
-}
 
 
 def _explain(ctx: click.Context, _: click.Parameter, code: str | None) -> None:
@@ -37,15 +21,20 @@ def _explain(ctx: click.Context, _: click.Parameter, code: str | None) -> None:
 
 
 @click.command("validate")
-@click.argument("draft")
-@click.option("--target", metavar="GGUF", help="Check the draft against this target.")
+@click.argument("draft", nargs=-1, required=True)
+@click.option("-m", "--target", metavar="MODEL", help="Check the draft against this target.")
 @click.option(
     "--engine",
+    multiple=True,
     metavar="NAME",
-    help="Fail if this engine refuses the draft: llama.cpp, ik, buun, lucebox or dflash-gguf.",
+    callback=lambda _ctx, _param, lists: [name for names in lists for name in names.split(",")],
+    help="Fail if it refuses the draft: llama.cpp, ik, buun, lucebox or dflash-gguf. Repeatable.",
 )
 @click.option("--source", metavar="CHECKPOINT", help="Compare every setting and weight with this.")
 @click.option("--probe", is_flag=True, help="Run the pair, and try the known slips.")
+@click.option(
+    "--min-tokens-per-round", type=float, metavar="X", help="Fail if --probe measures fewer."
+)
 @click.option("--threads", type=int, metavar="N", help="CPU threads for --probe.")
 @click.option("--select", multiple=True, metavar="RULES", help="Report only these: F001,P,...")
 @click.option("--ignore", multiple=True, metavar="RULES", help="Do not report these.")
@@ -58,6 +47,7 @@ def _explain(ctx: click.Context, _: click.Parameter, code: str | None) -> None:
     help="Tokens of context for the memory estimate.  [default: 4096]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@click.option("--markdown", is_flag=True, help="Print a model card's table of the files.")
 @click.option(
     "--explain",
     metavar="CODE",
@@ -67,82 +57,54 @@ def _explain(ctx: click.Context, _: click.Parameter, code: str | None) -> None:
     help="Describe a rule and exit.",
 )
 @click.pass_context
-def command(ctx: click.Context, /, draft: str, as_json: bool, **options: Any) -> None:
-    """Say whether DRAFT will work, in which engines, and if not, why.
+def command(
+    ctx: click.Context,
+    /,
+    draft: tuple[str, ...],
+    target: str | None,
+    as_json: bool,
+    markdown: bool,
+    **options: Any,
+) -> None:
+    """Say whether each DRAFT will work, in which engines, and if not, why.
 
-    With --target, DRAFT may also be an ordinary small model.
-    DRAFT and the target are GGUF files, or owner/repo/file.gguf on Hugging Face, of which only
-    the header is fetched. The exit status is 1 if an error is found.
+    DRAFT and the target are GGUF files. Of owner/repo:Q4_K_M or owner/repo/file.gguf, only the
+    header is fetched. With --target, either may be a checkpoint, and DRAFT an ordinary small model.
+    With --probe, each DRAFT is compared with the first. The exit status is 1 if an error is found.
     """
-    from ..runtime.validation import validate_draft
+    from ..runtime.validation import validate_drafts
+    from .card import model_card
+    from .models import gguf_pair
+    from .probe_report import show_comparison
+    from .report import show_briefly, show_outcome, show_report
 
+    if as_json and markdown:
+        raise DFlashError("--markdown", "it is given with --json", "Choose one.")
+    drafts = list(draft)
+    if target and not options["header_only"]:
+        pairs = [gguf_pair(target, name) for name in draft]
+        target, drafts = str(pairs[0][0]), [str(name) for _, name in pairs]
     with progress_bar("Probing") as progress:
-        report = validate_draft(draft, progress=progress, **options)
-    if as_json:
-        print_json(report.to_dict())
+        reports, comparison = validate_drafts(drafts, target, progress=progress, **options)
+    named, audited = list(zip(drafts, reports, strict=True)), options["source"] is not None
+    if markdown:
+        click.echo(model_card(named, target, comparison))
+    elif as_json and len(reports) == 1:
+        print_json(reports[0].to_dict())
+    elif as_json:
+        print_json(
+            {
+                "ok": all(report.ok for report in reports),
+                "drafts": [{"draft": name} | report.to_dict() for name, report in named],
+                "comparison": comparison and comparison.to_dict(),
+            }
+        )
+    elif len(reports) == 1:
+        show_report(reports[0], drafts[0], audited=audited)
     else:
-        show_report(report, draft)
-    ctx.exit(0 if report.ok else EXIT_FINDINGS)
-
-
-def show_report(report: "Report", draft: str) -> None:
-    """Print the findings, the verdicts, the memory and a summary."""
-    from rich.text import Text
-
-    out = console()
-    out.print(printable(f"{draft}: {report.dialect} dialect, {report.io_mode} IO"), soft_wrap=True)
-    _show_findings(out, report)
-    _show_engines(out, report)
-    _show_memory(out, report)
-    if report.probe:
-        show_probe(out, report.probe)
-    counts = {s: sum(f.severity == s for f in report.findings) for s in ("error", "warning")}
-    summary = ", ".join(f"{n} {word}{'' if n == 1 else 's'}" for word, n in counts.items())
-    outcome = ("passed", _STYLES["ok"]) if report.ok else ("failed", _STYLES["error"])
-    out.print(Text.assemble("\n", outcome, f": {summary}"))
-
-
-def _show_findings(out: "Console", report: "Report") -> None:
-    from rich.text import Text
-
-    # Lines are not wrapped, so that a fix can be pasted.
-    for (code, severity, fix), group in groupby(
-        report.findings, lambda f: (f.code, f.severity, f.fix)
-    ):
-        messages = [finding.message for finding in group]
-        if (rest := len(messages) - _MOST_OF_ONE_RULE) > 1:
-            messages[_MOST_OF_ONE_RULE:] = [f"and {rest} more, which --json lists"]
-        out.print()
-        for message in messages:
-            label = (f"{severity} {code} ", _STYLES[severity])
-            out.print(Text.assemble(label, printable(message)), soft_wrap=True)
-        if severity != "info":
-            out.print(f"  fix: {printable(fix)}", soft_wrap=True)
-
-
-def _show_engines(out: "Console", report: "Report") -> None:
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table("Engine", "Verdict", "Revision", "Why", box=None, pad_edge=False)
-    for name, verdict in report.verdicts.items():
-        reasons = [*verdict.reasons[:3], *(["..."] if verdict.reasons[3:] else [])]
-        why = "\n".join(map(printable, reasons)) or verdict.note or ""
-        revision = verdict.revision.rpartition(" ")[2] if "/" in verdict.revision else ""
-        table.add_row(name, Text(verdict.status, _STYLES[verdict.status]), revision, Text(why))
-    out.print()
-    out.print(table)
-
-
-def _show_memory(out: "Console", report: "Report") -> None:
-    from rich.table import Column, Table
-
-    from ..validate.memory import format_bytes
-
-    if memory := report.memory:
-        title = f"Memory at {memory.context:,} tokens"
-        table = Table(title, Column(justify="right"), box=None, pad_edge=False)
-        for item, size in (memory.items | {"total, without compute buffers": memory.total}).items():
-            table.add_row(item, format_bytes(size))
-        out.print()
-        out.print(table)
+        for name, report in named:
+            show_briefly(report, name)
+        if comparison:
+            show_comparison(comparison)
+        show_outcome(reports, audited=audited)
+    ctx.exit(0 if all(report.ok for report in reports) else EXIT_FINDINGS)
