@@ -28,12 +28,16 @@ demo: $(INSTALLED)
 test: $(INSTALLED) $(TOOLS) $(TEMPLATES)
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
+# What an install without the runtime runs, which must make no call that Windows lacks.
+LIGHT := $(addprefix -p dflash_gguf.,formats convert validate runtime.validation runtime.options \
+  $(addprefix cli.,main convert validate inspect models options report card terminal progress))
 lint: $(INSTALLED) $(TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h,$(NATIVE)) $(wildcard tests/*/*.c benchmarks/*.c)
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pyx %.pxd,$(NATIVE))
 	$(BIN)/mypy -p dflash_gguf
+	$(BIN)/mypy --platform win32 --follow-imports silent --cache-dir .mypy_cache/win32 $(LIGHT)
 	$(BIN)/lint-imports --no-cache
 
 install: $(INSTALLED)

@@ -10,7 +10,7 @@ import time
 
 # Ninja's count of steps, make's percentage, and the lines of pip and Cython that mark a stage.
 _STAGE = re.compile(
-    r"\[ *\d+(/\d+|%)\](?= Building)|Cythonizing \S+|building '\S+'|(Collecting|Downloading) \S+"
+    r"\[ *\d+(/\d+|%)\]|Cythonizing \S+|building '\S+'|(Collecting|Downloading) \S+"
     r"|Installing (build dependencies|collected packages)"
 )
 # Between lines in a log, where one cannot replace the last.

@@ -8,7 +8,11 @@ from support.commands import assert_one_error, invoke
 
 @pytest.fixture
 def bench(flags):
-    return lambda *more, **options: invoke("bench", *flags, "--max-tokens", 8, *more, **options)
+    def run(*more, **options):
+        limit = [] if "--max-tokens" in more else ["--max-tokens", 8]
+        return invoke("bench", *flags, *limit, *more, **options)
+
+    return run
 
 
 def test_tables_end_in_a_verdict(bench):
@@ -16,6 +20,14 @@ def test_tables_end_in_a_verdict(bench):
     for part in ("Thinking off", "Thinking on", "arithmetic", "Verify ms", "at width 4", "2 of 2"):
         assert part in output
     assert output.split("\n\n")[-1].startswith("With thinking off, the draft ")
+    assert output.rstrip().endswith("--probe")
+
+
+def test_a_draft_that_hits_is_not_sent_to_the_probe(files):
+    result = invoke(
+        "bench", "-m", files[0], "-md", files[0], "--threads", 1, "--max-tokens", 8, "Hi"
+    )
+    assert (result.exit_code, "--probe" in result.stdout) == (0, False)
 
 
 def test_json_for_given_prompts(bench):

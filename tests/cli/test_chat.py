@@ -1,7 +1,12 @@
 import json
 
+import pytest
+
 from support.commands import Terminal, assert_one_error, invoke
 from support.speakers import HARMONY, TOOLS, real_template, write_speaker
+
+# A line editor asks the terminal to mark what is pasted, and so shows that it is listening.
+READY = "\x1b[?2004h"
 
 
 def chat(flags, lines, *arguments):
@@ -19,14 +24,60 @@ def test_each_answer_follows_the_conversation(flags, expected):
     assert (result.exit_code, result.stdout.splitlines()) == (0, [*answers, answers[0]])
 
 
-def test_the_oldest_turns_make_room(flags):
-    result = chat(flags, "Hello there\n" * 8, "--context", 100)
-    assert (result.exit_code, len(result.stdout.splitlines())) == (0, 8)
+def test_old_turns_go_early_enough_that_no_answer_is_cut_off(flags):
+    result = chat(flags, "Hello there\n" * 12, "--context", 100)
+    assert (result.exit_code, result.stderr.count("[6 tokens, ")) == (0, 12)
     assert "messages were forgotten" in result.stderr
+    assert "warning" not in result.stderr
 
 
 def test_a_piped_message_that_cannot_fit_is_an_error(flags):
     assert_one_error(chat(flags, "X" * 200, "--context", 100), "no room")
+
+
+@pytest.fixture
+def typed(flags, expected):
+    """Types each of `keys` into a chat, and checks that `message` was what the model got."""
+
+    def check(message, *keys):
+        answer = expected(message, max_tokens=30, regex="[a-z]{20}").text
+        with Terminal("chat", *flags, "--max-tokens", 30, "--regex", "[a-z]{20}") as terminal:
+            for part in keys:
+                terminal.expect(READY)
+                terminal.type(part)
+            terminal.expect(answer)
+            terminal.expect(READY)
+            terminal.type("\x04")
+            assert terminal.status() == 0
+        assert terminal.shown.count(b" tokens, ") == 1
+        return terminal.shown.decode()
+
+    return check
+
+
+def test_a_pasted_block_is_one_message(typed):
+    typed("One\n\n/exit\nTwo", "\x1b[200~One\r\r/exit\rTwo\x1b[201~\r")
+
+
+def test_a_backslash_starts_a_new_line(typed):
+    typed("One\nTwo", "One\\\rTwo\r")
+
+
+def test_ctrl_c_clears_the_line(typed):
+    typed("Right", "Wrong\x03", "Right\r")
+
+
+def test_help_lists_the_keys_and_is_no_message(typed):
+    assert "/clear  forgets" in typed("Hi", "/help\r", "Hi\r")
+
+
+def test_at_a_terminal_old_turns_are_dropped_before_the_answer(flags):
+    with Terminal("chat", *flags, "--context", 100, "--max-tokens", 20) as terminal:
+        for _ in range(4):
+            terminal.expect(READY)
+            terminal.type("Hello there\r")
+            terminal.expect("[20 tokens, ")
+        assert b"messages were forgotten" in terminal.shown
 
 
 def test_ctrl_c_ends_only_the_answer(flags, tmp_path):
@@ -34,11 +85,11 @@ def test_ctrl_c_ends_only_the_answer(flags, tmp_path):
     grammar.write_text(r'root ::= "BEGIN" [a-z ]* "\x00"')
     with Terminal("chat", *flags, "--context", 100_000, "--grammar", grammar) as terminal:
         for _ in range(2):
-            terminal.expect("> ")
-            terminal.type("Hi\n")
+            terminal.expect(READY)
+            terminal.type("Hi\r")
             terminal.expect("BEGIN")
             terminal.type("\x03")
-        terminal.expect("> ")
+        terminal.expect(READY)
         terminal.type("\x04")
         assert terminal.status() == 0
 

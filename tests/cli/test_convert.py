@@ -1,6 +1,7 @@
 import shlex
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from click.testing import CliRunner
 from dflash_gguf.cli.main import main
 from dflash_gguf.formats.draft_file import open_draft
 from support.checkpoints import edit_config, edit_tensors
+from support.commands import assert_one_error
 from support.drafts import write_checkpoint
 from support.targets import write_target
 
@@ -43,6 +45,8 @@ def test_it_ends_with_the_command_that_runs_the_file(case, flags, command):
     result = convert("--output=-d.gguf", *flags)
     assert result.exit_code == 0
     assert shlex.split(result.stdout.splitlines()[-1])[: len(command)] == command
+    ours = ["dflash-gguf", "run", "--target", TARGET, "--draft", "./-d.gguf"]
+    assert shlex.split(result.stdout.splitlines()[2])[:6] == ours
 
 
 def test_lucebox_gets_its_command_for_a_target_that_it_starts_on():
@@ -50,6 +54,34 @@ def test_lucebox_gets_its_command_for_a_target_that_it_starts_on():
     write_checkpoint("draft")
     last_line = convert("-o", "d.gguf", "--dialect", "lucebox").stdout.splitlines()[-1]
     assert shlex.split(last_line) == ["dflash_server", TARGET, "--draft", "d.gguf"]
+
+
+def test_one_command_writes_each_type_in_each_dialect():
+    write_checkpoint("draft")
+    types, dialects = ["bf16", "q8_0", "q6_k", "q4_0"], {"llama.cpp": "draft", "ik": "draft-ik"}
+    flags = ["--type", "bf16,Q8_0", "--type", "q6_k, q4_0,bf16", "--dialect", "llama.cpp,ik"]
+    result = convert(*flags, "-o", "kit")
+    assert (result.exit_code, len(list(Path("kit").iterdir()))) == (0, 8)
+    assert [result.stdout.count(part) for part in ("Wrote ", "llama-server", " run ")] == [8, 2, 1]
+    for (dialect, name), type in product(dialects.items(), types):
+        convert("--type", type, "--dialect", dialect, "-o", "alone.gguf", "--force")
+        assert Path(f"kit/{name}-{type}.gguf").read_bytes() == Path("alone.gguf").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("case", "flags", "cause"),
+    [
+        ("plain", "--type f16,q8_0", "draft-q8_0.gguf: it already exists"),
+        ("plain", "--type f16,bf16 -o one.gguf", "there are 2 to write"),
+        ("lilicorr", "--type f16 --dialect llama.cpp,ik", "ik"),
+    ],
+)
+def test_if_one_file_is_refused_none_is_written(case, flags, cause):
+    write_checkpoint("draft", case)
+    Path("draft-q8_0.gguf").write_text("mine")
+    before = set(Path().iterdir())
+    assert_one_error(convert(*flags.split()), cause)
+    assert set(Path().iterdir()) == before
 
 
 def test_flags_reach_the_file():

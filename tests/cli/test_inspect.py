@@ -5,7 +5,11 @@ from click.testing import CliRunner
 
 from dflash_gguf.cli.main import main
 from dflash_gguf.formats.dialects import DIALECTS
+from dflash_gguf.formats.target_kernels import TESTED
+from support.commands import invoke
 from support.defects import Defect
+from support.gguf_edit import Gguf
+from support.targets import ARCHITECTURES
 
 
 def inspect(tmp_path, *flags, **draft):
@@ -53,3 +57,44 @@ def test_draft_without_sizes_is_refused(tmp_path):
     result = inspect(tmp_path, draft=lambda g: g.drop(".embedding_length"))
     assert result.exit_code == 2
     assert "embedding_length is missing" in result.stderr
+
+
+def test_a_target_shows_its_types_kernels_and_drafts(files, tmp_path):
+    path = Gguf.read(files[0]).key("general.name", "Qwen3 4B").write(tmp_path / "t.gguf")
+    table = " ".join(invoke("inspect", path).stdout.split())
+    for part in ("F32", "our kernels yes", "exact text yes", "draft z-lab/Qwen3-4B-DFlash-b16"):
+        assert part in table
+    assert "draft Qwen/Qwen3-0.6B small model for Qwen3-4B, from vLLM" in table
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "made_for"),
+    [
+        ("Qwen3.5 4B", "t.gguf", {"Qwen3.5-4B"}),
+        ("Hf", "Meta-Llama-3.1-8B-Instruct-Q4_K_M.gguf", {"Llama-3.1-8B-Instruct"}),
+        ("gpt-oss-120b", "t.gguf", {"gpt-oss-120b"}),
+        ("Qwen3 14B", "Qwen3-14B-Q8_0.gguf", set()),
+    ],
+)
+def test_drafts_are_known_by_the_targets_name(name, file, made_for, files, tmp_path):
+    path = Gguf.read(files[0]).key("general.name", name).write(tmp_path / file)
+    known = json.loads(invoke("inspect", path, "--json").stdout)["known_drafts"]
+    assert {draft["made_for"] for draft in known} == made_for
+
+
+@pytest.mark.parametrize(
+    ("key", "part"),
+    [
+        (".attention.kv_lora_rank", "latent attention (MLA)"),
+        (".attention.max_alibi_bias", "ALiBi attention"),
+        (".attention.key_length", "attention heads of 12"),
+    ],
+)
+def test_what_ggml_runs_is_named_and_is_not_exact(key, part, files, tmp_path):
+    path = Gguf.read(files[0]).key(key, 12).write(tmp_path / "t.gguf")
+    shown = json.loads(invoke("inspect", path, "--json").stdout)
+    assert (shown["left_to_ggml"], shown["exact"]) == ([part], False)
+
+
+def test_exactness_is_claimed_only_for_the_architectures_that_are_tested():
+    assert set(ARCHITECTURES) == TESTED

@@ -1,6 +1,8 @@
 import inspect
 import json
 import os
+import re
+import shlex
 import signal
 import subprocess
 
@@ -11,6 +13,7 @@ from dflash_gguf.cli import run
 from support.commands import PATIENCE, PROGRAM, Terminal, assert_one_error, invoke
 from support.gguf_edit import Gguf
 from support.speakers import write_speaker
+from support.targets import CONTEXT
 from support.tokenizer import CHAT_TEMPLATE
 
 PROMPT = "Déjà vu?\nSay more."
@@ -21,7 +24,8 @@ ENDLESS = ["--context", 100_000]
 @pytest.fixture
 def answer(flags):
     def ask(*arguments, **options):
-        result = invoke("run", *flags, "--max-tokens", 12, "--json", *arguments, **options)
+        limit = [] if "--max-tokens" in arguments else ["--max-tokens", 12]
+        result = invoke("run", *flags, *limit, "--json", *arguments, **options)
         assert (result.exit_code, result.stderr) == (0, "")
         return json.loads(result.stdout)
 
@@ -41,6 +45,7 @@ def test_json(answer, expected):
     assert result == {"text": truth.text, "tokens": truth.tokens, "finish_reason": "length"} | parts
     assert sum(stats["round_lengths"]) == 11
     assert stats["tokens_per_round"] == 11 / len(stats["round_lengths"])
+    assert (list(truth.to_dict()["stats"]), truth.to_dict()["text"]) == (list(stats), truth.text)
     assert min(stats["decode_tokens_per_second"], stats["prompt_tokens_per_second"]) > 0
 
 
@@ -100,6 +105,76 @@ def test_prompt_from_a_file_or_a_pipe(encoding, answer, expected, tmp_path):
         assert result["stats"]["prompt_tokens"] == truth.stats.prompt_tokens
 
 
+def test_an_instruction_follows_a_file_or_a_pipe(answer, expected, tmp_path):
+    (file := tmp_path / "notes.txt").write_text("One.\nTwo.\n")
+    truth = expected("One.\nTwo.\n\nSummarise", max_tokens=12)
+    piped = answer("--prompt-file", "-", "Summarise", input=file.read_bytes())
+    for result in (piped, answer("--prompt-file", file, "Summarise")):
+        assert result["tokens"] == truth.tokens
+        assert result["stats"]["prompt_tokens"] == truth.stats.prompt_tokens
+
+
+@pytest.mark.parametrize(
+    ("source", "warnings"), [("cat lines |", 1), ("exec < lines;", 1), ("true |", 0)]
+)
+def test_input_beside_a_prompt_gets_a_warning_and_stays_unread(source, warnings, flags, tmp_path):
+    (tmp_path / "lines").write_text("one\ntwo\n")
+    command = shlex.join([*PROGRAM, "run", *map(str, flags), "--max-tokens", "1", "Summarise"])
+    script = f"{source} {{ {command} > /dev/null; cat; }}"
+    done = subprocess.run(["sh", "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "one\ntwo\n" * warnings
+    assert done.stderr.count("add --prompt-file -") == warnings
+
+
+@pytest.mark.parametrize(
+    ("arguments", "warning"),
+    [
+        ("--seed 1 --seed=2", "--seed is given 2 times"),
+        ("-m absent.gguf", "--target is given 2 times"),
+        ("--thinking --no-thinking", "--thinking/--no-thinking is given 2 times"),
+        ("--logit-bias 65=1 --logit-bias 65=2", "sets 65 more than once, and only 2.0 counts"),
+        ("--template-option enable_thinking=true --no-thinking", "only False counts"),
+        ("--stop a --stop b --json --json", ""),
+        ("--system --seed --seed 1", ""),
+    ],
+)
+def test_a_repeated_flag_is_never_dropped_in_silence(arguments, warning, flags):
+    result = invoke("run", *arguments.split(), *flags, "--max-tokens", 1, "Hi")
+    assert (result.exit_code, result.stderr.count("warning: ")) == (0, bool(warning))
+    assert warning in result.stderr
+
+
+def test_llama_cpps_flags_work_on_a_cpu_build(files, expected):
+    arguments = ["-m", files[0], "-md", files[1], "--gpu-layers", 99, "--threads", 1]
+    result = invoke("run", *arguments, "--max-tokens", 12, PROMPT)
+    assert result.stdout == expected(PROMPT, max_tokens=12).text + "\n"
+    assert "so all run on the CPU" in result.stderr
+
+
+@pytest.mark.parametrize("beyond", [0, 1])
+def test_a_context_past_the_models_training_gets_a_warning(beyond, flags):
+    result = invoke("run", *flags, "--context", CONTEXT + beyond, "--max-tokens", 1, "Hi")
+    assert result.exit_code == 0
+    assert result.stderr.count(f"it was trained on {CONTEXT} tokens") == beyond
+
+
+@pytest.mark.parametrize("length", [100, CONTEXT - 30, CONTEXT + 100])
+def test_the_context_that_an_error_names_is_enough(length, flags):
+    arguments = [*flags, "--raw", "--max-tokens", 4, "--json", "X" * length]
+    (enough,) = re.findall(r"--context to (\d+)", invoke("run", "--context", 50, *arguments).stderr)
+    result = invoke("run", "--context", enough, *arguments)
+    assert json.loads(result.stdout)["finish_reason"] == "length"
+
+
+def test_a_draft_that_keeps_missing_is_sent_to_the_probe(files, flags):
+    advice = f"dflash-gguf validate {files[1]} --target {files[0]} --probe"
+    arguments = ["--width", 4, "--max-tokens", 30, PROMPT]
+    assert advice in invoke("run", *flags, *arguments).stderr
+    for sound in (["--draft", files[0]], []):
+        result = invoke("run", "--target", files[0], *sound, "--threads", 1, *arguments)
+        assert (result.exit_code, "--probe" in result.stderr) == (0, False)
+
+
 def test_a_raw_prompt_keeps_its_line_ends(answer):
     assert answer("--raw", input=b"A\r\nB\n")["stats"]["prompt_tokens"] == 5
 
@@ -133,7 +208,6 @@ def test_a_warning_is_one_line(flags):
         ([], b" \n", "standard input: it is empty"),
         ([], b"caf\xe9", "not valid UTF-8"),
         ([""], None, "there is none"),
-        (["Hi", "--prompt-file", "x"], None, "given twice"),
         (["--prompt-file", "absent.txt"], None, "absent.txt: No such file"),
         (["Hi", "--grammar", "."], None, "Is a directory"),
         (["Hi", "--grammar", "-"], b"root ::= (", "grammar"),
@@ -185,7 +259,8 @@ def test_a_closed_pipe_ends_the_run_quietly(flags):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.read(1)
         process.stdout.close()
-        assert (process.wait(PATIENCE), process.stderr.read()) == (141, b"")
+        assert process.wait(PATIENCE) == 141
+        assert [line for line in process.stderr if b"it was trained on" not in line] == []
 
 
 def test_a_schema_file_shapes_the_answer(flags, tmp_path):

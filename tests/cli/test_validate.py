@@ -1,3 +1,4 @@
+import hashlib
 import json
 import subprocess
 import sys
@@ -5,8 +6,11 @@ import sys
 import pytest
 from click.testing import CliRunner
 
+import dflash_gguf as dg
 from dflash_gguf.cli.main import main
 from support.defects import TOKENS, Defect
+from support.drafts import write_checkpoint
+from support.gguf_edit import Gguf
 
 
 def validate(*arguments):
@@ -33,6 +37,42 @@ def test_json_and_exit_status(pair):
     assert list(report["findings"][0]) == ["code", "severity", "message", "fix"]
     assert (report["engines"]["ik"], report["engines"]["llama.cpp"]) == ("refused", "ok")
     assert report["memory"]["bytes"]["draft weights"] > 0
+
+
+@pytest.mark.parametrize("flags", ["--engine ik --engine llama.cpp", "--engine llama.cpp,ik"])
+def test_every_engine_that_is_named_counts(flags, pair):
+    assert validate(pair[0], "--engine", "llama.cpp").exit_code == 0
+    assert validate(pair[0], *flags.split()).exit_code == 1
+
+
+def test_a_static_pass_says_what_it_cannot_see(files, tmp_path):
+    source = write_checkpoint(tmp_path / "draft")
+    draft = dg.convert_model(source, files[0], tmp_path)
+    for flags, unseen in (([], ["--source", "--probe"]), (["--source", source], ["--probe"])):
+        lines = validate(draft, "--target", files[0], *flags).stdout.splitlines()
+        assert [line.split()[1] for line in lines if line.startswith("Only ")] == unseen
+
+
+def test_one_failure_among_several_drafts_fails(files, tmp_path):
+    broken = Gguf.read(files[1]).drop("fc.weight").write(tmp_path / "broken.gguf")
+    result = validate(files[1], broken, "--json")
+    drafts = {draft["draft"]: draft["ok"] for draft in json.loads(result.stdout)["drafts"]}
+    assert (result.exit_code, drafts) == (1, {str(files[1]): True, str(broken): False})
+    assert validate(files[1], broken).stdout.splitlines()[-1].startswith("failed: 1 error")
+
+
+def test_markdown_is_a_model_cards_table_and_commands(files, tmp_path):
+    target, draft = files
+    other = dg.convert_model(draft, target, tmp_path / "a|<b>.gguf", dialect="ik")
+    card = validate(draft, other, "--target", target, "--markdown").stdout
+    header, _, *rows = (line.strip("| ").split(" | ") for line in card.splitlines()[:4])
+    first, second = (dict(zip(header, row, strict=True)) for row in rows)
+    assert first["SHA-256"] == f"`{hashlib.sha256(draft.read_bytes()).hexdigest()}`"
+    assert (first["File"], first["llama.cpp"], first["ik"]) == ("`draft.gguf`", "ok", "refused")
+    assert (second["File"], second["Checks"], second["ik"]) == (r"a\|\<b\>\.gguf", "passed", "ok")
+    assert "llama-server -m target.gguf -md 'a|<b>.gguf' --spec-type dflash:n_max=7" in card
+    assert "dflash-gguf run --target target.gguf --draft draft.gguf" in card
+    assert str(tmp_path.parent) not in card
 
 
 def test_strict_select_and_ignore(tmp_path):

@@ -1,89 +1,34 @@
 """Downloads from a hub of our own on the loopback interface."""
 
-import hashlib
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
-from huggingface_hub import constants
 
-from dflash_gguf.formats.hub import resolve_checkpoint, resolve_gguf
+from dflash_gguf.formats.hub import find_gguf, resolve_checkpoint, resolve_gguf
 from dflash_gguf.formats.remote import read_remote_header
 from support.checkpoints import refused
 from support.gguf_edit import Gguf
+from support.hub import COMMITS, serve_hub
 
-COMMITS = {"main": "1" * 40, "v2": "2" * 40, "1" * 40: "1" * 40, "2" * 40: "2" * 40}
 SPLITS = [f"q8/target-0000{i}-of-00002.gguf" for i in (1, 2)]
 REPOS = {
     "owner/draft": ["config.json", "w.safetensors", "w.bin", "model.py", "old/w.safetensors"],
     "owner/pickled": ["config.json", "pytorch_model.bin", "optimizer.pt"],
     "owner/big": ["w.safetensors", "sub/config.json", "sub/d.safetensors", "sub/mask_embedding.pt"],
     "owner/ggufs": [*SPLITS, "other.gguf"],
+    "owner/quants": [
+        *(f"M-{tag}.gguf" for tag in ("BF16", "F16", "IQ4_XS", "Q4_K_M", "Q4_K_S", "UD-Q4_K_M")),
+        *(f"Q8_0/M-Q8_0-0000{i}-of-00002.gguf" for i in (1, 2)),
+        *("mmproj-F16.gguf", "dflash-M-Q8_0.gguf", "a-Q2_K.gguf", "b-Q2_K.gguf", "m.q6_k.gguf"),
+    ],
 }
-
-
-class Hub(BaseHTTPRequestHandler):
-    def do_GET(self):
-        parts = self.path.partition("?")[0].removeprefix("/api/models").strip("/").split("/", 4)
-        owner, name, action, revision, *file = parts
-        files = REPOS.get(f"{owner}/{name}")
-        if name == "gated":
-            return self.reply(401, {"X-Error-Code": "GatedRepo"})
-        if name.isdigit():
-            return self.reply(int(name), {})
-        if files is None:
-            return self.reply(401, {"X-Error-Code": "RepoNotFound"})
-        if revision not in COMMITS:
-            return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
-        if action == "tree":
-            listed = [{"type": "file", "path": path, "size": 1, "oid": "0"} for path in files]
-            return self.reply(200, {}, json.dumps(listed).encode())
-        if file[0] not in files:
-            return self.reply(404, {"X-Error-Code": "EntryNotFound"})
-        body = file[0].encode()
-        tag = hashlib.sha256(body).hexdigest()
-        return self.reply(200, {"X-Repo-Commit": COMMITS[revision], "ETag": tag}, body)
-
-    do_HEAD = do_GET
-
-    def reply(self, status, headers, body=b""):
-        self.send_response(status)
-        for key, value in (headers | {"Content-Length": len(body)}).items():
-            self.send_header(key, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture(autouse=True)
 def unplug(tmp_path, monkeypatch):
-    """Serves `REPOS` as the only hub; calling it takes the server away."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    url = f"http://127.0.0.1:{server.server_port}"
-    for name, value in {
-        "ENDPOINT": url,
-        "HUGGINGFACE_CO_URL_TEMPLATE": url + "/{repo_id}/resolve/{revision}/{filename}",
-        "HF_HUB_CACHE": str(tmp_path / "cache"),
-        "HF_HUB_OFFLINE": False,
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-        "HF_HUB_DISABLE_TELEMETRY": True,
-    }.items():
-        monkeypatch.setattr(constants, name, value)
-    # The client waits between retries.
-    monkeypatch.setattr("time.sleep", lambda _: None)
+    """Serves `REPOS`, in which each file holds its name. Calling it takes the server away."""
     monkeypatch.chdir(tmp_path)
-
-    def stop():
-        server.shutdown()
-        server.server_close()
-
-    yield stop
-    stop()
+    repos = {repo: {file: file.encode() for file in files} for repo, files in REPOS.items()}
+    with serve_hub(repos, tmp_path / "cache", monkeypatch) as hub:
+        yield hub.unplug
 
 
 def names(folder):
@@ -112,6 +57,41 @@ def test_a_gguf_comes_with_its_splits():
     path = resolve_gguf(f"owner/ggufs/{SPLITS[1]}")
     assert path.read_text() == SPLITS[0]
     assert names(path.parents[1]) == SPLITS
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [
+        ("owner/quants", "M-Q4_K_M.gguf"),
+        ("hf.co/owner/quants:latest", "M-Q4_K_M.gguf"),
+        ("owner/quants:q4_k_s", "M-Q4_K_S.gguf"),
+        ("owner/quants:UD-Q4_K_M", "M-UD-Q4_K_M.gguf"),
+        ("owner/quants:F16", "M-F16.gguf"),
+        ("owner/quants:Q6_K", "m.q6_k.gguf"),
+        ("owner/quants:Q8_0", "Q8_0/M-Q8_0-00001-of-00002.gguf"),
+    ],
+)
+def test_a_tag_picks_its_file_and_then_needs_no_network(name, file, unplug):
+    assert resolve_gguf(name).read_text() == file
+    unplug()
+    assert resolve_gguf(name).read_text() == file
+
+
+def test_a_draft_beside_its_target_is_picked_as_the_draft():
+    assert find_gguf("owner/quants", draft=True) == "owner/quants/dflash-M-Q8_0.gguf"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("owner/quants:Q4_K", r"has no Q4_K file\. Name one .* M-Q4_K_M\.gguf"),
+        ("owner/quants:Q2_K", r"several files .* a-Q2_K\.gguf, b-Q2_K\.gguf"),
+        ("owner/draft:Q8_0", "has no GGUF.*convert owner/draft"),
+    ],
+)
+def test_a_tag_is_never_guessed(name, message):
+    with refused(message):
+        resolve_gguf(name)
 
 
 def test_a_local_path_wins_over_an_id(tmp_path):

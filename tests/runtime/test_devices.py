@@ -101,9 +101,12 @@ def test_a_set_that_this_cpu_lacks_is_refused(open_engine):
         open_engine(kernels="avx2" if "neon" in kernels.instruction_sets() else "neon")
 
 
-def test_layers_need_a_device(open_engine):
-    with mock.patch.object(compute, "device_names", return_value=[]), refused("CMAKE_ARGS"):
-        open_engine(gpu_layers=4)
+def test_without_a_device_all_layers_run_on_the_cpu(open_engine):
+    with (
+        mock.patch.object(compute, "device_names", return_value=[]),
+        pytest.warns(dg.DFlashWarning, match="CMAKE_ARGS"),
+    ):
+        assert text(open_engine(gpu_layers=99)) == text(open_engine())
 
 
 def test_rpc_needs_a_build_that_has_it(open_engine):

@@ -1,5 +1,6 @@
 import functools
 import json
+import re
 import shlex
 from dataclasses import replace
 from unittest import mock
@@ -16,6 +17,7 @@ from dflash_gguf.runtime.loading import load_alone
 from dflash_gguf.runtime.measure import answers as answers_module
 from dflash_gguf.runtime.measure import probe
 from dflash_gguf.runtime.measure import slips as slips_module
+from dflash_gguf.runtime.measure.comparison import paired_change
 from dflash_gguf.runtime.measure.replay import record
 from dflash_gguf.runtime.measure.slips import Variant, slips
 from dflash_gguf.runtime.measure.trials import Tally
@@ -178,6 +180,35 @@ def test_its_rounds_are_the_engines(trained, probe_trained, monkeypatch):
     assert probe_trained(trained[1], "control").probe.tokens_per_round == expected
 
 
+def test_drafts_are_compared_on_the_same_answers(trained, probe_trained, tmp_path, monkeypatch):
+    target, draft, _ = trained
+    monkeypatch.setattr(answers_module, "BATCHES", answers_module.BATCHES[:1])
+    monkeypatch.setattr(probe, "slips", lambda *a: (v for v in slips(*a) if v.family == "control"))
+    same = dg.convert_model(draft, target, tmp_path / "ik.gguf", dialect="ik")
+    worse = edited(draft, tmp_path / "worse.gguf", ["down"], np.negative)
+    flags = ["--target", target, "--probe", "--threads", 1, "--min-tokens-per-round", 1.7, "--json"]
+    with mock.patch.object(answers_module, "record", wraps=answers_module.record) as spy:
+        result = invoke("validate", draft, same, worse, *flags)
+    report = json.loads(result.stdout)
+    assert spy.call_count == report["comparison"]["answers"] == 8
+    first, second, third = report["comparison"]["drafts"]
+    assert (second["outcome"], third["outcome"]) == ("the same", "loses")
+    ratio = third["tokens_per_round"] / first["tokens_per_round"]
+    assert third["change"] == pytest.approx(ratio - 1)
+    below = ["L005" in [f["code"] for f in each["findings"]] for each in report["drafts"]]
+    assert (result.exit_code, below) == (1, [False, False, True])
+
+
+@pytest.mark.parametrize("answers", [8, 24])
+def test_the_interval_holds_the_true_change_95_times_in_100(answers):
+    rng, held = np.random.default_rng(0), 0
+    for _ in range(2000):
+        first = rng.integers(20, 200, answers)
+        change, margin = paired_change(first, rng.poisson(first * 1.25))
+        held += abs(change + 0.2) <= margin
+    assert 0.93 < held / 2000 < 0.965
+
+
 @pytest.fixture
 def briefly(monkeypatch):
     monkeypatch.setattr(answers_module, "_TOKENS", 20)
@@ -212,6 +243,14 @@ def test_the_command_shows_it(pair, briefly):
         assert part in result.stdout
     assert_one_error(invoke(*arguments, "--header-only"), "read the weights")
     assert_one_error(invoke("validate", draft, "--probe"), "--target")
+
+
+def test_a_small_model_can_be_compared_with_a_draft(pair, briefly):
+    target, draft = pair()
+    arguments = ["validate", draft, target, "--target", target, "--probe", "--threads", 1]
+    assert re.search(r"\+[\d.]+% ± [\d.]+% +gains", invoke(*arguments).stdout)
+    assert re.search(r"\| [\d.]+ \(\+[\d.]+% ± ", invoke(*arguments, "--markdown").stdout)
+    assert_one_error(invoke(*arguments[:5], "--min-tokens-per-round", 2), "Add --probe")
 
 
 def test_a_pair_that_cannot_run_is_reported_and_not_probed(pair, tmp_path):

@@ -198,5 +198,5 @@ def test_a_split_target_gives_the_same_text(pair, engine):
 
 def test_hub_names_load(pair, engine):
     files = dict(zip(["owner/repo/t.gguf", "owner/repo/d.gguf"], pair(), strict=True))
-    with mock.patch("dflash_gguf.runtime.loading.resolve_gguf", files.get):
+    with mock.patch("dflash_gguf.runtime.loading.resolve_gguf", lambda name, **_: files[name]):
         assert answer(dg.Engine(*files, threads=1)).tokens == answer(engine).tokens

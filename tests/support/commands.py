@@ -6,6 +6,7 @@ import pty
 import select
 import subprocess
 import sys
+import termios
 import time
 
 from click.testing import CliRunner
@@ -32,6 +33,7 @@ class Terminal:
 
     def __init__(self, *arguments):
         self._screen, side = pty.openpty()
+        termios.tcsetwinsize(side, (24, 100))
         self.shown, self._read = b"", 0
         start = (
             "import os, signal; os.login_tty(0); "
@@ -43,7 +45,8 @@ class Terminal:
             stdin=side,
             stdout=side,
             stderr=side,
-            env={**os.environ, "TERM": "xterm"},
+            # Nothing here answers a request for the cursor's position.
+            env={**os.environ, "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"},
         )
         os.close(side)
 

@@ -1,0 +1,103 @@
+"""`--target` and `--draft` take checkpoints and the hub's names."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+import dflash_gguf as dg
+from support.causal_lms import write_causal_lm
+from support.commands import assert_one_error, invoke
+from support.drafts import write_checkpoint
+from support.hub import serve_hub
+
+
+@pytest.fixture(scope="module")
+def checkpoints(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("checkpoints")
+    write_causal_lm(folder / "large")
+    write_causal_lm(folder / "small", num_hidden_layers=1)
+    write_checkpoint(folder / "draft")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def hub(checkpoints, files, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    repos = {
+        f"owner/{folder.name}": {file.name: file.read_bytes() for file in folder.iterdir()}
+        for folder in checkpoints.iterdir()
+    }
+    target, draft = (file.read_bytes() for file in files)
+    repos["owner/ggufs"] = {"M-Q4_K_M.gguf": target, "dflash-M-Q8_0.gguf": draft}
+    with serve_hub(repos, tmp_path / "hub", monkeypatch) as server:
+        yield server
+
+
+def run(target, draft):
+    """The answer's tokens, and how many files were converted for it."""
+    flags = ["--threads", 1, "--width", 4, "--max-tokens", 8, "--json"]
+    result = invoke("run", "-m", target, "-md", draft, *flags, "Hi")
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)["tokens"], result.stderr.count("Converting ")
+
+
+@pytest.mark.parametrize("draft", ["owner/small", "owner/draft"])
+def test_two_ids_are_converted_once_and_then_ask_nothing_of_the_hub(draft, hub, checkpoints):
+    with dg.Engine(dg.convert_model(checkpoints / "large"), threads=1) as engine:
+        truth = engine.generate("Hi", max_tokens=8).tokens
+    assert run("owner/large", draft) == (truth, 2)
+    hub.requests.clear()
+    assert (run("owner/large", draft), hub.requests) == ((truth, 0), [])
+
+
+def test_a_tag_picks_a_gguf_with_or_without_a_network(hub, expected):
+    truth = expected("Hi", max_tokens=8).tokens
+    assert run("owner/ggufs:Q4_K_M", "owner/ggufs") == (truth, 0)
+    hub.unplug()
+    assert run("owner/ggufs:Q4_K_M", "owner/ggufs") == (truth, 0)
+
+
+def test_on_a_checkpoint_a_tag_is_the_type_to_convert_to(tmp_path):
+    run("owner/large:Q4_0", "owner/small")
+    made = {path.name for path in tmp_path.glob("cache/dflash-gguf/models/*/*.gguf")}
+    assert made == {"large-q4_0.gguf", "small-q8_0.gguf"}
+    assert_one_error(invoke("run", "-m", "owner/large:IQ1_S", "Hi"), "Choose a tag from")
+
+
+def test_a_changed_folder_or_a_damaged_copy_is_converted_again(checkpoints, files, tmp_path):
+    shutil.copytree(checkpoints / "draft", "mine")
+    assert [run(files[0], name)[1] for name in ("mine", "./mine/")] == [1, 0]
+    write_checkpoint("mine", seed=1)
+    assert run(files[0], "mine")[1] == 1
+    (copy,) = tmp_path.glob("cache/dflash-gguf/models/*/*.gguf")
+    os.truncate(copy, 100)
+    assert [run(files[0], "mine")[1] for _ in range(2)] == [1, 0]
+
+
+def test_validate_takes_the_same_names():
+    result = invoke("validate", "owner/draft", "-m", "owner/large", "--json")
+    assert json.loads(result.stdout)["engines"]["dflash-gguf"] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("-m owner/draft", "cannot run without a target"),
+        ("-m owner/draft -md owner/large", "swapped"),
+        ("-m owner/unknown", "knows no such model"),
+        ("-m owner/large --threads 0", "threads"),
+    ],
+)
+def test_a_wrong_name_or_flag_costs_no_weights(arguments, cause, hub):
+    assert_one_error(invoke("run", *arguments.split(), "Hi"), cause)
+    assert not any("safetensors" in request for request in hub.requests)
+
+
+def test_a_cache_that_cannot_be_written_is_one_error(checkpoints, tmp_path):
+    (tmp_path / "cache").write_text("a file")
+    result = invoke("run", "-m", checkpoints / "large", "Hi")
+    assert result.exit_code == 2
+    assert "Set XDG_CACHE_HOME" in result.stderr.splitlines()[-1]
