@@ -41,8 +41,7 @@ class Engine:
         release_team()
         self._width = args.width
         paths = [*target.paths, *(draft.paths if draft else ())]
-        threads = scheduler.target.compute.threads
-        self._guard = Guard(scheduler, paths, threads, Scheduler.close)
+        self._guard = Guard(scheduler, paths, scheduler.target.compute, Scheduler.close)
 
     def __enter__(self) -> Self:
         return self

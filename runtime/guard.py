@@ -1,5 +1,6 @@
 """Keeping loaded models safe from other threads, signal handlers, forks and changing files."""
 
+import ctypes
 import os
 import threading
 import weakref
@@ -8,10 +9,13 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from ..cython_ext import openmp
+from ..cython_ext.compute import Compute
 from ..formats.errors import DFlashError
 
 State = TypeVar("State")
 T = TypeVar("T")
+
+SPAWN_FIX = "Start the process with multiprocessing's spawn method, and open it there."
 
 
 class MappedFile:
@@ -41,7 +45,7 @@ class Guard(Generic[State]):
         self,
         state: State,
         paths: Iterable[Path],
-        threads: int,
+        compute: Compute,
         on_close: Callable[[State], None] = lambda _: None,
     ) -> None:
         paths = list(paths)
@@ -53,7 +57,8 @@ class Guard(Generic[State]):
         # Why it may no longer be used, and the fix.
         self._refusal: tuple[str, str] | None = None
         # Without OpenMP, ggml's own threads stay behind in the parent.
-        self._survives_fork = threads == 1 or openmp.IN_USE
+        self._survives_fork = compute.threads == 1 or openmp.IN_USE
+        self._has_devices = compute.has_devices
         _guards.add(self)
 
     @property
@@ -116,13 +121,21 @@ class Guard(Generic[State]):
             self._on_close(state)
 
     def after_fork(self) -> None:
-        """In the child, go on only if the parent was between two passes."""
+        """In the child, go on only on the CPU, and if the parent was between two passes."""
         self._lock = threading.RLock()
-        if (self._busy or not self._survives_fork) and not self._refusal:
-            self._refusal = "it was in use when this process forked", "Open it in the child."
-            # Never freed: that could wait for threads that the child does not have.
-            _stranded.append(self._state)
-            self._state, self._busy = None, False
+        if self._refusal:
+            return
+        if self._has_devices:
+            self._strand("its devices stayed with the parent when this process forked", SPAWN_FIX)
+        elif self._busy or not self._survives_fork:
+            self._strand("it was in use when this process forked", "Open it in the child.")
+
+    def _strand(self, cause: str, fix: str) -> None:
+        self._refusal = cause, fix
+        # Never freed, even at exit: that could wait for threads that the child does not have,
+        # or release the parent's memory on a device.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._state))
+        self._state, self._busy = None, False
 
 
 def _after_fork() -> None:
@@ -131,5 +144,4 @@ def _after_fork() -> None:
 
 
 _guards: weakref.WeakSet[Guard[Any]] = weakref.WeakSet()
-_stranded: list[object] = []
 os.register_at_fork(after_in_child=_after_fork)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..cython_ext.block import BlockGraph
+from ..cython_ext.compute import Compute
 from ..formats.draft_file import DraftFile
 from ..formats.errors import DFlashError, RoleError, StrPath
 from ..validate.memory import DEFAULT_CONTEXT
@@ -29,9 +30,9 @@ Rows = NDArray[np.float32]
 class _Part(Generic[State]):
     """A model with one text."""
 
-    def __init__(self, model: State, paths: Sequence[Path], threads: int) -> None:
+    def __init__(self, model: State, paths: Sequence[Path], compute: Compute) -> None:
         self._path = paths[0]
-        self._guard: Guard[State] = Guard(model, paths, threads)
+        self._guard: Guard[State] = Guard(model, paths, compute)
 
     def __enter__(self) -> Self:
         return self
@@ -88,7 +89,7 @@ class Target(_Part[LanguageModel]):
         if len(set(capture)) < len(capture):
             raise DFlashError("capture", "it lists a layer twice", "List each layer once.")
         model = load_alone(file, config, tuple(capture))
-        super().__init__(model, file.paths, model.compute.threads)
+        super().__init__(model, file.paths, model.compute)
 
     def tokenize(self, text: str) -> list[int]:
         """The tokens of `text` as the start of a prompt, with no chat template."""
@@ -158,7 +159,7 @@ class Drafter(_Part[DFlashModel]):
         size = config.draft_context
         compute = open_compute(config, dflash_footprint(file, config, size))
         model = load_dflash(compute, file, target_file, None, config, size)
-        super().__init__(model, [file.path, *target_file.paths], compute.threads)
+        super().__init__(model, [file.path, *target_file.paths], compute)
         self._vocab_size = target_file.vocab_size
         self.block_size = file.spec.block_size
         self.target_layer_ids = file.spec.taps(target_file.layer_count)

@@ -3,6 +3,7 @@
 import signal
 import socket
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 
@@ -11,7 +12,7 @@ import pytest
 import dflash_gguf as dg
 from dflash_gguf.cython_ext.compute import supports_rpc
 from support.checkpoints import refused
-from support.commands import PROGRAM, assert_one_error, invoke
+from support.commands import PATIENCE, PROGRAM, assert_one_error, invoke
 from support.scripts import Chains, some_tokens
 
 OPTIONS = {"width": 8, "cache_type": "f32", "threads": 1, "context": 512}
@@ -114,6 +115,31 @@ def test_closing_one_engine_leaves_another_running(open_engine, servers):
         chunks.append(chunk)
         open_engine(rpc=servers, **OPTIONS).close()
     assert chunks[-1].result.tokens == truth
+
+
+FORK = """
+import os, sys
+import dflash_gguf as dg
+
+engine = dg.Engine(sys.argv[1], rpc=[sys.argv[2]], threads=1, width=1)
+before = engine.generate([300], max_tokens=9).tokens
+if not os.fork():
+    try:
+        engine.generate([301], max_tokens=9)
+    except dg.DFlashError as error:
+        print(error)
+    sys.exit()
+assert os.wait()[1] == 0
+assert engine.generate([300], max_tokens=9).tokens == before
+"""
+
+
+def test_a_forked_child_neither_uses_nor_frees_its_parents_devices(pair):
+    with worker() as (_, endpoint):
+        command = [sys.executable, "-c", FORK, pair()[0], endpoint]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 0, done.stderr
+    assert "stayed with the parent" in done.stdout
 
 
 def test_an_unreachable_server_is_a_clear_error(open_engine):
