@@ -122,6 +122,12 @@ cdef class BlockGraph(Backbone):
         vector = ggml_reshape_2d(self.ctx, vector, 1, vector.ne[0])
         return ggml_reshape_1d(self.ctx, ggml_get_rows(self.ctx, vector, indices), indices.ne[0])
 
+    cdef T largest(self, T scores) except NULL:
+        # CUDA's argmax of NaNs is -1, and the next guess would read that row of a table.
+        if self.compute.has_devices:
+            scores = ggml_clamp(self.ctx, scores, -1e38, 1e38)
+        return ggml_argmax(self.ctx, scores)
+
     cdef T target_ids(self, T rows) except NULL:
         return self.pick(self.weight("d2t"), rows) if self.spec.draft_vocab_size else rows
 
@@ -151,7 +157,7 @@ cdef class BlockGraph(Backbone):
             key = ggml_mul(c, key, self.part(keys, i, keys.ne[0]))
             key = ggml_mul_mat(c, self.look_up("selector.successor", guess.candidates), key)
             guess.scores = self.output(ggml_add(c, key, self.pick(z, rows)))
-            previous = self.pick(guess.candidates, ggml_argmax(c, guess.scores))
+            previous = self.pick(guess.candidates, self.largest(guess.scores))
         return 0
 
     cdef int add_lattice(self, int block, Guess *guesses, T logits, T h) except -1:
@@ -165,7 +171,7 @@ cdef class BlockGraph(Backbone):
             scores = ggml_mul_mat(c, self.slot_rows(lattice.incoming, i, kept), previous)
             guesses[i].scores = self.output(ggml_scale(c, scores, self.spec.lattice.logit_scale))
             guesses[i].candidates = self.output(ggml_cont(c, self.part(lattice.ids, i, kept)))
-            previous = ggml_get_rows(c, self.slot_rows(lattice.outgoing, i, kept), ggml_argmax(c, guesses[i].scores))
+            previous = ggml_get_rows(c, self.slot_rows(lattice.outgoing, i, kept), self.largest(guesses[i].scores))
         return 0
 
     cdef T slot_rows(self, T x, long slot, long count) noexcept:
@@ -202,7 +208,7 @@ cdef class BlockGraph(Backbone):
             if markov.confidence != "none":
                 m = self.linear("confidence", hidden if markov.confidence == "hidden" else both)
                 guesses[i].confidence = self.output(ggml_sigmoid(c, m))
-            previous = self.target_ids(ggml_argmax(c, z))
+            previous = self.target_ids(self.largest(z))
         return 0
 
     def propose(self, list anchors, list positions, int choices, list extra=None):

@@ -90,6 +90,7 @@ cdef extern from "ggml.h" nogil:
     T ggml_get_rows(Ctx, T, T)
     T ggml_set_rows(Ctx, T, T, T)
     T ggml_argmax(Ctx, T)
+    T ggml_clamp(Ctx, T, float, float)
     T ggml_argsort(Ctx, T, ggml_sort_order)
     T ggml_arange(Ctx, float, float, float)
     T ggml_repeat(Ctx, T, T)
