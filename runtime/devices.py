@@ -1,5 +1,6 @@
 """Choosing the devices, threads and kernels that a model runs on."""
 
+import os
 import re
 import socket
 from typing import NoReturn
@@ -8,6 +9,7 @@ from weakref import WeakKeyDictionary
 from ..cython_ext import compute
 from ..formats.errors import DFlashError, warn
 from .checks import native_errors
+from .guard import SPAWN_FIX
 from .memory import Footprint
 from .options import EngineConfig, as_strings
 from .self_check import choose_instruction_set
@@ -17,6 +19,8 @@ _ENDPOINT = re.compile(r"([\w.-]+):(\d{1,5})", re.ASCII)
 _RPC_FIX = "Start `dflash-gguf worker` there, of the same version."
 # The servers that each live `Compute` is connected to.
 _connected: WeakKeyDictionary[compute.Compute, list[str]] = WeakKeyDictionary()
+# Loading ggml has started any GPU's driver, which works only in this process.
+_GPU_PROCESS = os.getpid() if compute.device_names() else None
 
 
 def open_compute(config: EngineConfig, footprint: Footprint) -> compute.Compute:
@@ -58,6 +62,9 @@ def run_worker(address: str, devices: list[str], config: EngineConfig) -> NoRetu
 
 def _choose_devices(named: tuple[str, ...], remote: list[str]) -> list[str]:
     """The devices other than the CPU: those `named`, or else all that are worth using."""
+    # Even for the CPU, since libllama asks every device for its kind, and CUDA then aborts.
+    if _GPU_PROCESS not in (None, os.getpid()):
+        raise DFlashError("device", "this process forked after the GPU's driver started", SPAWN_FIX)
     local = [name for name in compute.device_names() if not name.startswith("RPC")]
     for name in named:
         if name not in (*local, *remote, "CPU"):

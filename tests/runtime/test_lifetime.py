@@ -12,6 +12,7 @@ from unittest import mock
 import pytest
 
 import dflash_gguf as dg
+from dflash_gguf.runtime import devices
 from dflash_gguf.runtime.target.model import LanguageModel
 from support.checkpoints import refused
 from support.scripts import some_tokens
@@ -129,6 +130,12 @@ def test_a_forked_child_runs_its_parents_engine_and_its_own(open_engine, pair):
     expected = answers()
     target.feed(PROMPT)
     assert in_a_child(answers) == expected
+
+
+def test_a_child_that_was_forked_after_a_gpu_started_gets_an_error(open_engine):
+    with mock.patch.object(devices, "_GPU_PROCESS", os.getpid()):
+        open_engine()
+        assert "spawn" in in_a_child(lambda: open_engine(gpu_layers=0))
 
 
 def test_a_child_that_was_forked_during_a_pass_gets_an_error(engine):
