@@ -1,8 +1,13 @@
+import os
+
 import pytest
 
 import dflash_gguf as dg
 from support.gguf_edit import draft_gguf
 from support.targets import write_target
+
+# The tests expect a CPU's rounding and our kernels. Set this to run them on a GPU all the same.
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
 
 @pytest.fixture(scope="session")
