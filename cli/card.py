@@ -83,7 +83,7 @@ def _commands(files: list[ProposerFile], reports: list[Report], target: str) -> 
             by_engine.setdefault(file.dialect, []).append(line)
         if OURS in runs_in and not (native and OURS in by_engine):
             by_engine.setdefault(OURS, []).append(own_command(target, file.path.name))
-    for engine, lines in by_engine.items():
+    for engine, lines in sorted(by_engine.items(), key=lambda item: item[0] == OURS):
         yield f"# {engine}"
         yield from lines
 

@@ -98,4 +98,4 @@ def _generate(draft: Path, target: Path, threads: int | None) -> None:
     console().print(table)
     click.echo(f'\nThe second prompt is "{prompts["explanation"]}"')
     click.echo(f"Plain and drafted decoding took turns, {_REPEATS} times each, after a warm-up.")
-    click.echo("This draft is tiny and made for the demo; published ones guess far better.")
+    click.echo("Both ran on our kernels. This draft is tiny, and was made for the demo.")

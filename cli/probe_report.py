@@ -1,5 +1,7 @@
 """The live probe's part of what `validate` prints."""
 
+from pathlib import PurePath
+
 from rich.console import Console
 
 from ..formats.errors import printable
@@ -19,7 +21,7 @@ def probe_headline(probe: ProbeSummary) -> str:
 
 def change_text(standing: Standing) -> str:
     """A draft against the first, with its error bar."""
-    return f"{standing.change:+.1%} ± {standing.margin:.1%}"
+    return f"{standing.change:+z.1%} ± {standing.margin:.1%}"
 
 
 def show_comparison(comparison: DraftComparison) -> None:
@@ -27,14 +29,17 @@ def show_comparison(comparison: DraftComparison) -> None:
     out = console()
     out.print(
         f"On the same {comparison.answers} answers ({comparison.tokens:,} tokens), "
-        "with paired 95% intervals:\n"
+        "against the first, with paired 95% intervals:\n"
     )
-    table = figures("Draft", "Tokens a round", "Against the first")
+    table = figures("Draft", "Tokens a round", "Change")
     table.add_column()
     table.columns[0].overflow = "fold"
+    # A folder that they all share would only push their names onto a second line.
+    shared = len({PurePath(standing.draft).parent for standing in comparison.drafts}) == 1
     for place, standing in enumerate(comparison.drafts):
+        name = PurePath(standing.draft).name if shared else standing.draft
         against = (change_text(standing), standing.outcome) if place else ()
-        table.add_row(printable(standing.draft), f"{standing.tokens_per_round:.3f}", *against)
+        table.add_row(printable(name), f"{standing.tokens_per_round:.3f}", *against)
     out.print(table)
 
 

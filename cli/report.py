@@ -83,7 +83,6 @@ def _show_findings(out: Console, report: Report, draft: str) -> None:
 
 
 def _show_engines(out: Console, report: Report) -> None:
-
     table = Table("Engine", "Verdict", "Revision", "Why", box=None, pad_edge=False)
     for name, verdict in report.verdicts.items():
         reasons = [*verdict.reasons[:3], *(["..."] if verdict.reasons[3:] else [])]
@@ -95,7 +94,6 @@ def _show_engines(out: Console, report: Report) -> None:
 
 
 def _show_memory(out: Console, report: Report) -> None:
-
     if memory := report.memory:
         title = f"Memory at {memory.context:,} tokens"
         table = Table(title, Column(justify="right"), box=None, pad_edge=False)

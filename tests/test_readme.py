@@ -26,12 +26,32 @@ def test_the_readmes_examples_run_and_print_what_it_shows(tmp_path, monkeypatch,
     assert "blue" in capsys.readouterr().out
 
 
-def test_every_link_between_pages_exists():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+def test_the_publishers_guide_runs_on_the_demo_draft(demo_pair, tmp_path):
+    (tmp_path / "target.gguf").symlink_to(demo_pair[0])
+    (tmp_path / "checkpoint").symlink_to(ROOT / "cli/data/demo-draft")
+    lines = [text for _, text in examples("docs/publishing.md", "sh")]
+    # The probes take minutes on a real model, and have their own tests.
+    script = "".join(line for line in lines if "--probe" not in line)
+    script = script.replace("dflash-gguf ", f"{shlex.quote(sys.executable)} -m dflash_gguf.cli ")
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True)
+
+    written = {path.name for path in (tmp_path / "kit").iterdir()}
+    assert len(written) == 8
+    assert set(re.findall(r"kit/([\w.-]+)", "".join(lines))) <= written
+    assert all(name in (tmp_path / "files.md").read_text() for name in written)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
     links = [
-        page.parent / link
-        for page in pages
-        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+        (page.parent / (path or page.name), anchor)
+        for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text())
     ]
     assert links
-    assert [link for link in links if not link.exists()] == []
+    assert [path for path, _ in links if not path.exists()] == []
+    assert [(path, anchor) for path, anchor in links if anchor and anchor not in anchors(path)] == []

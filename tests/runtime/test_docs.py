@@ -27,6 +27,15 @@ def test_the_librarys_examples_run(tmp_path, monkeypatch, capsys):
     assert variables["output"][:32] == plain.tokens
 
 
+def test_the_example_for_users_of_llama_cpp_python_runs(files, monkeypatch):
+    monkeypatch.chdir(files[0].parent)
+    monkeypatch.setattr("dflash_gguf.runtime.devices.default_threads", lambda: 1)
+    variables = run_python("docs/from-llama-cpp-python.md")
+
+    assert variables["message"]["role"] == "assistant"
+    assert variables["text"]
+
+
 @pytest.mark.parametrize(
     ("page", "names"),
     [
