@@ -14,6 +14,7 @@ from dflash_gguf.runtime.text.chat_template import ChatTemplate
 from interleave import bar_chart, interleave, print_table, ratio
 
 AUTO = "dflash-gguf, auto"
+PLAIN = "dflash-gguf, plain"
 
 
 def main() -> None:
@@ -82,12 +83,19 @@ def main() -> None:
             for keep in groups.values()
         ]
 
-    def worst(name: str) -> float:
-        return min(own / other for own, other in zip(speeds[AUTO], speeds[name], strict=True))
+    def compare(name: str, rivals: list[str]) -> None:
+        rows = []
+        for rival in rivals:
+            by_prompt = [a / b for a, b in zip(speeds[name], speeds[rival], strict=True)]
+            rows.append(
+                [rival, median(speeds[rival]), *over(name, rival), min(by_prompt), max(by_prompt)]
+            )
+        print_table([f"{name} over", "its tokens/s", *groups, "worst prompt", "best"], rows)
 
-    rows = [[name, median(speeds[name]), *over(AUTO, name), worst(name)] for name in speeds]
-    ratios = (f"auto / this, {group}" for group in (*groups, "worst prompt"))
-    print_table(["setting", "tokens/s", *ratios], rows)
+    compare(AUTO, list(speeds))
+    # Plain against plain is what the kernels alone give.
+    if PLAIN in speeds:
+        compare(PLAIN, [name for name in speeds if name.endswith(", plain")])
     print("tokens a round:", {width: round(sum(n) / len(n), 2) for width, n in lengths.items()})
     print(
         "prompts with one text at every width:",

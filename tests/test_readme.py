@@ -54,4 +54,4 @@ def test_every_link_leads_to_a_page_and_a_heading():
     ]
     assert links
     assert [path for path, _ in links if not path.exists()] == []
-    assert [(path, anchor) for path, anchor in links if anchor and anchor not in anchors(path)] == []
+    assert [(path, name) for path, name in links if name and name not in anchors(path)] == []
