@@ -68,6 +68,7 @@ def answer(
     With `apart`, reasoning goes to stderr, and each tool call is a line of JSON.
     """
     from ..runtime.engine import scheduler_of
+    from ..runtime.text.prompts import context_advice
 
     with (
         closing(_Printer()) as printer,
@@ -82,8 +83,9 @@ def answer(
                 printer.write(chunk.text, highlight=colour and chunk.from_draft)
     assert chunk.result is not None
     if chunk.result.finish_reason == "context":
-        size = scheduler_of(engine).target.size
-        warn(f"the answer was cut off because the context is full; try --context {2 * size}")
+        target = scheduler_of(engine).target
+        advice = context_advice(target, needed=target.size, wanted=2 * target.size)
+        warn(f"the answer was cut off because the context is full; {advice}")
     return chunk.result
 
 

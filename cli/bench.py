@@ -9,17 +9,25 @@ import click
 from ..formats.files import user_path
 from ..runtime.measure.bench_results import Benchmark, Comparison
 from ..runtime.measure.sample_prompts import PROMPTS, spread
+from ..runtime.options import EngineConfig
 from .answer import probe_advice
 from .charts import check_plot, write_plot
 from .inputs import read_input
 from .models import gguf_pair
-from .options import draft_option, setup_options, target_option, thinking_option, width
+from .options import (
+    draft_option,
+    setup_arguments,
+    setup_options,
+    target_option,
+    thinking_option,
+    width,
+)
 from .progress import progress_bar
 from .tables import acceptance_chart, figures
 from .terminal import console, print_json
 
 
-@click.command("bench")
+@click.command("bench", short_help="Measure what a draft and our kernels gain.")
 @click.argument("given", metavar="[PROMPT]...", nargs=-1)
 @target_option
 @draft_option
@@ -73,6 +81,7 @@ def command(
 
     from ..runtime.measure.bench import benchmark
 
+    EngineConfig(**setup_arguments(options))  # A wrong flag should cost no download.
     pair = gguf_pair(target, draft)
     with progress_bar("Measuring") as progress:
         result = benchmark(*pair, prompts or spread(count), progress=progress, **options)

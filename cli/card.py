@@ -62,7 +62,7 @@ def _acceptance(
             cells.setdefault(standing.draft, f"{standing.tokens_per_round:.2f}{against}")
         method = (
             f"Tokens a round are greedy, on the same {comparison.answers} answers, with the change "
-            "against the first file and its paired 95% interval."
+            f"against {_code(Path(comparison.drafts[0].draft).name)} and its paired 95% interval."
         )
     else:
         for name, report in drafts:

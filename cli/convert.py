@@ -2,8 +2,7 @@
 
 import signal
 import warnings
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from ..convert.launch import launch_commands
 from ..convert.types import DEFAULT_TYPE, RECIPES
 from ..formats.errors import DFlashWarning, printable
 from ..formats.overrides import CAUSAL_LAYERS, ROPE_LAYOUTS, Overrides
-from .terminal import console
+from .progress import progress_bar
 
 
 class _Choices(click.Choice[str]):
@@ -52,19 +51,21 @@ def _layer_list(_ctx: click.Context, _param: click.Parameter, text: str | None) 
         raise click.BadParameter(f"{text!r} is not a list such as 1,9,17") from None
 
 
-@click.command(name="convert")
+@click.command(name="convert", short_help="Write a draft or a target as GGUF.")
 @click.argument("source")
-@click.option("--target", help="The target: a GGUF, or a Llama or Qwen3 checkpoint.")
+@click.option(
+    "-m", "--target", metavar="MODEL", help="The target: a GGUF, or a Llama or Qwen3 checkpoint."
+)
 @click.option("-o", "--output", help="The file, or a folder.  [default: NAME-TYPE.gguf]")
 @_several(
     "type",
     RECIPES,
-    f"The type of the matrices. Repeatable.  [default: {DEFAULT_TYPE}; a GGUF keeps its own]",
+    f"The type of the matrices, or a list.  [default: {DEFAULT_TYPE}; a GGUF keeps its own]",
 )
 @_several(
     "dialect",
     WRITABLE_DIALECTS,
-    f"The engine that the file is for. Repeatable.  [default: {DEFAULT_DIALECT}]",
+    f"The engine that the file is for, or a list.  [default: {DEFAULT_DIALECT}]",
 )
 @click.option(
     "--io",
@@ -117,6 +118,7 @@ def command(
 
     SOURCE is a checkpoint folder, a Hugging Face id, or a draft GGUF to rewrite for another engine.
     The flags from --mask-token-id to --embedding-scale stand in place of the source's values.
+    Write a list with commas, or repeat its flag.
     """
     from rich.filesize import decimal
 
@@ -135,25 +137,16 @@ def command(
         Overrides(**overrides),
         allow_unsupported,
     )
-    plans = conversion.plan()
-    with _byte_counter() as progress:
-        paths = list(write_files(plans, output, force, progress))
-    for path in paths:
-        click.echo(f"Wrote {printable(str(path))} ({decimal(path.stat().st_size)})")
+    plans, paths = conversion.plan(), []
+    try:
+        with progress_bar("Converting") as progress:
+            for path in write_files(plans, output, force, progress):
+                paths.append(path)
+    finally:
+        # A weight may overflow one type alone, and the files before that one stay.
+        for path in paths:
+            click.echo(f"Wrote {printable(str(path))} ({decimal(path.stat().st_size)})")
     _show_commands(paths, target)
-
-
-@contextmanager
-def _byte_counter() -> Iterator[Callable[[int, int], None]]:
-    from rich import progress
-
-    messages = console(stderr=True)
-    columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn())
-    with progress.Progress(
-        *columns, console=messages, transient=True, disable=not messages.is_terminal
-    ) as bar:
-        task = bar.add_task("")
-        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def _show_commands(paths: list[Path], target: str | None) -> None:

@@ -27,16 +27,19 @@ def has_unread_input() -> bool:
         end = stream.seek(0, os.SEEK_END)
         stream.seek(at)
         return end > at
-    poll = select.poll()
-    poll.register(stream, select.POLLIN)
-    return [event for _, event in poll.poll(0)] != [select.POLLHUP]
+    import fcntl
+    import termios
+
+    # A pipe or a socket is at its end when it is readable and holds no bytes.
+    readable, _, _ = select.select([stream], [], [], 0)
+    return not readable or any(fcntl.ioctl(stream, termios.FIONREAD, bytes(4)))
 
 
 def read_input(name: str, *, keep_line_ends: bool = False) -> str:
     """The text of a file, a named pipe or, for `-`, standard input. Blank text is an error."""
     subject = "standard input" if name == STDIN else name
     try:
-        if name == STDIN:
+        if name in (STDIN, "/dev/stdin"):
             data = sys.stdin.buffer.read(_MAX_BYTES + 1) if sys.stdin else b""
         else:
             with user_path(name).open("rb") as file:

@@ -18,13 +18,14 @@ _EXACTNESS = {
 }
 
 
-@click.command("inspect")
+@click.command("inspect", short_help="Describe a GGUF, and list a target's known drafts.")
 @click.argument("file")
 @click.option("--json", "as_json", is_flag=True, help="Print every setting as JSON.")
 def command(file: str, as_json: bool) -> None:
     """Show a draft's settings, or a target's types and the drafts that are known for it.
 
     FILE is a GGUF. Of owner/repo:Q4_K_M or owner/repo/file.gguf, only the header is fetched.
+    A target's checkpoint, as a folder or an id, shows its drafts alone.
     """
     from rich.table import Column, Table
     from rich.text import Text
@@ -37,8 +38,8 @@ def command(file: str, as_json: bool) -> None:
         return
     columns = Column(style="bold"), Column(overflow="fold")
     table = Table(*columns, box=None, show_header=False, pad_edge=False)
-    rows = _draft_rows if summary["role"] == "draft" else _target_rows
-    for label, value in rows(summary):
+    rows = {"draft": _draft_rows, "target": _target_rows, "checkpoint": _checkpoint_rows}
+    for label, value in rows[summary["role"]](summary):
         table.add_row(label, Text(printable(_text(value)[:400])))
     console().print(table)
 
@@ -80,8 +81,18 @@ def _target_rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         yield "our kernels", f"no: it does not load, for a fork's tensor type {foreign[0]}"
     else:
         but = f", but not for {' or '.join(parts)}" if (parts := summary["left_to_ggml"]) else ""
-        yield "our kernels", f"yes, on a CPU with AVX2 or NEON{but}"
+        loads = "yes" if summary["exact"] is not None else "if libllama loads it"
+        yield "our kernels", f"{loads}, on a CPU with AVX2 or NEON{but}"
         yield "exact text", _EXACTNESS[summary["exact"]]
+    yield from _known_rows(summary)
+
+
+def _checkpoint_rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    yield "checkpoint", summary["name"]
+    yield from _known_rows(summary)
+
+
+def _known_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for known in summary["known_drafts"]:
         yield "known draft", known["id"]
         yield "", "  {kind} for {made_for}, from {source}".format_map(known)

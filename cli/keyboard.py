@@ -25,7 +25,8 @@ def _send_or_continue(event: KeyPressEvent) -> None:
 def typed_messages() -> Iterator[str]:
     """Each message until Ctrl-D. A pasted block stays in one, since only a typed Enter sends."""
     # Standard output is for the answers, and may be a file.
-    output = create_output(sys.stderr if sys.stderr.isatty() else sys.stdout)
+    # Only its default output knows a dumb terminal.
+    output = None if sys.stdout.isatty() else create_output(always_prefer_tty=True)
     session: PromptSession[str] = PromptSession("> ", key_bindings=_BINDINGS, output=output)
     while True:
         try:

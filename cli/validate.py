@@ -20,8 +20,11 @@ def _explain(ctx: click.Context, _: click.Parameter, code: str | None) -> None:
         ctx.exit()
 
 
-@click.command("validate")
-@click.argument("draft", nargs=-1, required=True)
+@click.command("validate", short_help="Check drafts against a target and the engines.")
+@click.argument("draft", nargs=-1, metavar="DRAFT...")
+@click.option(
+    "-md", "--draft", "flagged", multiple=True, metavar="MODEL", help="A DRAFT, as in run."
+)
 @click.option("-m", "--target", metavar="MODEL", help="Check the draft against this target.")
 @click.option(
     "--engine",
@@ -61,6 +64,7 @@ def command(
     ctx: click.Context,
     /,
     draft: tuple[str, ...],
+    flagged: tuple[str, ...],
     target: str | None,
     as_json: bool,
     markdown: bool,
@@ -68,11 +72,11 @@ def command(
 ) -> None:
     """Say whether each DRAFT will work, in which engines, and if not, why.
 
-    DRAFT and the target are GGUF files. Of owner/repo:Q4_K_M or owner/repo/file.gguf, only the
-    header is fetched. With --target, either may be a checkpoint, and DRAFT an ordinary small model.
+    DRAFT is a GGUF. With --target, either may also be a checkpoint, and DRAFT a small model.
+    Of a GGUF on Hugging Face only the header is fetched, unless a checkpoint or --probe needs more.
     With --probe, each DRAFT is compared with the first. The exit status is 1 if an error is found.
     """
-    from ..runtime.validation import validate_drafts
+    from ..runtime.validation import check_options, validate_drafts
     from .card import model_card
     from .models import gguf_pair
     from .probe_report import show_comparison
@@ -80,9 +84,11 @@ def command(
 
     if as_json and markdown:
         raise DFlashError("--markdown", "it is given with --json", "Choose one.")
-    drafts = list(draft)
+    if not (drafts := [*draft, *flagged]):
+        raise click.UsageError("Missing argument 'DRAFT'.")
+    check_options(target, **options)  # A wrong flag should cost no download.
     if target and not options["header_only"]:
-        pairs = [gguf_pair(target, name) for name in draft]
+        pairs = [gguf_pair(target, name) for name in drafts]
         target, drafts = str(pairs[0][0]), [str(name) for _, name in pairs]
     with progress_bar("Probing") as progress:
         reports, comparison = validate_drafts(drafts, target, progress=progress, **options)

@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from filelock import FileLock
 from platformdirs.unix import Unix
 
 from ..formats.errors import DFlashError
 from .conversion import Conversion, Progress, write_files
+from .output import OutputError, writing
 
 
 def cache_folder() -> Path:
@@ -28,29 +28,26 @@ class CachedFile:
     def is_sound(self) -> bool:
         """Whether all is as `make` left it."""
         try:
-            return self._stamp.read_bytes() == self._state()
+            return self._stamp.read_bytes() == self._state([self.path, *self._inputs])
         except OSError:
             return False
 
     def make(self, conversion: Conversion, progress: Progress) -> None:
         """Write the file, or wait for another process that is writing it."""
+        # Before they are read, since a trainer may save again meanwhile.
+        inputs = self._state(self._inputs)
         plans = conversion.plan()
-        fix = "Set XDG_CACHE_HOME to a folder with room for it."
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.path.with_suffix(".lock")):
+            with writing(self._stamp, wait=True):
                 if not self.is_sound():
                     list(write_files(plans, self.path, force=True, progress=progress))
-                    self._stamp.write_bytes(self._state())
-        except OSError as error:
-            raise DFlashError(self.path, f"it cannot be written ({error.strerror})", fix) from None
-        except DFlashError as error:
-            if "--output" not in error.fix:
-                raise
+                    self._stamp.write_bytes(self._state([self.path]) + inputs)
+        except OutputError as error:
+            fix = "Set XDG_CACHE_HOME to a folder with room for it."
             raise DFlashError(self.path, error.cause, fix) from None
 
-    def _state(self) -> bytes:
-        return "".join(f"{self._describe(path)}\n" for path in (self.path, *self._inputs)).encode()
+    def _state(self, paths: Sequence[Path]) -> bytes:
+        return "".join(f"{self._describe(path)}\n" for path in paths).encode()
 
     def _describe(self, path: Path) -> str:
         with path.open("rb") as file:

@@ -12,7 +12,7 @@ from ..formats.checkpoint import holds_draft_tensors, read_config
 from ..formats.dialects import DIALECTS
 from ..formats.errors import DFlashError, RoleError, StrPath
 from ..formats.files import user_path
-from ..formats.hub import Location, names_gguf, resolve_checkpoint
+from ..formats.hub import Location, names_gguf, prefer_checkpoint, resolve_checkpoint
 from ..formats.install import require_runtime
 from ..formats.overrides import Overrides
 from ..formats.schemas import draft_view, is_draft_config, refuse_unsupported
@@ -54,7 +54,8 @@ class Conversion:
     def plan(self) -> list[Plan]:
         """Every file, so that whatever can be refused is refused before the first is written."""
         self._check_options()
-        source, revision, overrides = self.source, self.revision, self.overrides.checked()
+        revision, overrides = self.revision, self.overrides.checked()
+        source = prefer_checkpoint(self.source, revision, draft=True)
         with noticing_a_swap(source, self.target):
             # The config alone first, so that a refusal costs no download.
             is_gguf = names_gguf(source)

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..formats.draft_file import DraftFile, is_draft, read_draft
 from ..formats.errors import StrPath
 from ..formats.header import read_header
-from ..formats.hub import names_gguf, resolve_gguf
+from ..formats.hub import names_gguf, prefer_checkpoint, resolve_gguf
 from ..formats.target_file import read_target
 from ..validate import verdict
 from ..validate.findings import OURS
@@ -22,6 +22,7 @@ def launch_commands(output: Path, target: StrPath | None) -> dict[str, str]:
     if not is_draft(header):
         return {OURS: own_command(output)}
     file = read_draft(header)
+    target = target and prefer_checkpoint(target, draft=False)
     base = read_target(resolve_gguf(target)) if target and names_gguf(target) else None
     commands = {OURS: own_command(target or ANY_TARGET, output)}
     if verdict(file.dialect, file.spec, file.dialect, base).status != "refused":

@@ -12,14 +12,18 @@ from filelock import FileLock, Timeout
 from ..formats.errors import DFlashError
 
 
+class OutputError(DFlashError):
+    """The place of an output is at fault, and not what was to go there."""
+
+
 def check_output(path: Path, inputs: Collection[Path], force: bool) -> None:
     """Refuse a name that would destroy an input, or without `force` anything else."""
     for written in filter(os.path.exists, (path, _beside(path, "partial"), _beside(path, "lock"))):
         if any(source.exists() and written.samefile(source) for source in inputs):
             fix = "Choose another --output."
-            raise DFlashError(written, "it is an input of this conversion", fix)
+            raise OutputError(written, "it is an input of this conversion", fix)
         if not written.is_file():
-            raise DFlashError(written, "it is not a regular file", "Give --output a file name.")
+            raise OutputError(written, "it is not a regular file", "Give --output a file name.")
     if os.path.lexists(path) and not force:
         raise _exists(path)
 
@@ -33,7 +37,7 @@ def staged(
     Its own name is fixed, so what a killed run leaves behind is replaced by the next.
     """
     partial = _beside(path, "partial")
-    with _write_errors(path), _locked(path):
+    with writing(path):
         partial.unlink(missing_ok=True)
         try:
             with partial.open("xb") as file:
@@ -49,27 +53,34 @@ def staged(
 
 
 @contextmanager
+def writing(path: Path, *, wait: bool = False) -> Iterator[None]:
+    """Hold the lock on `path`, and raise an `OutputError` for whatever cannot be written."""
+    with _write_errors(path), _locked(path, wait):
+        yield
+
+
+@contextmanager
 def _write_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             fix = "Free some space, or choose another --output or a smaller --type."
-            raise DFlashError(path, "the disk is full", fix) from None
+            raise OutputError(path, "the disk is full", fix) from None
         cause = f"it cannot be written ({error.strerror})"
-        raise DFlashError(path, cause, "Choose another --output.") from None
+        raise OutputError(path, cause, "Choose another --output.") from None
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def _locked(path: Path, wait: bool) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     name = _beside(path, "lock")
-    lock = FileLock(name, blocking=False)
+    lock = FileLock(name, blocking=wait)
     try:
         lock.acquire()
     except Timeout:
         cause, fix = "another conversion is writing it", "Wait for that one to end."
-        raise DFlashError(path, cause, fix) from None
+        raise OutputError(path, cause, fix) from None
     except OSError:
         pass  # Some network file systems have no locks.
     try:
@@ -81,8 +92,8 @@ def _locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def _exists(path: Path) -> DFlashError:
-    return DFlashError(path, "it already exists", "Pass --force to replace it.")
+def _exists(path: Path) -> OutputError:
+    return OutputError(path, "it already exists", "Pass --force to replace it.")
 
 
 def _beside(path: Path, ending: str) -> Path:

@@ -9,7 +9,7 @@ from ..formats.causal_lm import open_causal_lm
 from ..formats.checkpoint import read_config
 from ..formats.errors import StrPath
 from ..formats.header import Header
-from ..formats.hub import names_gguf, resolve_checkpoint, resolve_gguf
+from ..formats.hub import names_gguf, prefer_checkpoint, resolve_checkpoint, resolve_gguf
 from ..formats.target_file import TargetFile, read_target
 from ..formats.weight_files import read_weights
 from ..formats.weights import Weight
@@ -34,6 +34,7 @@ class Target:
 
 def load_target(name: StrPath) -> Target:
     """Read the target's description."""
+    name = prefer_checkpoint(name, draft=False)
     return (
         _from_gguf(read_target(resolve_gguf(name))) if names_gguf(name) else _from_checkpoint(name)
     )

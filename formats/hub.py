@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from .errors import DFlashError, StrPath
 from .files import user_path
-from .quant_tags import gguf_models, pick_gguf
+from .quant_tags import NoSuchTag, gguf_models, pick_gguf
 from .splits import split_names
 
 CONFIG_FILE = "config.json"
@@ -23,8 +23,8 @@ TRAINING_STATE = re.compile(r"optimizer|rng_state|scaler|scheduler|training_")
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
 REPO = rf"{_NAME}/{_NAME}"
-_HUB_ID = re.compile(rf"({REPO})((?:/[^/.][^/]*)*)/?")
-# As llama.cpp's -hf takes it, or with the prefix that Ollama needs.
+# Each may have the prefix that Ollama needs. The second is as llama.cpp's -hf takes it.
+_HUB_ID = re.compile(rf"(?:hf\.co/)?({REPO})((?:/[^/.][^/]*)*)/?")
 _TAGGED = re.compile(rf"(?:hf\.co/)?({REPO})(?::({_NAME}))?")
 _SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/([0-9a-f]{40})(/.*)?")
 _DESCRIPTIONS = (".json", ".jinja")
@@ -92,20 +92,29 @@ def names_checkpoint(name: StrPath) -> bool:
     return is_part or os.path.lexists(path / CONFIG_FILE) or _remote(name) is not None
 
 
-def list_ggufs(name: StrPath, repo: str, revision: str | None = None) -> list[str]:
-    """The models among a repository's GGUFs. With the hub out of reach, those in its cache."""
-    from huggingface_hub import HfApi, constants
+def means_checkpoint(name: StrPath, *, draft: bool = False) -> bool:
+    """Whether `name` is a checkpoint, or a repository with one and with no GGUF for its tag."""
+    if not (remote := remote_repo(name)):
+        return names_checkpoint(name)
+    repo, tag = remote
+    files = _list_files(name, repo, None)
+    if not (models := gguf_models(files)):
+        return True
+    try:
+        pick_gguf(name, models, tag, draft)
+    except NoSuchTag:
+        return _has_weights(files)
+    return False
 
-    with hub_errors(name, revision):
-        try:
-            return gguf_models(HfApi().list_repo_files(repo, revision=revision))
-        except Exception:
-            folder = Path(constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
-            ref = folder / "refs" / (revision or "main")
-            commit = ref.read_text() if ref.is_file() else revision
-            if not commit or not (snapshot := folder / "snapshots" / commit).is_dir():
-                raise
-    return gguf_models(path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*"))
+
+def prefer_checkpoint(name: StrPath, revision: str | None = None, *, draft: bool) -> StrPath:
+    """`name` as it is, unless it is `owner/repo` with only GGUFs: then that of the one it means."""
+    repo, tag = remote_repo(name) or (None, None)
+    if repo and not tag:
+        files = _list_files(name, repo, revision)
+        if (models := gguf_models(files)) and not _has_weights(files):
+            return f"{repo}/{pick_gguf(name, models, None, draft)}"
+    return name
 
 
 def find_gguf(name: StrPath, revision: str | None = None, *, draft: bool = False) -> StrPath:
@@ -113,7 +122,7 @@ def find_gguf(name: StrPath, revision: str | None = None, *, draft: bool = False
     if not (remote := remote_repo(name)):
         return name
     repo, tag = remote
-    if models := list_ggufs(name, repo, revision):
+    if models := gguf_models(_list_files(name, repo, revision)):
         return f"{repo}/{pick_gguf(name, models, tag, draft)}"
     fix = f"If it is a checkpoint, convert it first: `dflash-gguf convert {repo}`."
     raise DFlashError(name, "that repository has no GGUF", fix)
@@ -171,6 +180,27 @@ def _remote(name: StrPath) -> tuple[str, str] | None:
     if not found or os.path.lexists(name):
         return None
     return found[1], found[2].lstrip("/")
+
+
+def _list_files(name: StrPath, repo: str, revision: str | None) -> list[str]:
+    """A repository's files. With the hub out of reach, those in its cache."""
+    from huggingface_hub import HfApi, constants
+
+    with hub_errors(name, revision):
+        try:
+            return HfApi().list_repo_files(repo, revision=revision)
+        except Exception:
+            folder = Path(constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
+            ref = folder / "refs" / (revision or "main")
+            commit = ref.read_text() if ref.is_file() else revision
+            if not commit or not (snapshot := folder / "snapshots" / commit).is_dir():
+                raise
+    return [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")]
+
+
+def _has_weights(files: list[str]) -> bool:
+    # Many repositories of GGUFs keep the config alone.
+    return CONFIG_FILE in files and any("/" not in f and f.endswith(_WEIGHTS) for f in files)
 
 
 def _refuse_revision(name: StrPath, revision: str | None) -> None:

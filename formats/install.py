@@ -20,5 +20,9 @@ def require_runtime(subject: str = "runtime") -> None:
     """Raise if `subject` cannot work here, and say how to mend that."""
     if not has_runtime():
         cause = "this install was made with DFLASH_GGUF_RUNTIME=0, so it has no runtime"
-        fix = "Run the same `pip install` without that variable; it needs a C++ compiler."
+        # From a URL, pip would keep the installed version or reuse its wheel.
+        fix = (
+            "Uninstall it, then `pip install --no-cache-dir` it without that variable, "
+            "which needs a C++ compiler."
+        )
         raise NoRuntime(subject, cause, fix)

@@ -47,7 +47,7 @@ def _front_matter(path: Path) -> dict[object, object]:
     try:
         # This loader makes only strings, lists and dicts.
         card = yaml.load(found[1], yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError):
+    except (yaml.YAMLError, ValueError, OverflowError, RecursionError):
         warn(f"{path}: its front matter is not valid YAML, so the file gets no licence from it")
         return {}
     return card if isinstance(card, dict) else {}
@@ -55,4 +55,5 @@ def _front_matter(path: Path) -> dict[object, object]:
 
 def _strings(value: object) -> list[str]:
     items = value if isinstance(value, list) else [value]
-    return list(dict.fromkeys(i for i in items if isinstance(i, str) and i.isprintable()))
+    texts = (item for item in items if isinstance(item, str) and item.isprintable())
+    return [text for text in dict.fromkeys(texts) if text.lower() not in ("null", "~")]

@@ -9,10 +9,17 @@ from .splits import split_names
 
 # Without a tag, in llama.cpp's order.
 _DEFAULTS = ("Q4_K_M", "Q8_0")
-_NO_MODEL = re.compile(r"mmproj|^imatrix|[.-]imatrix\.gguf$|^(mtp|eagle3)-", re.IGNORECASE)
+# Beside a quantisation's name, "imatrix" says how a model was made.
+_NO_MODEL = re.compile(
+    r"mmproj|^imatrix|^(?!.*[-._]I?Q\d).*[.-]imatrix\.gguf$|^(mtp|eagle3)-", re.IGNORECASE
+)
 # How a draft is named beside its target.
-_SIDECARS = ("dflash-", "dspark-")
+_DRAFT = re.compile(r"(^|[-._])(dflash2?|dspark)[-._]", re.IGNORECASE)
 _MOST_LISTED = 12
+
+
+class NoSuchTag(DFlashError):
+    """None of a repository's GGUFs is of the type that was asked for."""
 
 
 def gguf_models(files: Iterable[str]) -> list[str]:
@@ -24,7 +31,7 @@ def gguf_models(files: Iterable[str]) -> list[str]:
 
 def pick_gguf(subject: StrPath, models: list[str], tag: str | None, draft: bool) -> str:
     """The one of `models` that has `tag` in its name. Errors are about `subject`."""
-    in_role = [m for m in models if PurePosixPath(m).name.startswith(_SIDECARS) == draft] or models
+    in_role = [m for m in models if _is_draft(m) == draft] or models
     if tag is None and len(in_role) == 1:
         return in_role[0]
     for wanted in (tag,) if tag else _DEFAULTS:
@@ -36,7 +43,11 @@ def pick_gguf(subject: StrPath, models: list[str], tag: str | None, draft: bool)
                 return plainest
             raise DFlashError(subject, f"several files are {wanted}", _choose_from(found))
     cause = f"that repository has no {tag or ' or '.join(_DEFAULTS)} file"
-    raise DFlashError(subject, cause, _choose_from(in_role))
+    raise NoSuchTag(subject, cause, _choose_from(in_role))
+
+
+def _is_draft(model: str) -> bool:
+    return _DRAFT.search(PurePosixPath(model).name) is not None
 
 
 def _words(model: str) -> set[str]:

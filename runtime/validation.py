@@ -9,9 +9,10 @@ from ..formats.errors import DFlashError, StrPath, warn
 from ..formats.install import has_runtime, require_runtime
 from ..formats.target_file import TargetFile
 from ..validate import Report
+from ..validate.checks import named_engines, selected_codes
 from ..validate.findings import OURS, EngineName
 from ..validate.probe_summary import DraftComparison
-from ..validate.rules.probe import check_floor
+from ..validate.rules.probe import BELOW_FLOOR, check_floor
 from ..validate.rules.target import TrialLoad
 from .checks import check_number
 from .options import MAX_WIDTH, Progress
@@ -39,21 +40,20 @@ def validate_draft(
     here, or downloads more of a file on the hub than its header.
     It runs the pair on `threads` threads, and calls `progress` with the steps done and their total.
     """
-    [report], _ = validate_drafts(
-        [draft],
-        target,
-        engine=engine,
-        source=source,
-        select=select,
-        ignore=ignore,
-        strict=strict,
-        header_only=header_only,
-        context=context,
-        probe=probe,
-        min_tokens_per_round=min_tokens_per_round,
-        threads=threads,
-        progress=progress,
-    )
+    options: dict[str, Any] = {
+        "engine": named_engines(engine),
+        "source": source,
+        "select": select if isinstance(select, str) else list(select),
+        "ignore": ignore if isinstance(ignore, str) else list(ignore),
+        "strict": strict,
+        "header_only": header_only,
+        "context": context,
+        "probe": probe,
+        "min_tokens_per_round": min_tokens_per_round,
+        "threads": threads,
+    }
+    check_options(target, **options)
+    [report], _ = validate_drafts([draft], target, progress=progress, **options)
     return report
 
 
@@ -68,7 +68,6 @@ def validate_drafts(
     **static: Any,
 ) -> tuple[list[Report], DraftComparison | None]:
     """A report for each draft and, if several were probed, how they compare."""
-    _check_probe_options(probe, min_tokens_per_round, target, static["header_only"])
     reports = [
         validate.validate_draft(draft, target, try_loading=_try_loading, **static)
         for draft in drafts
@@ -99,12 +98,14 @@ def validate_drafts(
     return reports, compare_drafts(named, answers, progress) if len(named) > 1 else None
 
 
-def _check_probe_options(
-    probe: bool, floor: float | None, target: StrPath | None, header_only: bool
-) -> None:
+def check_options(target: StrPath | None, **options: Any) -> None:
+    """Refuse what is wrong with those of `validate_drafts`, before any file is read."""
+    probe, floor = options["probe"], options["min_tokens_per_round"]
+    codes = selected_codes(options["select"], options["ignore"])
+    named_engines(options["engine"])
     if probe and target is None:
         raise DFlashError("--probe", "it runs the draft with its target", "Give --target.")
-    if probe and header_only:
+    if probe and options["header_only"]:
         raise DFlashError("--probe", "it has to read the weights", "Leave out --header-only.")
     if probe:
         require_runtime("--probe")
@@ -112,6 +113,9 @@ def _check_probe_options(
         check_number("--min-tokens-per-round", floor, 1, MAX_WIDTH)
         if not probe:
             raise DFlashError("--min-tokens-per-round", "only a probe measures it", "Add --probe.")
+        if BELOW_FLOOR.code not in codes:
+            cause = f"--select or --ignore hides its rule, {BELOW_FLOOR.code}"
+            raise DFlashError("--min-tokens-per-round", cause, "Let that rule through.")
 
 
 def _try_loading(target: TargetFile, layers: Sequence[int]) -> TrialLoad | None:

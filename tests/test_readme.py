@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -28,7 +29,7 @@ def test_the_readmes_examples_run_and_print_what_it_shows(tmp_path, monkeypatch,
 
 def test_the_publishers_guide_runs_on_the_demo_draft(demo_pair, tmp_path):
     (tmp_path / "target.gguf").symlink_to(demo_pair[0])
-    (tmp_path / "checkpoint").symlink_to(ROOT / "cli/data/demo-draft")
+    shutil.copytree(ROOT / "cli/data/demo-draft", tmp_path / "checkpoint")
     lines = [text for _, text in examples("docs/publishing.md", "sh")]
     # The probes take minutes on a real model, and have their own tests.
     script = "".join(line for line in lines if "--probe" not in line)

@@ -42,11 +42,7 @@ def validate_draft(
     `header_only` reads no weights. `context` is the length for the memory estimate.
     `try_loading` asks libllama about a target, and about capturing some of its layers.
     """
-    codes = frozenset(rule.code for rule in find_rules(select) or RULES.values())
-    codes -= {rule.code for rule in find_rules(ignore)}
-    engines = list(dict.fromkeys([engine] if isinstance(engine, str) else engine or ()))
-    for name in engines:
-        require_engine(name)
+    codes, engines = selected_codes(select, ignore), named_engines(engine)
     if context is not None and context < 1:
         raise DFlashError("context", f"it is {context}", "Give a positive number of tokens.")
     draft, target = find_gguf(draft, draft=True), target and find_gguf(target)
@@ -89,6 +85,20 @@ def validate_draft(
     io_mode = pair.io_mode(draft_file, target_file)
     report = Report(draft_file.dialect, io_mode, verdicts, memory, strict, codes, names)
     return report.with_findings(pair.naming_the_target(f, draft_file) for f in findings)
+
+
+def selected_codes(select: str | Iterable[str], ignore: str | Iterable[str]) -> frozenset[str]:
+    """The codes of the rules to report."""
+    codes = frozenset(rule.code for rule in find_rules(select) or RULES.values())
+    return codes - {rule.code for rule in find_rules(ignore)}
+
+
+def named_engines(engine: str | Iterable[str] | None) -> list[str]:
+    """Each once. An unknown one is an error."""
+    engines = list(dict.fromkeys([engine] if isinstance(engine, str) else engine or ()))
+    for name in engines:
+        require_engine(name)
+    return engines
 
 
 def require_runnable(draft: ProposerFile, target: TargetFile | None) -> None:

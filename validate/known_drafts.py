@@ -4,8 +4,6 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from ..formats.target_file import TargetFile
-
 _Z_LAB = "the README of github.com/z-lab/dflash"
 _Z_LAB_2 = "the README of the dflash 0.1.0 package"
 _LLAMA_CPP = "llama.cpp's docs/speculative.md"
@@ -50,10 +48,9 @@ KNOWN = (
 )
 
 
-def known_drafts(target: TargetFile) -> list[KnownDraft]:
-    """Those whose target's name is part of this one's, or of its file's. Sizes would not tell."""
-    names = [_words(name) for name in (target.name or "", target.path.stem)]
-    return [known for known in KNOWN if any(_words(known.made_for) in name for name in names)]
+def known_drafts(*names: str) -> list[KnownDraft]:
+    """Those whose target's name is part of one of `names`. Sizes would not tell."""
+    return [k for k in KNOWN if any(_words(k.made_for) in _words(name) for name in names)]
 
 
 def _words(name: str) -> str:

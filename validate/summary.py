@@ -6,12 +6,14 @@ from dataclasses import asdict
 from math import prod
 from typing import Any
 
+from ..formats.checkpoint import read_config
 from ..formats.draft_file import DraftFile, refusal
-from ..formats.errors import StrPath
+from ..formats.errors import DFlashError, StrPath
 from ..formats.header import TensorInfo
-from ..formats.hub import find_gguf
+from ..formats.hub import find_gguf, means_checkpoint, remote_repo, resolve_checkpoint
 from ..formats.proposer_file import read_proposer
 from ..formats.remote import header_reader
+from ..formats.schemas import draft_view, is_draft_config
 from ..formats.target_file import TargetFile
 from ..formats.target_kernels import TESTED, left_to_ggml
 from .known_drafts import known_drafts
@@ -20,9 +22,22 @@ from .rules.pair import io_mode
 
 def summarise(name: StrPath) -> dict[str, Any]:
     """What the header of `name` says. `role` tells which kind of file it is."""
+    if means_checkpoint(name):
+        return _of_checkpoint(name)
     name = find_gguf(name)
     file = read_proposer(name, header_reader(name))
     return _of_draft(file) if isinstance(file, DraftFile) else _of_target(file)
+
+
+def _of_checkpoint(name: StrPath) -> dict[str, Any]:
+    """Its name is enough to look its drafts up by."""
+    repo, _ = remote_repo(name) or (name, None)
+    location = resolve_checkpoint(repo, weights=False)
+    if is_draft_config(draft_view(read_config(location))):
+        fix = "Inspect the GGUF that `dflash-gguf convert` makes of it."
+        raise DFlashError(name, "this is a draft's checkpoint", fix)
+    known = [asdict(draft) for draft in known_drafts(location.name)]
+    return {"role": "checkpoint", "name": location.name, "known_drafts": known}
 
 
 def _of_draft(draft: DraftFile) -> dict[str, Any]:
@@ -62,7 +77,7 @@ def _of_target(target: TargetFile) -> dict[str, Any]:
         "foreign_types": sorted(target.foreign_types),
         "left_to_ggml": parts,
         "exact": not parts if known else None,
-        "known_drafts": [asdict(draft) for draft in known_drafts(target)],
+        "known_drafts": [asdict(k) for k in known_drafts(target.name or "", target.path.stem)],
     }
 
 

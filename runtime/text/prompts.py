@@ -87,12 +87,16 @@ def _require_room(length: int, target: LanguageModel) -> None:
         raise DFlashError("prompt", "it is empty", "Give some text.")
     if length < target.size:
         return
-    trained, roomy = target.file.context_length, (length // _ANSWER_ROOM + 2) * _ANSWER_ROOM
-    if length < trained:
-        fix = f"Shorten it, or raise --context to {min(roomy, trained)}."
-    else:
-        fix = f"Shorten it, or raise --context to {roomy}, past the model's training ({trained})."
-    raise _too_long(f"its {length} tokens", target, fix)
+    advice = context_advice(target, length, (length // _ANSWER_ROOM + 2) * _ANSWER_ROOM)
+    raise _too_long(f"its {length} tokens", target, f"Shorten it, or {advice}.")
+
+
+def context_advice(target: LanguageModel, needed: int, wanted: int) -> str:
+    """Names a context of over `needed` tokens, within the model's training if there is one."""
+    trained = target.file.context_length
+    if needed < trained:
+        return f"raise --context to {min(wanted, trained)}"
+    return f"raise --context to {wanted}, past the model's training ({trained})"
 
 
 def _too_long(tokens: str, target: LanguageModel, fix: str) -> PromptTooLong:

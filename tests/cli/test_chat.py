@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -69,6 +70,14 @@ def test_ctrl_c_clears_the_line(typed):
 
 def test_help_lists_the_keys_and_is_no_message(typed):
     assert "/clear  forgets" in typed("Hi", "/help\r", "Hi\r")
+
+
+def test_a_dumb_terminal_gets_no_cursor_moves(flags):
+    with Terminal("chat", *flags, kind="dumb") as terminal:
+        terminal.expect("> ")
+        terminal.type("/exit\r")
+        assert terminal.status() == 0
+    assert not re.search(rb"\x1b\[\d*[A-DJ]", terminal.shown)
 
 
 def test_at_a_terminal_old_turns_are_dropped_before_the_answer(flags):

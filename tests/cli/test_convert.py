@@ -84,6 +84,13 @@ def test_if_one_file_is_refused_none_is_written(case, flags, cause):
     assert set(Path().iterdir()) == before
 
 
+def test_files_that_were_written_before_a_failure_are_named():
+    edit_tensors(write_checkpoint("draft"), lambda t: t | {"fc.weight": t["fc.weight"] * 1e9})
+    result = convert("--type", "bf16,f16", "-o", "kit")
+    assert (result.exit_code, "overflows F16" in result.stderr) == (2, True)
+    assert [line.split()[1] for line in result.stdout.splitlines()] == ["kit/draft-bf16.gguf"]
+
+
 def test_flags_reach_the_file():
     write_checkpoint("draft")
     flags = ["--type", "BF16", "--io", "self-contained", "--mask-token-id", "3"]

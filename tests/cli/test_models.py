@@ -1,12 +1,17 @@
 """`--target` and `--draft` take checkpoints and the hub's names."""
 
+import errno
 import json
 import os
+import re
 import shutil
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import dflash_gguf as dg
+from dflash_gguf.convert.conversion import write_files
 from support.causal_lms import write_causal_lm
 from support.commands import assert_one_error, invoke
 from support.drafts import write_checkpoint
@@ -32,6 +37,8 @@ def hub(checkpoints, files, tmp_path, monkeypatch):
     }
     target, draft = (file.read_bytes() for file in files)
     repos["owner/ggufs"] = {"M-Q4_K_M.gguf": target, "dflash-M-Q8_0.gguf": draft}
+    repos["owner/ggufs"]["config.json"] = b'{"model_type": "llama"}'
+    repos["owner/SmolLM2-1.7B"] = repos["owner/large"] | {"M-BF16.gguf": b"", "M-F16.gguf": b""}
     with serve_hub(repos, tmp_path / "hub", monkeypatch) as server:
         yield server
 
@@ -77,22 +84,69 @@ def test_a_changed_folder_or_a_damaged_copy_is_converted_again(checkpoints, file
     assert [run(files[0], "mine")[1] for _ in range(2)] == [1, 0]
 
 
-def test_validate_takes_the_same_names():
-    result = invoke("validate", "owner/draft", "-m", "owner/large", "--json")
+def test_a_checkpoint_saved_during_its_conversion_is_converted_again(checkpoints, files):
+    shutil.copytree(checkpoints / "draft", "mine")
+
+    def write_then_save(*arguments, **options):
+        yield from write_files(*arguments, **options)
+        write_checkpoint("mine", seed=1)
+
+    with mock.patch("dflash_gguf.convert.cached.write_files", write_then_save):
+        run(files[0], "mine")
+    assert [run(files[0], "mine")[1] for _ in range(2)] == [1, 0]
+
+
+def test_the_cache_works_without_locks(checkpoints, files):
+    with mock.patch("fcntl.flock", side_effect=OSError(errno.ENOLCK, "No locks available")):
+        assert [run(files[0], checkpoints / "draft")[1] for _ in range(2)] == [1, 0]
+
+
+def test_a_checkpoint_serves_where_none_of_its_ggufs_has_the_tag():
+    assert run("owner/SmolLM2-1.7B", "owner/small")[1] == 2
+    assert_one_error(invoke("run", "-m", "owner/ggufs:Q4_0", "Hi"), "has no Q4_0 file")
+
+
+@pytest.mark.parametrize("draft", [["owner/draft"], ["-md", "owner/draft"]])
+def test_validate_takes_the_same_names(draft):
+    result = invoke("validate", "-m", "owner/large", *draft, "--json")
     assert json.loads(result.stdout)["engines"]["dflash-gguf"] == "ok"
 
 
+@pytest.mark.parametrize("source", ["hf.co/owner/draft", "owner/ggufs"])
+def test_convert_takes_the_same_names(source):
+    result = invoke("convert", source, "-m", "owner/ggufs", "-o", "draft.gguf")
+    assert re.search(r"llama-server -m \S+/M-Q4_K_M\.gguf -md draft\.gguf", result.stdout)
+
+
+def test_inspect_knows_a_checkpoints_drafts_without_its_weights(hub):
+    assert "SmolLM2-135M-Instruct" in invoke("inspect", "owner/SmolLM2-1.7B").stdout
+    assert_one_error(invoke("inspect", "owner/draft"), "a draft's checkpoint")
+    assert not any("safetensors" in request for request in hub.requests)
+
+
+def test_a_fix_that_takes_a_flag_of_convert_names_that_command(checkpoints, files):
+    config = shutil.copytree(checkpoints / "draft", Path("mine")) / "config.json"
+    config.write_text(config.read_text().replace("mask_token_id", "_comment"))
+    error = invoke("run", "-m", files[0], "-md", "mine", "Hi").stderr.splitlines()[-1]
+    assert re.search(r"`dflash-gguf convert mine --target \S+` first\..*--mask-token-id", error)
+
+
 @pytest.mark.parametrize(
-    ("arguments", "cause"),
+    ("line", "cause"),
     [
-        ("-m owner/draft", "cannot run without a target"),
-        ("-m owner/draft -md owner/large", "swapped"),
-        ("-m owner/unknown", "knows no such model"),
-        ("-m owner/large --threads 0", "threads"),
+        ("run -m owner/draft Hi", "cannot run without a target"),
+        ("run -m owner/draft -md owner/large Hi", "swapped"),
+        ("run -m owner/unknown Hi", "knows no such model"),
+        ("run -m owner/large/typo Hi", "no such file or checkpoint"),
+        ("run -m owner/large --threads 0 Hi", "threads"),
+        ("bench -m owner/large --threads 0", "threads"),
+        ("validate owner/draft -m owner/large --engine vllm", "vllm"),
+        ("validate owner/draft -m owner/large --select Z", "no such rule"),
+        ("validate owner/draft -m owner/large --probe --min-tokens-per-round 2 --select F", "L005"),
     ],
 )
-def test_a_wrong_name_or_flag_costs_no_weights(arguments, cause, hub):
-    assert_one_error(invoke("run", *arguments.split(), "Hi"), cause)
+def test_a_wrong_name_or_flag_costs_no_weights(line, cause, hub):
+    assert_one_error(invoke(*line.split()), cause)
     assert not any("safetensors" in request for request in hub.requests)
 
 

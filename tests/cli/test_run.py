@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import signal
+import socket
 import subprocess
 
 import pytest
@@ -126,6 +127,21 @@ def test_input_beside_a_prompt_gets_a_warning_and_stays_unread(source, warnings,
     assert done.stderr.count("add --prompt-file -") == warnings
 
 
+@pytest.mark.parametrize("name", ["-", "/dev/stdin"])
+@pytest.mark.parametrize("kind", ["file", "socket"])
+def test_input_that_was_read_gets_no_warning(kind, name, flags, tmp_path):
+    (tmp_path / "notes").write_text("One.")
+    ours, theirs = socket.socketpair()  # what Node's `spawn` gives a child
+    ours.sendall(b"One.")
+    ours.shutdown(socket.SHUT_WR)
+    command = [*PROGRAM, "run", *map(str, flags), "--max-tokens", "1", "--prompt-file", name, "Sum"]
+    with ours, theirs, (tmp_path / "notes").open() as file:
+        done = subprocess.run(
+            command, stdin=file if kind == "file" else theirs, capture_output=True
+        )
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 @pytest.mark.parametrize(
     ("arguments", "warning"),
     [
@@ -164,6 +180,15 @@ def test_the_context_that_an_error_names_is_enough(length, flags):
     (enough,) = re.findall(r"--context to (\d+)", invoke("run", "--context", 50, *arguments).stderr)
     result = invoke("run", "--context", enough, *arguments)
     assert json.loads(result.stdout)["finish_reason"] == "length"
+
+
+@pytest.mark.parametrize(
+    ("context", "advice"),
+    [(CONTEXT - 9, f"to {CONTEXT}\n"), (CONTEXT, "past the model's training")],
+)
+def test_a_cut_off_answer_names_a_context_within_the_training(context, advice, flags):
+    result = invoke("run", *flags, "--context", context, "--raw", "X" * (context - 4))
+    assert advice in result.stderr
 
 
 def test_a_draft_that_keeps_missing_is_sent_to_the_probe(files, flags):

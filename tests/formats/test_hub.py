@@ -14,6 +14,12 @@ REPOS = {
     "owner/pickled": ["config.json", "pytorch_model.bin", "optimizer.pt"],
     "owner/big": ["w.safetensors", "sub/config.json", "sub/d.safetensors", "sub/mask_embedding.pt"],
     "owner/ggufs": [*SPLITS, "other.gguf"],
+    "owner/kit": [
+        "M-Q8_0.gguf",
+        "M-DFlash-b16-q8_0.gguf",
+        "M-IQ4_XS-imatrix.gguf",
+        "M.imatrix.gguf",
+    ],
     "owner/quants": [
         *(f"M-{tag}.gguf" for tag in ("BF16", "F16", "IQ4_XS", "Q4_K_M", "Q4_K_S", "UD-Q4_K_M")),
         *(f"Q8_0/M-Q8_0-0000{i}-of-00002.gguf" for i in (1, 2)),
@@ -66,6 +72,9 @@ def test_a_gguf_comes_with_its_splits():
         ("hf.co/owner/quants:latest", "M-Q4_K_M.gguf"),
         ("owner/quants:q4_k_s", "M-Q4_K_S.gguf"),
         ("owner/quants:UD-Q4_K_M", "M-UD-Q4_K_M.gguf"),
+        ("owner/kit:IQ4_XS", "M-IQ4_XS-imatrix.gguf"),
+        ("owner/kit:Q8_0", "M-Q8_0.gguf"),
+        ("hf.co/owner/kit/M-Q8_0.gguf", "M-Q8_0.gguf"),
         ("owner/quants:F16", "M-F16.gguf"),
         ("owner/quants:Q6_K", "m.q6_k.gguf"),
         ("owner/quants:Q8_0", "Q8_0/M-Q8_0-00001-of-00002.gguf"),
@@ -79,6 +88,7 @@ def test_a_tag_picks_its_file_and_then_needs_no_network(name, file, unplug):
 
 def test_a_draft_beside_its_target_is_picked_as_the_draft():
     assert find_gguf("owner/quants", draft=True) == "owner/quants/dflash-M-Q8_0.gguf"
+    assert find_gguf("owner/kit:Q8_0", draft=True) == "owner/kit/M-DFlash-b16-q8_0.gguf"
 
 
 @pytest.mark.parametrize(

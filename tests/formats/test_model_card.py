@@ -30,6 +30,7 @@ def test_a_card_in_any_usual_encoding(encoding, line_end, tmp_path):
     "card",
     [
         "# No front matter\nlicense: mit\n",
+        "---\nlicense: null\nlicense_name: ~\n---\n",
         "---\n- a list\n---\n",
         "---\nlicense: {a: b}\nbase_model: /home/me/model\n---\n",
         '---\nlicense: "\\e[2J"\n---\n',
@@ -41,10 +42,11 @@ def test_what_is_no_licence_or_model_is_left_out(card, tmp_path):
     assert keys(tmp_path) == {}
 
 
-def test_without_a_usable_card_the_config_names_the_base_model(tmp_path):
+@pytest.mark.parametrize("value", ["[", r'"\UFFFFFFFF"', r'"\U00110000"'])
+def test_without_a_usable_card_the_config_names_the_base_model(value, tmp_path):
     unlicensed = {key: value for key, value in KEYS.items() if key != "general.license"}
     assert keys(tmp_path, "Qwen/Qwen3-4B") == unlicensed
-    (tmp_path / "README.md").write_text("---\nlicense: [\n---\n")
+    (tmp_path / "README.md").write_text(f"---\nlicense: {value}\n---\n")
     with pytest.warns(dg.DFlashWarning, match="not valid YAML"):
         assert keys(tmp_path, "Qwen/Qwen3-4B") == unlicensed
 

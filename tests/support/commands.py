@@ -31,7 +31,7 @@ def assert_one_error(result, cause):
 class Terminal:
     """The program on a pseudo-terminal of its own, so that Ctrl-C is a key like any other."""
 
-    def __init__(self, *arguments):
+    def __init__(self, *arguments, kind="xterm"):
         self._screen, side = pty.openpty()
         termios.tcsetwinsize(side, (24, 100))
         self.shown, self._read = b"", 0
@@ -46,7 +46,7 @@ class Terminal:
             stdout=side,
             stderr=side,
             # Nothing here answers a request for the cursor's position.
-            env={**os.environ, "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"},
+            env={**os.environ, "TERM": kind, "PROMPT_TOOLKIT_NO_CPR": "1"},
         )
         os.close(side)
 
