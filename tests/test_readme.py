@@ -6,7 +6,10 @@ import shutil
 import subprocess
 import sys
 
+from support.causal_lms import write_causal_lm
 from support.docs import ROOT, examples, run_python
+from support.hub import serve_hub
+from support.server import Server
 
 
 def test_the_readmes_examples_run_and_print_what_it_shows(tmp_path, monkeypatch, capsys):
@@ -25,6 +28,30 @@ def test_the_readmes_examples_run_and_print_what_it_shows(tmp_path, monkeypatch,
 
     run_python("README.md")
     assert "blue" in capsys.readouterr().out
+
+
+def test_the_readmes_server_starts_from_two_ids(tmp_path, monkeypatch):
+    lines = "".join(text for _, text in examples("README.md", "sh")).splitlines()
+    [flags] = [line.split()[2:] for line in lines if line.startswith("dflash-gguf serve")]
+    # Generated models stand under the two names, in place of a download of 3.7 GB.
+    repos = {}
+    for name, layers in zip(flags[1::2], (4, 1), strict=True):
+        write_causal_lm(folder := tmp_path / str(layers), num_hidden_layers=layers)
+        repos[name.partition(":")[0]] = {file.name: file.read_bytes() for file in folder.iterdir()}
+    with serve_hub(repos, tmp_path / "hub", monkeypatch) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+        with Server(*flags) as server:
+            messages = [{"role": "user", "content": "Hi"}]
+            reply = server.openai.chat.completions.create(
+                model="any", messages=messages, max_tokens=8, extra_body={"ignore_eos": True}
+            )
+    assert reply.usage.completion_tokens == 8
+    assert {path.name for path in (tmp_path / "cache").rglob("*.gguf")} == {
+        "SmolLM2-1.7B-Instruct-q4_k_m.gguf",
+        "SmolLM2-135M-Instruct-q8_0.gguf",
+    }
 
 
 def test_the_publishers_guide_runs_on_the_demo_draft(demo_pair, tmp_path):
