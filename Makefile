@@ -25,8 +25,10 @@ demo: $(INSTALLED)
 	$(BIN)/dflash-gguf demo
 
 # Workers share the cores, so their threads must sleep and not spin.
+# They start hundreds of child processes, each of which would compile the package without bytecode.
 test: $(INSTALLED) $(TOOLS) $(TEMPLATES)
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+	  $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 # What an install without the runtime runs, which must make no call that Windows lacks.
 LIGHT := $(addprefix -p dflash_gguf.,formats convert validate runtime.validation runtime.options \
