@@ -11,7 +11,7 @@ from support import authors
 from support.native import needs_our_kernels
 
 PROMPTS = Path(__file__).with_name("prompts.txt").read_text().splitlines()
-TOKENS, WIDTH = 96, 8
+WIDTH = 8
 EXACT = {"cache_type": "f32", "threads": 1}
 
 
@@ -29,9 +29,11 @@ def parts(demo_pair):
 @pytest.mark.parametrize("prompt", PROMPTS, ids=range(len(PROMPTS)))
 def test_tokens_rounds_and_logits_are_the_authors(prompt, parts):
     engine, target, drafter = parts
+    # The authors' code is slow on a CPU, so only two answers are long.
+    length = 96 if prompt in PROMPTS[:2] else 40
     with ThreadPoolExecutor() as pool:
-        ours = pool.submit(engine.generate, prompt, max_tokens=TOKENS)
-        expected, result = authors.generate(prompt, TOKENS, WIDTH), ours.result()
+        ours = pool.submit(engine.generate, prompt, max_tokens=length)
+        expected, result = authors.generate(prompt, length, WIDTH), ours.result()
     assert result.stats.prompt_tokens == len(expected.prompt_tokens)
     assert result.tokens == expected.tokens
     assert result.stats.round_lengths == expected.round_lengths
