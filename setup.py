@@ -15,7 +15,7 @@ FOLDERS = ("formats", "cython_ext", "validate", "convert", "runtime", "server", 
 # Plain C that a module links in, by module name.
 C_SOURCES = {"kernels": sorted(NATIVE.glob("csrc/**/*.c"))}
 # libllama throws; only C++ can turn that into a Python exception.
-CATCHES_EXCEPTIONS = {"context", "model", "sampler"}
+CATCHES_EXCEPTIONS = {"context", "model", "sampler", "tokenizer"}
 # The modules with loops to vectorise. The rest build in half the time without -O3.
 HOT = {"kernels", "quantize", "ring"}
 DEBUG = bool(os.environ.get("DFLASH_GGUF_DEBUG"))

@@ -5,6 +5,8 @@ validating a file does not load libllama.
 """
 
 import importlib
+import os
+import threading
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -51,11 +53,20 @@ def __dir__() -> list[str]:
 
 
 if not TYPE_CHECKING:
+    # A child that was forked during another thread's import would wait for it for ever.
+    _importing = threading.RLock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=_importing.acquire,
+            after_in_parent=_importing.release,
+            after_in_child=_importing.release,
+        )
 
     def __getattr__(name: str) -> object:
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version("dflash-gguf")
         for module, names in _HOMES.items():
             if name in names:
-                return getattr(importlib.import_module(module, __name__), name)
+                with _importing:
+                    return getattr(importlib.import_module(module, __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

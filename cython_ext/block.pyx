@@ -8,7 +8,6 @@ from libc.stdlib cimport calloc, free
 from .backbone cimport Backbone
 from .ggml_api cimport *
 from .graph cimport put
-from .kernels cimport top_k
 from .lattice cimport Lattice, build_lattice
 from .ring cimport Ring
 from .tensors cimport Tensor
@@ -268,7 +267,7 @@ cdef class BlockGraph(Backbone):
         cdef int32_t[MAX_CHOICES] best
         cdef float[MAX_CHOICES] values
         choices = min(choices, size)
-        cdef float total = top_k(&self.row[0], size + extras, choices, best, values)
+        cdef float total = self.compute.scans.top_k(&self.row[0], size + extras, choices, best, values)
         return [(ids[best[i]], expf(values[i] - total) if isfinite(total) else NAN) for i in range(choices)]
 
     def logits(self):

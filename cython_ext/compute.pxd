@@ -1,5 +1,5 @@
 from .ggml_api cimport backend_t, device_t, ggml_threadpool
-from .kernels cimport Kernels
+from .kernels cimport Kernels, Scans
 
 cdef enum:
     MAX_DEVICES = 15
@@ -15,6 +15,7 @@ cdef class Compute:
     cdef readonly int threads
     # None where ggml's own kernels run.
     cdef readonly Kernels kernels
+    cdef readonly Scans scans
     cdef bint repack
     cdef object __weakref__
     cdef backend_t *draft_backend(self) noexcept

@@ -1,11 +1,12 @@
 from collections.abc import Sequence
 from typing import NoReturn
 
-from .kernels import Kernels
+from .kernels import Kernels, Scans
 
 class Compute:
     threads: int
     kernels: Kernels | None
+    scans: Scans
     def __init__(
         self,
         threads: int,

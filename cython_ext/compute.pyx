@@ -11,6 +11,7 @@ import os
 import threading
 from contextlib import contextmanager, nullcontext
 
+from ..formats.errors import NativeError
 from . import LIBLLAMA, openmp  # no-cython-lint: it makes forking safe
 
 cdef extern from "<dlfcn.h>" nogil:
@@ -38,6 +39,8 @@ cdef extern from *:
     char errors[1024]
 
 _registry_lock = threading.Lock()
+# The addresses of the back ends that a load has taken out of ggml's registry.
+_hidden = set()
 
 
 cdef void keep_errors(ggml_log_level level, const char *text, void *_) noexcept nogil:
@@ -106,22 +109,34 @@ def _accelerators_hidden():
     cdef Dl_info library
     with _registry_lock:
         devices = [<size_t>ggml_backend_dev_get(i) for i in range(ggml_backend_dev_count())]
-        hidden = {
+        accelerators = {
             <size_t>ggml_backend_dev_backend_reg(<device_t *><size_t>device)
             for device in devices
             if ggml_backend_dev_type(<device_t *><size_t>device) == GGML_BACKEND_DEVICE_TYPE_ACCEL
         }
-        for address in hidden:
+        for address in accelerators:
             registry = <registry_t *><size_t>address
             # Or ggml would close a library that it opened itself.
             if dladdr(registry, &library):
                 dlopen(library.dli_fname, RTLD_NOW)
             ggml_backend_unload(registry)
+            _hidden.add(address)
         try:
             yield
         finally:
-            for address in hidden:
-                ggml_backend_register(<registry_t *><size_t>address)
+            _show_accelerators()
+
+
+def _show_accelerators():
+    while _hidden:
+        ggml_backend_register(<registry_t *><size_t>_hidden.pop())
+
+
+def _after_fork():
+    """A thread that was loading has stayed with the parent, and will not end its load here."""
+    global _registry_lock
+    _registry_lock = threading.Lock()
+    _show_accelerators()
 
 
 def supports_rpc():
@@ -158,29 +173,30 @@ def serve_rpc(bytes endpoint, names, size_t threads):
     take_error()
     with nogil:
         start(address, NULL, threads, count, devices)
-    raise RuntimeError(take_error() or "it cannot listen there")
+    raise NativeError(take_error() or "it cannot listen there")
 
 
 @cython.final
 cdef class Compute:
     """What a target and its draft share. It runs one graph at a time.
 
-    Without an `instruction_set`, ggml's kernels run. Without `repack`, they read the weights where
-    the file is mapped.
+    Without an `instruction_set`, none of our kernels runs, and with `devices` only the scans of
+    logits do. Without `repack`, ggml's kernels read the weights where the file is mapped.
     """
 
     def __cinit__(self, int threads, str instruction_set, devices=(), bint repack=True):
         if len(devices) > MAX_DEVICES:
-            raise RuntimeError(f"ggml schedules at most {MAX_DEVICES} devices")
+            raise NativeError(f"ggml schedules at most {MAX_DEVICES} devices")
         claim_log()
         self.threads, self.repack = threads, repack
-        self.kernels = Kernels(instruction_set, threads) if instruction_set else None
+        self.kernels = Kernels(instruction_set, threads) if instruction_set and not devices else None
+        self.scans = Scans(instruction_set)
         cdef device_t *device
         for i, name in enumerate([*devices, "CPU"]):
             device = ggml_backend_dev_by_name(name.encode())
             self.backends[i] = ggml_backend_dev_init(device, NULL) if device else NULL
             if not self.backends[i]:
-                raise RuntimeError(take_error() or f"device {name} does not start")
+                raise NativeError(take_error() or f"device {name} does not start")
             self.backend_count += 1
             if i < len(devices):
                 self.devices[i] = device
@@ -222,6 +238,7 @@ cdef class Compute:
         return self.backends[max(self.backend_count - 2, 0)]
 
 
+os.register_at_fork(after_in_child=_after_fork)
 claim_log()
 if not ggml_backend_reg_by_name("CPU"):
     ggml_backend_load_all_from_path(os.fsencode(LIBLLAMA.parent))

@@ -7,12 +7,12 @@ from libc.string cimport memcpy, strcmp
 
 from .compute cimport claim_log
 from .ggml_api cimport *
-from .kernels cimport top_k
 from .llama_api cimport *
 from .tensors cimport wrap
 
 import numpy as np
 
+from ..formats.errors import NativeError
 from .compute import take_error
 
 # Tokens with their log probabilities.
@@ -52,7 +52,7 @@ cdef class Context:
         self.watches = watch or self.kernels is not None or model.compute.remote
         for i, layer in enumerate(layers):
             if not -1 <= layer <= model.layer_count:
-                raise RuntimeError(f"it has no layer {layer}")
+                raise NativeError(f"it has no layer {layer}")
             self.taps[i].layer = layer
             self.taps[i].native = native_taps and layer + 1 < model.layer_count
             self.taps[i].node_name = b"result_norm" if layer == model.layer_count else f"l_out-{layer}".encode()
@@ -74,10 +74,10 @@ cdef class Context:
             with nogil:
                 self.raw = llama_init_from_model(model.raw, params)
         if not self.raw:
-            raise RuntimeError(take_error())
+            raise NativeError(take_error())
         self.memory = llama_get_memory(self.raw)
         if not self.memory:
-            raise RuntimeError("it is not a text generator")
+            raise NativeError("it is not a text generator")
         llama_attach_threadpool(self.raw, model.compute.pool, model.compute.pool)
         self.snapshots, self.causal = llama_n_rs_seq(self.raw), llama_get_causal_attn(self.raw)
         self.batch = llama_batch_ext_init(self.raw)
@@ -178,7 +178,7 @@ cdef class Context:
             status = llama_process(self.raw, LLAMA_PROCESS_TYPE_DECODE, self.batch)
             llama_synchronize(self.raw)
         if status:
-            raise RuntimeError(take_error() or f"the pass failed with status {status}")
+            raise NativeError(take_error() or f"the pass failed with status {status}")
         self.rows = count
 
     cdef int add_row(self, int sequence, long token, int32_t position, bint output) except -1:
@@ -207,7 +207,7 @@ cdef class Context:
         cdef float[MAX_CHOICES] values
         vocab_size = min(vocab_size, self.model.vocab_size)
         count = max(1, min(count, MAX_CHOICES, vocab_size))
-        cdef float total = top_k(self.logits(row), vocab_size, count, best, values)
+        cdef float total = self.model.compute.scans.top_k(self.logits(row), vocab_size, count, best, values)
         return [(best[i], expf(values[i] - total)) for i in range(count)]
 
     def logprobs(self, int row, int token, int count):
@@ -217,9 +217,9 @@ cdef class Context:
         self.model.check_token(token)
         count = max(0, min(count, MAX_CHOICES, self.model.vocab_size))
         cdef float *logits = self.logits(row)
-        cdef float total = top_k(logits, self.model.vocab_size, max(count, 1), best, values)
+        cdef float total = self.model.compute.scans.top_k(logits, self.model.vocab_size, max(count, 1), best, values)
         if not isfinite(total):
-            raise FloatingPointError("its logits are not finite")
+            raise NativeError("its logits are not finite")
         return [(token, logits[token] - total)] + [(best[i], values[i] - total) for i in range(count)]
 
     def copy_logits(self, int row):
@@ -248,7 +248,7 @@ cdef class Context:
         for i in range(self.taps.size()):
             source = self.captured(i)
             if not source:
-                raise RuntimeError(f"the last pass did not show the output of layer {self.taps[i].layer}")
+                raise NativeError(f"the last pass did not show the output of layer {self.taps[i].layer}")
             for at, row in enumerate(rows):
                 if not 0 <= row < self.rows:
                     raise IndexError(f"the last pass had no row {row}")
@@ -260,23 +260,25 @@ cdef class Context:
         return llama_memory_seq_rm(self.memory, self.checked_id(sequence), length, -1)
 
     def share(self, int source, int destination, int start, int end):
-        """Add the cells of `source` from position `start` up to `end` to `destination` too."""
+        """Add the cells of `source` from position `start` up to `end`, or -1, to `destination` too."""
         llama_memory_seq_cp(self.memory, self.checked_id(source), self.checked_id(destination), start, end)
 
     def clear(self, bint zero=False):
         llama_memory_clear(self.memory, zero)
         self.rows = 0
 
-    def save_recurrent(self, int sequence):
-        """The part of a sequence's state that `truncate` cannot take back."""
+    def save_state(self, int sequence, bint whole=False):
+        """The part of a sequence's state that `truncate` cannot take back, or else all of it."""
+        cdef unsigned flags = 0 if whole else RECURRENT_ONLY
         self.checked_id(sequence)
-        state = np.empty(llama_state_seq_get_size_ext(self.raw, sequence, RECURRENT_ONLY), np.uint8)
+        state = np.empty(llama_state_seq_get_size_ext(self.raw, sequence, flags), np.uint8)
         cdef uint8_t[::1] data = state
-        if not llama_state_seq_get_data_ext(self.raw, &data[0], data.shape[0], sequence, RECURRENT_ONLY):
-            raise RuntimeError(take_error() or "its state could not be saved")
+        if not llama_state_seq_get_data_ext(self.raw, &data[0], data.shape[0], sequence, flags):
+            raise NativeError(take_error() or "its state could not be saved")
         return state
 
-    def restore_recurrent(self, int sequence, const uint8_t[::1] state):
+    def restore_state(self, int sequence, const uint8_t[::1] state, bint whole=False):
+        cdef unsigned flags = 0 if whole else RECURRENT_ONLY
         self.checked_id(sequence)
-        if not llama_state_seq_set_data_ext(self.raw, &state[0], state.shape[0], sequence, RECURRENT_ONLY):
-            raise RuntimeError(take_error() or "its state could not be restored")
+        if not llama_state_seq_set_data_ext(self.raw, &state[0], state.shape[0], sequence, flags):
+            raise NativeError(take_error() or "its state could not be restored")

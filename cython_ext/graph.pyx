@@ -5,6 +5,7 @@ cimport cython
 from .ggml_api cimport *
 from .kernels cimport Kernels
 
+from ..formats.errors import NativeError
 from .compute import take_error
 
 
@@ -57,5 +58,5 @@ cdef class Graph:
         with nogil:
             status = ggml_backend_sched_graph_compute(self.scheduler, self.nodes)
         if status != GGML_STATUS_SUCCESS:
-            raise RuntimeError(take_error() or "the graph did not run")
+            raise NativeError(take_error() or "the graph did not run")
         return 0

@@ -13,5 +13,9 @@ cdef class CellOrder:
     cdef void begin(self, int rows, const int32_t *positions, const int32_t *owners) noexcept nogil
     cdef bint observe(self, T node) noexcept nogil
 
-cdef int argmax(const float *logits, int count) noexcept nogil
-cdef float top_k(const float *logits, int count, int k, int32_t *indices, float *values) noexcept nogil
+# Searches of a row of logits: in an instruction set or, without one, in plain loops.
+cdef class Scans:
+    cdef readonly str instruction_set
+    cdef int set
+    cdef int argmax(self, const float *logits, int count) noexcept nogil
+    cdef float top_k(self, const float *logits, int count, int k, int32_t *indices, float *values) noexcept nogil

@@ -11,8 +11,8 @@ cdef extern from "kernels.h" nogil:
     bint dg_take_over(void *, T node)
     bint dg_packs(ggml_type)
     void dg_forget(void *, T weights)
-    int dg_argmax(const float *, int)
-    float dg_top_k(const float *, int, int, int32_t *, float *)
+    int dg_argmax(int set, const float *, int)
+    float dg_top_k(int set, const float *, int, int, int32_t *, float *)
 
 cdef extern from "cells.h" nogil:
     void *dg_cells_new()
@@ -69,9 +69,21 @@ cdef class CellOrder:
         return dg_cells_observe(self.state, node)
 
 
-cdef int argmax(const float *logits, int count) noexcept nogil:
-    return dg_argmax(logits, count)
+@cython.final
+cdef class Scans:
+    def __cinit__(self, str instruction_set):
+        self.instruction_set = instruction_set
+        self.set = instruction_sets().index(instruction_set) if instruction_set else -1
 
+    cdef int argmax(self, const float *logits, int count) noexcept nogil:
+        return dg_argmax(self.set, logits, count)
 
-cdef float top_k(const float *logits, int count, int k, int32_t *indices, float *values) noexcept nogil:
-    return dg_top_k(logits, count, k, indices, values)
+    cdef float top_k(self, const float *logits, int count, int k, int32_t *indices, float *values) noexcept nogil:
+        return dg_top_k(self.set, logits, count, k, indices, values)
+
+    def largest(self, const float[::1] logits):
+        """For the self-check: the index of the largest, and the log of the sum of all exponentials."""
+        cdef int32_t index
+        cdef float value
+        total = self.top_k(&logits[0], logits.shape[0], 1, &index, &value)
+        return index, total

@@ -1,10 +1,34 @@
-# The part of llama.h that this package uses. `except +` marks what is known to throw.
+# The part of llama.h that this package uses. `except +raise_native` marks what is known to throw.
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 from .ggml_api cimport (
     cbool, device_t, ggml_backend_sched_eval_callback, ggml_threadpool, ggml_type,
 )
+
+cdef extern from *:
+    """
+    #ifdef __cplusplus
+    #include <new>
+    #include <stdexcept>
+    // Cython would make a ValueError or an IndexError of some, which stand for our own mistakes.
+    static inline void raise_native() {
+        try {
+            throw;
+        } catch (const std::bad_alloc &) {
+            PyErr_NoMemory();
+        } catch (const std::exception &error) {
+            PyObject *module = PyImport_ImportModule("dflash_gguf.formats.errors");
+            PyObject *type = module ? PyObject_GetAttrString(module, "NativeError") : NULL;
+            if (type) PyErr_Format(type, "%s", error.what());
+            Py_XDECREF(type);
+            Py_XDECREF(module);
+        } catch (...) {
+        }
+    }
+    #endif
+    """
+    void raise_native()
 
 cdef extern from "llama.h" nogil:
     struct llama_model
@@ -19,7 +43,14 @@ cdef extern from "llama.h" nogil:
         LLAMA_PROCESS_TYPE_DECODE
     enum:
         LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY, LLAMA_VOCAB_TYPE_NONE
+    enum llama_model_kv_override_type:
+        LLAMA_KV_OVERRIDE_TYPE_INT
+    struct llama_model_kv_override:
+        llama_model_kv_override_type tag
+        char key[128]
+        int64_t val_i64
     struct llama_model_params:
+        const llama_model_kv_override *kv_overrides
         device_t **devices
         int32_t n_gpu_layers
         cbool use_extra_bufts
@@ -43,9 +74,10 @@ cdef extern from "llama.h" nogil:
         cbool no_perf
 
     llama_model_params llama_model_default_params()
-    llama_model *llama_model_load_from_splits(const char **, size_t, llama_model_params) except +
+    llama_model *llama_model_load_from_splits(const char **, size_t, llama_model_params) except +raise_native
     void llama_model_free(llama_model *)
     const llama_vocab *llama_model_get_vocab(const llama_model *)
+    int32_t llama_model_meta_val_str(const llama_model *, const char *, char *, size_t)
     int32_t llama_model_n_embd(const llama_model *)
     int32_t llama_model_n_layer(const llama_model *)
     int32_t llama_model_n_swa(const llama_model *)
@@ -63,13 +95,13 @@ cdef extern from "llama.h" nogil:
     const int32_t *llama_vocab_get_suppress_tokens(const llama_vocab *, int32_t *)
     int32_t llama_tokenize(
         const llama_vocab *, const char *, int32_t, int32_t *, int32_t, cbool, cbool
-    ) except +
+    ) except +raise_native
     int32_t llama_token_to_piece(
         const llama_vocab *, int32_t, char *, int32_t, int32_t, cbool
-    ) except +
+    ) except +raise_native
 
     llama_context_params llama_context_default_params()
-    llama_context *llama_init_from_model(llama_model *, llama_context_params) except +
+    llama_context *llama_init_from_model(llama_model *, llama_context_params) except +raise_native
     void llama_free(llama_context *)
     void llama_attach_threadpool(llama_context *, ggml_threadpool *, ggml_threadpool *)
     cbool llama_get_causal_attn(const llama_context *)
@@ -79,13 +111,13 @@ cdef extern from "llama.h" nogil:
     float *llama_get_logits_ith(llama_context *, int32_t)
     void llama_synchronize(llama_context *)
 
-    llama_batch_ext *llama_batch_ext_init(llama_context *) except +
+    llama_batch_ext *llama_batch_ext_init(llama_context *) except +raise_native
     void llama_batch_ext_free(llama_batch_ext *)
     void llama_batch_ext_clear(llama_batch_ext *)
     int32_t llama_batch_ext_add_token(llama_batch_ext *, int32_t, int32_t)
     cbool llama_batch_ext_set_pos(llama_batch_ext *, int32_t, const int32_t *)
     cbool llama_batch_ext_set_output_logits(llama_batch_ext *, int32_t, cbool)
-    int32_t llama_process(llama_context *, llama_process_type, llama_batch_ext *) except +
+    int32_t llama_process(llama_context *, llama_process_type, llama_batch_ext *) except +raise_native
 
     llama_memory_i *llama_get_memory(const llama_context *)
     void llama_memory_clear(llama_memory_i *, cbool)
@@ -101,8 +133,8 @@ cdef extern from "llama.h" nogil:
     llama_sampler *llama_sampler_chain_init(llama_sampler_chain_params)
     void llama_sampler_chain_add(llama_sampler *, llama_sampler *)
     void llama_sampler_free(llama_sampler *)
-    void llama_sampler_apply(llama_sampler *, llama_token_data_array *) except +
-    void llama_sampler_accept(llama_sampler *, int32_t) except +
+    void llama_sampler_apply(llama_sampler *, llama_token_data_array *) except +raise_native
+    void llama_sampler_accept(llama_sampler *, int32_t) except +raise_native
     llama_sampler *llama_sampler_init_greedy()
     llama_sampler *llama_sampler_init_dist(uint32_t)
     llama_sampler *llama_sampler_init_top_k(int32_t)
@@ -112,4 +144,4 @@ cdef extern from "llama.h" nogil:
     llama_sampler *llama_sampler_init_penalties(int32_t, int32_t, float, float, float)
     llama_sampler *llama_sampler_init_grammar(
         const llama_vocab *, const char *, const char *
-    ) except +
+    ) except +raise_native

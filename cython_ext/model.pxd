@@ -1,9 +1,11 @@
 from .compute cimport Compute
 from .llama_api cimport llama_model, llama_vocab
+from .tokenizer cimport Tokenizer
 
 cdef class Model:
     cdef llama_model *raw
     cdef const llama_vocab *vocab
+    cdef Tokenizer tokenizer
     cdef readonly Compute compute
     cdef readonly int vocab_size, hidden_size, layer_count, bos, eos
     cdef readonly bint adds_bos, recurrent, sliding

@@ -2,35 +2,36 @@
 
 cimport cython
 from libc.stdint cimport int32_t
+from libc.stdio cimport snprintf
 from libcpp.vector cimport vector
 
 from .llama_api cimport *
+from .tokenizer cimport Tokens, tokenize, tokenize_for_llguidance, tokenizer_of
 
 import os
 
+from ..formats.errors import NativeError
 from .compute import take_error
-
-cdef extern from * nogil:
-    """
-    // libllama throws on a byte that has no token, which would abort a caller in Rust.
-    static int32_t tokenize_or_nothing(const llama_vocab *vocab, const char *text, int32_t size,
-                                       int32_t *tokens, int32_t room, bool add, bool parse) {
-        try { return llama_tokenize(vocab, text, size, tokens, room, add, parse); } catch (...) { return 0; }
-    }
-    """
-    int32_t tokenize_or_nothing(const llama_vocab *, const char *, int32_t, int32_t *, int32_t, bint, bint)
 
 
 @cython.final
 @cython.no_gc
 cdef class Model:
-    def __cinit__(self, Compute compute not None, paths, int gpu_layers, end_tokens=()):
+    def __cinit__(self, Compute compute not None, paths, int gpu_layers, end_tokens=(), overrides=None):
         self.compute = compute
         cdef llama_model_params params = llama_model_default_params()
         params.devices = compute.devices
         params.n_gpu_layers = gpu_layers
         # Weights that ggml has repacked cannot be read back.
         params.use_extra_bufts = compute.repack and compute.kernels is None
+        # Whole numbers to use in place of the file's, by key. An empty key ends the list.
+        cdef vector[llama_model_kv_override] replaced
+        replaced.resize(len(overrides or ()) + 1)
+        for i, (key, value) in enumerate((overrides or {}).items()):
+            key = key.encode()
+            snprintf(replaced[i].key, sizeof(replaced[i].key), "%s", <const char *>key)
+            replaced[i].tag, replaced[i].val_i64 = LLAMA_KV_OVERRIDE_TYPE_INT, value
+        params.kv_overrides = replaced.data()
         encoded = [os.fsencode(path) for path in paths]
         cdef vector[const char *] names
         for name in encoded:
@@ -40,12 +41,13 @@ cdef class Model:
             with nogil:
                 self.raw = llama_model_load_from_splits(names.data(), names.size(), params)
         if not self.raw:
-            raise RuntimeError(take_error())
+            raise NativeError(take_error())
         self.vocab = llama_model_get_vocab(self.raw)
+        self.tokenizer = tokenizer_of(self.raw)
         if llama_vocab_type(self.vocab) == LLAMA_VOCAB_TYPE_NONE:
-            raise RuntimeError("it has no tokenizer")
+            raise NativeError("it has no tokenizer")
         if llama_model_has_encoder(self.raw) or llama_model_is_diffusion(self.raw):
-            raise RuntimeError("it is not a decoder-only language model")
+            raise NativeError("it is not a decoder-only language model")
         self.vocab_size = llama_vocab_n_tokens(self.vocab)
         self.hidden_size = llama_model_n_embd(self.raw)
         self.layer_count = llama_model_n_layer(self.raw)
@@ -66,16 +68,13 @@ cdef class Model:
             raise IndexError(f"token {token} is outside the vocabulary")
         return 0
 
-    def tokenize(self, bytes text):
-        """Special tokens' text becomes those tokens; none is added."""
+    def tokenize(self, bytes text not None, bint midway=False):
+        """Special tokens' text becomes those tokens; none is added. `midway`, it starts no text."""
         cdef const char *chars = text
-        cdef int32_t size = len(text), count = -size - 4
-        cdef vector[int32_t] tokens
-        while count < 0:
-            tokens.resize(-count)
-            with nogil:
-                count = llama_tokenize(self.vocab, chars, size, tokens.data(), tokens.size(), False, True)
-        tokens.resize(count)
+        cdef Py_ssize_t size = len(text)
+        cdef Tokens tokens
+        with nogil:
+            tokenize(&self.tokenizer, chars, size, midway, True, tokens)
         return tokens
 
     def piece(self, long token, bint special=False):
@@ -92,5 +91,5 @@ cdef class Model:
         return token in self.end_tokens
 
     def tokenizer_addresses(self):
-        """Those of its vocabulary and of a C function like `llama_tokenize`, for llguidance."""
-        return <size_t>self.vocab, <size_t>tokenize_or_nothing
+        """Those of its tokenizer and of a C function like `llama_tokenize` that takes it, for llguidance."""
+        return <size_t>&self.tokenizer, <size_t>tokenize_for_llguidance

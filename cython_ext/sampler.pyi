@@ -43,6 +43,7 @@ class Sampler:
         options: _Options,
         seed: int,
         text: list[int],
+        max_length: int,
         constraint: _Constraint | None = None,
         min_tokens: int = 0,
     ) -> None: ...

@@ -10,11 +10,11 @@ from posix.time cimport CLOCK_THREAD_CPUTIME_ID, clock_gettime, timespec
 from posix.unistd cimport close, dup, dup2
 
 from .context cimport Context
-from .kernels cimport argmax, top_k
+from .kernels cimport Scans
 from .llama_api cimport *
 from .model cimport Model
 
-from ..formats.errors import DFlashError
+from ..formats.errors import DFlashError, NativeError
 from .compute import take_error
 
 # libllama's matcher keeps every way to parse the text, and cannot be interrupted. A token usually
@@ -51,7 +51,7 @@ cdef llama_sampler *parse_grammar(Model model, bytes text) except NULL:
         close(terminal)
     if not grammar:
         cause = (<bytes>printed).decode(errors="replace").partition("parsing grammar:")[2].strip()
-        raise ValueError(cause or take_error())
+        raise NativeError(cause or take_error())
     return grammar
 
 
@@ -82,8 +82,8 @@ cdef class Sampler:
     cdef readonly bint ended
 
     def __cinit__(
-        self, Model model not None, options, unsigned seed, list text not None, constraint=None,
-        Py_ssize_t min_tokens=0,
+        self, Model model not None, options, unsigned seed, list text not None, Py_ssize_t max_length,
+        constraint=None, Py_ssize_t min_tokens=0,
     ):
         self.model, self.text, self.constraint = model, text, constraint
         # A constraint may leave nothing but the end.
@@ -95,13 +95,13 @@ cdef class Sampler:
             self.biases.push_back(bias)
         self.chain = llama_sampler_chain_init(llama_sampler_chain_default_params())
         penalties = options.repeat_penalty, options.frequency_penalty, options.presence_penalty
-        penalises = options.penalty_window > 0 and penalties != (1, 0, 0)
+        # libllama allocates all of the window at once.
+        window = min(options.penalty_window, max_length)
+        penalises = window > 0 and penalties != (1, 0, 0)
         self.greedy = options.temperature == 0 and not penalises
         if penalises:
-            self.add(llama_sampler_init_penalties(
-                model.vocab_size, options.penalty_window, penalties[0], penalties[1], penalties[2]
-            ))
-            for token in text[-options.penalty_window:]:
+            self.add(llama_sampler_init_penalties(model.vocab_size, window, penalties[0], penalties[1], penalties[2]))
+            for token in text[-window:]:
                 llama_sampler_accept(self.chain, token)
         if options.temperature == 0:
             self.add(llama_sampler_init_greedy())
@@ -135,17 +135,18 @@ cdef class Sampler:
         for i in range(count):
             if 0 <= suppressed[i] < self.model.vocab_size:
                 logits[suppressed[i]] = -INFINITY
+        cdef Scans scans = self.model.compute.scans
         cdef float best
         if self.greedy:
-            token = argmax(logits, self.model.vocab_size)
+            token = scans.argmax(logits, self.model.vocab_size)
             best = logits[token]
         else:
-            best = top_k(logits, self.model.vocab_size, 1, &token, &best)
+            best = scans.top_k(logits, self.model.vocab_size, 1, &token, &best)
         if not isfinite(best):
-            raise FloatingPointError("its logits are not finite")
+            raise NativeError("its logits are not finite")
         if self.constraint is not None or self.biased.size() or len(self.text) < self.min_length:
             logits = self.adjust(logits)
-            token = argmax(logits, self.model.vocab_size)
+            token = scans.argmax(logits, self.model.vocab_size)
             if logits[token] == -INFINITY:
                 raise DFlashError("logit_bias", "it leaves no token to choose", "Ban fewer tokens.")
         if not (self.greedy and self.allows(token)):

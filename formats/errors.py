@@ -39,6 +39,10 @@ class RoleError(DFlashError):
     """A target where a draft belongs, or the reverse."""
 
 
+class NativeError(RuntimeError):
+    """libllama or ggml refused, as opposed to a mistake of ours. Its caller knows which file."""
+
+
 class DFlashWarning(UserWarning):
     """The work goes on, but its result may not be what the user expects."""
 

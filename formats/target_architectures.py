@@ -20,3 +20,5 @@ SCALED_EMBEDDING = frozenset({"gemma", "gemma2", "gemma3", "gemma3n", "gemma4"})
 ALL_ROWS_LOGITS = frozenset({"cogvlm"})
 # With several sequences in a cache, the first one's sparse attention turns dense; the other aborts.
 ONE_SEQUENCE = frozenset({"minimax-m3", "plamo2"})
+# Each sequence has cells of its own. libllama copies them only in the next pass, over later edits.
+OWN_CELLS = frozenset({"deepseek4", "deepseek41"})

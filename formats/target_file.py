@@ -8,7 +8,7 @@ from pathlib import Path
 from . import limits
 from .dialects.base import CONTEXT, HIDDEN, LAYERS
 from .dialects.names import EXTRA_HEAD, SHARED
-from .dialects.rope import read_sections
+from .dialects.rope import SCALING, read_sections
 from .draft_file import is_draft
 from .errors import DFlashError, RoleError, StrPath
 from .fingerprint import embedding_signs, layout_hash, signs_differ
@@ -21,6 +21,7 @@ from .target_architectures import (
     LAST_LAYER_TAP,
     LAYER_TAPS,
     ONE_SEQUENCE,
+    OWN_CELLS,
     SCALED_EMBEDDING,
 )
 from .tokenizer_keys import CHAT_TEMPLATE, END_TOKENS, TOKENS, Vocabulary, read_vocabulary
@@ -101,6 +102,11 @@ class TargetFile:
         return self.architecture not in ONE_SEQUENCE
 
     @property
+    def shares_cells(self) -> bool:
+        """Whether libllama lets two sequences with one prefix use the same cells."""
+        return self.architecture not in OWN_CELLS
+
+    @property
     def sampling(self) -> dict[str, object]:
         """The sampling that its makers advise, under the names of our options."""
         values = {name: self.header.metadata.get(key) for name, key in _SAMPLING.items()}
@@ -115,6 +121,16 @@ class TargetFile:
     def has_fused_gates(self) -> bool:
         """Whether its linear layers are stored as llama.cpp's converter now writes Qwen3.5's."""
         return any(".attn_qkv_gate." in name or ".ssm_beta_alpha." in name for name in self.tensors)
+
+    def overrides_for(self, context: int) -> dict[str, int]:
+        """Keys that make libllama choose LongRoPE's factors by one text's `context`.
+
+        Left alone, it takes the long ones once the cells of all slots exceed the original context.
+        """
+        key = f"{self.architecture}{SCALING}original_context_length"
+        original = self.header.metadata.get(key, self.context_length)
+        has_two_sets = "rope_factors_long.weight" in self.tensors and isinstance(original, int)
+        return {key: 2**31 - 1} if has_two_sets and context <= original else {}
 
     def template_mentions(self, variable: str) -> bool:
         """Whether there is a chat template that `variable` could make a difference to."""

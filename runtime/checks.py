@@ -11,7 +11,7 @@ from typing import cast
 
 import numpy as np
 
-from ..formats.errors import DFlashError, StrPath
+from ..formats.errors import DFlashError, NativeError, StrPath
 
 MAX_POSITION = 1 << 30
 
@@ -69,8 +69,8 @@ def checked_tokens(name: str, tokens: object, vocab_size: int) -> list[int]:
     return checked
 
 
-# What the Cython modules raise when libllama or ggml refuses.
-NATIVE_ERRORS = (MemoryError, RuntimeError, ValueError, IndexError, OSError, FloatingPointError)
+# What the Cython modules raise when libllama or ggml refuses. Any other is our own mistake.
+NATIVE_ERRORS = (NativeError, MemoryError)
 # How ggml's back ends say it.
 _NO_MEMORY = re.compile(
     r"out of memory|(failed|unable) to allocate|memory allocation .*failed", re.I
@@ -88,9 +88,9 @@ def native_failure(error: Exception, path: StrPath, doing: str, fix: str) -> DFl
 
 
 @contextmanager
-def native_errors(path: StrPath, doing: str, fix: str) -> Iterator[None]:
-    """Raise `native_failure` for what goes wrong inside."""
+def native_errors(path: StrPath, doing: str, fix: str, *also: type[Exception]) -> Iterator[None]:
+    """Raise `native_failure` for what native code or the system refuses inside, and for `also`."""
     try:
         yield
-    except NATIVE_ERRORS as error:
+    except (*NATIVE_ERRORS, OSError, *also) as error:
         raise native_failure(error, path, doing, fix) from error

@@ -10,7 +10,7 @@ from ..cython_ext import compute
 from ..formats.errors import DFlashError, warn
 from .checks import native_errors
 from .guard import SPAWN_FIX
-from .memory import Footprint
+from .memory import Footprint, keep_heap_small
 from .options import EngineConfig, as_strings
 from .self_check import choose_instruction_set
 from .system import default_threads
@@ -36,10 +36,11 @@ def open_compute(config: EngineConfig, footprint: Footprint) -> compute.Compute:
     if config.gpu_layers == 0:
         chosen = []
     repack = bool(chosen) or footprint.leaves_room_to_repack()
-    instruction_set = None if chosen else choose_instruction_set(config.kernels, footprint.types)
+    instruction_set = choose_instruction_set(config.kernels, () if chosen else footprint.types)
     if instruction_set and not repack:
         warn("too little memory is free to repack the weights, so ggml's kernels run from the file")
         instruction_set = None
+    keep_heap_small()
     with native_errors("device", "starting it", "Choose another with --device."):
         opened = compute.Compute(
             config.threads or default_threads(), instruction_set, chosen, repack

@@ -1,5 +1,6 @@
-"""Keeping loaded models safe from other threads, signal handlers, forks and changing files."""
+"""Keeping loaded models safe from threads, signal handlers, forks, changing files and exit."""
 
+import atexit
 import ctypes
 import os
 import threading
@@ -53,6 +54,8 @@ class Guard(Generic[State]):
     def require_open(self) -> None:
         """Raise if the state may no longer be used."""
         if self._refusal:
+            if _exiting.is_set() and threading.current_thread().daemon:
+                raise SystemExit  # ends the thread without a traceback
             raise DFlashError(self._path, *self._refusal)
 
     def run(self, work: Callable[[State], T]) -> T:
@@ -124,5 +127,14 @@ def _after_fork() -> None:
         guard.after_fork()
 
 
+def _close_all() -> None:
+    """Before ggml's own destructors run: Metal's aborts if any memory is still allocated."""
+    _exiting.set()
+    for guard in list(_guards):
+        guard.close()
+
+
+_exiting = threading.Event()
 _guards: weakref.WeakSet[Guard[Any]] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_after_fork)
+atexit.register(_close_all)

@@ -1,5 +1,6 @@
 """Whether models fit in memory. The system would grant too much, and then kill the process."""
 
+import ctypes
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from ..formats.tensor_types import TensorType
 from ..validate.memory import cache_memory, format_bytes, ring_memory
 from .options import CACHE_TYPES, EngineConfig
 from .system import free_memory
+
+_M_MMAP_THRESHOLD = -3
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,13 @@ class Footprint:
             fix = "Lower it or the parallel generations, or use --cache-type q8_0."
             raise DFlashError(option, f"{cause}, and {format_bytes(free)} is free", fix)
         return needed + self.packed <= free
+
+
+def keep_heap_small() -> None:
+    """A ggml graph reserves megabytes that it hardly touches. Left to itself, glibc moves such
+    blocks into the heap, which then grows by fragmentation as a draft's graphs are rebuilt."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 128 << 10)
 
 
 def model_footprint(

@@ -29,7 +29,7 @@ def choose_instruction_set(wanted: str, types: Iterable[TensorType] = ()) -> str
         return None
     name = supported[0] if wanted == "auto" else wanted
     products = (_multiplies_rightly(name, kind) for kind in types)
-    if _attends_rightly(name) and _recurs_rightly(name) and all(products):
+    if _attends_rightly(name) and _recurs_rightly(name) and _scans_rightly(name) and all(products):
         return name
     warn(f"the {name} kernels failed their self-check, so ggml's own kernels run instead")
     return None
@@ -88,6 +88,12 @@ def _recurs_rightly(name: str) -> bool:
         return single_op.recur(on, q, k, v, log_decay, beta, state, 2)[0]
 
     return _close(result(name), result(None))
+
+
+def _scans_rightly(name: str) -> bool:
+    logits = np.random.default_rng(0).normal(size=203).astype(np.float32)
+    best, total = kernels.Scans(name).largest(logits)
+    return bool(best == logits.argmax() and abs(total - np.logaddexp.reduce(logits)) < 1e-4)
 
 
 def _floats(on: compute.Compute, values: NDArray[np.float32]) -> tensors.Tensor:

@@ -32,15 +32,31 @@ const char *dg_isa_name(int index) {
 
 bool dg_packs(enum ggml_type type) { return format_of(&dg_generic, type); }
 
-int dg_argmax(const float *logits, int count) {
+static void plain_select_largest(const float *logits, int count, int k, int32_t *indices, float *values) {
+    for (int i = 0; i < k; i++) indices[i] = 0, values[i] = -INFINITY;
+    for (int at = 0; at < count; at++)
+        if (logits[at] > values[k - 1]) insert_largest(at, logits[at], k, indices, values);
+}
+
+static float plain_sum_exponentials(const float *logits, int count, float peak) {
+    double sum = 0;
+    for (int at = 0; at < count; at++) sum += expf(logits[at] - peak);
+    return sum;
+}
+
+static const float_kernels plain = {.select_largest = plain_select_largest, .sum_exponentials = plain_sum_exponentials};
+
+static const float_kernels *scans_of(int set) { return set < 0 ? &plain : dg_isa_at(set)->floats; }
+
+int dg_argmax(int set, const float *logits, int count) {
     int32_t index;
     float value;
-    dg_isa_at(0)->floats->select_largest(logits, count, 1, &index, &value);
+    scans_of(set)->select_largest(logits, count, 1, &index, &value);
     return index;
 }
 
-float dg_top_k(const float *logits, int count, int k, int32_t *indices, float *values) {
-    const float_kernels *floats = dg_isa_at(0)->floats;
-    floats->select_largest(logits, count, k, indices, values);
-    return values[0] + logf(floats->sum_exponentials(logits, count, values[0]));
+float dg_top_k(int set, const float *logits, int count, int k, int32_t *indices, float *values) {
+    const float_kernels *scans = scans_of(set);
+    scans->select_largest(logits, count, k, indices, values);
+    return values[0] + logf(scans->sum_exponentials(logits, count, values[0]));
 }

@@ -85,3 +85,11 @@ const isa *dg_isa_at(int index);
 static inline const weight_format *format_of(const isa *set, enum ggml_type type) {
     return (unsigned)type < GGML_TYPE_COUNT ? set->formats[type] : NULL;
 }
+
+// Put a value that beats the last of the k largest in its place among them.
+static inline void insert_largest(int32_t index, float value, int k, int32_t *indices, float *values) {
+    int place = k - 1;
+    for (; place > 0 && value > values[place - 1]; place--)
+        indices[place] = indices[place - 1], values[place] = values[place - 1];
+    indices[place] = index, values[place] = value;
+}

@@ -21,9 +21,11 @@ bool dg_packs(enum ggml_type type);
 // Drop the repacked copy of weights that are about to be freed.
 void dg_forget(dg_kernels *kernels, const struct ggml_tensor *weights);
 
+// The scans of a row of logits take one of those indices too, or -1 for plain loops.
+
 // The first index of the largest value.
-int dg_argmax(const float *logits, int count);
+int dg_argmax(int set, const float *logits, int count);
 
 // The k largest of `count` logits, best first, and the log of the sum of all their exponentials.
 // That sum is not finite if any logit is NaN or +Inf.
-float dg_top_k(const float *logits, int count, int k, int32_t *indices, float *values);
+float dg_top_k(int set, const float *logits, int count, int k, int32_t *indices, float *values);

@@ -43,12 +43,15 @@ class Sequence:
         prompt, params, self._server_params = job.prompt, job.params, job.server_params
         self.tokens, self.prompt_length = prompt.copy(), len(prompt)
         self.params, self.width, self._context = params, width, context
+        # The request that it is part of. The server's can have several sequences.
+        self.group = job.server_params.group or object()
         self.max_length = min(len(prompt) + (params.max_tokens or context), context)
         seed = secrets.randbelow(2**32 - 1) if params.seed is None else params.seed
         self.constraint = job.constraint.copy() if job.constraint else None
+        least = job.server_params.min_tokens
         # It appends to `tokens`, and advances `constraint`.
         self.sampler = Sampler(
-            model, params, seed, self.tokens, self.constraint, job.server_params.min_tokens
+            model, params, seed, self.tokens, self.max_length, self.constraint, least
         )
         # For each token of the prompt after the first, if they are asked for.
         self.prompt_scores: list[Scores] = []
@@ -119,7 +122,9 @@ class Sequence:
     def can_fork_after(self, other: "Sequence") -> bool:
         """Whether `other` is now reading this same prompt, which then need not be read twice."""
         reading = len(other.tokens) == other.prompt_length and not other.paused
-        return reading and self.reusable == len(self.tokens) and self.tokens == other.tokens
+        may_share = self.params.cache_salt == other.params.cache_salt
+        reuses_all = self.reusable == len(self.tokens)
+        return reading and may_share and reuses_all and self.tokens == other.tokens
 
     def commit(self, guessed: int = 0, guesses: int = 0) -> None:
         """Hand the reader what has been sampled since the last time."""

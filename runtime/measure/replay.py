@@ -41,7 +41,7 @@ def record(
 ) -> Recording:
     """Answer `prompt` with at most `limit` tokens. `target` captures `layers`."""
     tokens, rows, slot = prompt.copy(), [], target.slots[0]
-    sampler = Sampler(target.weights, SamplingParams(), 0, tokens)
+    sampler = Sampler(target.weights, SamplingParams(), 0, tokens, target.size)
     slot.clear()
     while len(tokens) < len(prompt) + limit and not sampler.ended:
         for count in target.feed(slot, tokens[len(slot.tokens) :]):

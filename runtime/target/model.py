@@ -44,8 +44,9 @@ class LanguageModel:
         self.compute, self.file, self.size = compute, file, size
         require_loadable(file, layers, compute.threads)
         gpu_layers = -1 if config.gpu_layers is None else config.gpu_layers
+        overrides = file.overrides_for(size)
         with native_errors(file.path, "loading it", "Download or convert it again."):
-            self.weights = Model(compute, file.paths, gpu_layers, file.end_tokens)
+            self.weights = Model(compute, file.paths, gpu_layers, file.end_tokens, overrides)
         self.recurrent, count = self.weights.recurrent, config.slots
         # How many slots run at once, and the cells that all of them share.
         self.parallel, self.cells = config.parallel, config.parallel * size
@@ -74,7 +75,7 @@ class LanguageModel:
                 snapshots=rows - 1 if self.recurrent else 0,
             )
         self.slots = [
-            RecurrentSlot(self.context, i)
+            RecurrentSlot(self.context, i, file.shares_cells)
             if self.recurrent
             else Slot(self.context, i, count + i if pinned else None)
             for i in range(count)
@@ -83,6 +84,11 @@ class LanguageModel:
     def is_control(self, token: int) -> bool:
         """Whether `token` adds no text to an answer."""
         return self.weights.ends_text(token) or not self.weights.piece(token)
+
+    def marks_message(self, token: int) -> bool:
+        """Whether `token` is one of those with which a chat template opens and ends messages."""
+        # libllama gives gpt-oss's their names as text.
+        return self.is_control(token) or self.weights.piece(token) in (b"<|start|>", b"<|end|>")
 
     def run(self, segments: Sequence[Segment]) -> list[int]:
         """One pass. Returns where each segment's rows start. Each slot must then be told what to

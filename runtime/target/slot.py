@@ -75,8 +75,9 @@ class Slot:
 class RecurrentSlot(Slot):
     """Rolls back a short pass by libllama's snapshots, and anything else by a checkpoint."""
 
-    def __init__(self, context: Context, index: int) -> None:
+    def __init__(self, context: Context, index: int, shares_cells: bool) -> None:
         super().__init__(context, index)
+        self._shares_cells = shares_cells
         self._checkpoint: Checkpoint | None = None
         self._before_pass: Checkpoint | None = None
 
@@ -107,7 +108,12 @@ class RecurrentSlot(Slot):
     def fork(self, source: Self, length: int) -> None:
         self.clear()
         if checkpoint := source._checkpoint_within(length):
-            self._context.share(source.index, self.index, 0, checkpoint[1])
+            # The whole text, since some caches abort on a part of one. Restoring then cuts it.
+            if self._shares_cells:
+                self._context.share(source.index, self.index, 0, -1)
+            else:
+                state = self._context.save_state(source.index, whole=True)
+                self._context.restore_state(self.index, state, whole=True)
             self.tokens, self._checkpoint = source.tokens[: checkpoint[1]], checkpoint
             self._restore(checkpoint)
 
@@ -124,12 +130,12 @@ class RecurrentSlot(Slot):
         return self._checkpoint if self._checkpoint and self._checkpoint[1] <= length else None
 
     def _save(self) -> Checkpoint:
-        return self._context.save_recurrent(self.index), len(self.tokens)
+        return self._context.save_state(self.index), len(self.tokens)
 
     def _restore(self, checkpoint: Checkpoint | None) -> None:
         if checkpoint and checkpoint[1]:
             state, length = checkpoint
-            self._context.restore_recurrent(self.index, state)
+            self._context.restore_state(self.index, state)
             if self._truncate(length):
                 return
         self.clear()

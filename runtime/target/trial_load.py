@@ -51,7 +51,7 @@ def _ask_child(request: str, _versions: object) -> TrialLoad:
     search_path = os.pathsep.join(str(entry) for entry in sys.path if entry)
     child = subprocess.run(
         [sys.executable, "-P", "-m", f"{__package__}.trial_worker"],
-        input=request,
+        input=request + "\n",
         capture_output=True,
         text=True,
         errors="replace",

@@ -10,6 +10,7 @@ import sys
 from ...cython_ext.compute import Compute
 from ...cython_ext.context import Context
 from ...cython_ext.model import Model
+from ...formats.errors import NativeError
 
 _F16 = 1
 _ROWS = 3
@@ -18,7 +19,8 @@ _ROWS = 3
 def _try(paths: list[str], layers: list[int], native_taps: bool, threads: int) -> dict[str, object]:
     # The weights stay mapped as they are, so the load that follows finds them in the page cache.
     model = Model(Compute(threads, None, repack=False), paths, 0)
-    model.tokenize(b"Hello, world 1\n")
+    # A pre-tokenizer that does not go with the file's kind of tokenizer aborts on two blanks.
+    model.tokenize(b"Hello,  world 1\n")
     model.piece(0)
     context = Context(
         model,
@@ -40,7 +42,8 @@ def _try(paths: list[str], layers: list[int], native_taps: bool, threads: int) -
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
-        outcome = _try(**json.load(sys.stdin))
-    except (RuntimeError, ValueError, IndexError, MemoryError) as error:
+        # One line, since a fork of the parent may hold the pipe open.
+        outcome = _try(**json.loads(sys.stdin.readline()))
+    except (NativeError, MemoryError) as error:
         outcome = {"failure": str(error) or type(error).__name__}
     print(json.dumps(outcome))

@@ -74,7 +74,8 @@ def _tokenizer(target: LanguageModel) -> LLTokenizer:
             else model.piece(token)
             for token in range(model.vocab_size)
         ]
-        with native_errors(target.file.path, "constraining its tokens", "Use a GBNF grammar."):
+        fix = "Use a GBNF grammar."
+        with native_errors(target.file.path, "constraining its tokens", fix, ValueError):
             _tokenizers[target] = LLTokenizer.from_llamacpp(  # type: ignore[attr-defined]
                 tokens=pieces,
                 vocab_ptr=vocabulary,

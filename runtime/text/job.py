@@ -48,9 +48,9 @@ def prepare(
     constraint = None
     if subject == "grammar":
         with native_errors("grammar", "parsing it", "Give GBNF with a rule named root."):
-            Sampler(target.weights, request, 0, [])
+            Sampler(target.weights, request, 0, [], 0)
     elif subject:
-        with native_errors(subject, "reading it", "Correct it."):
+        with native_errors(subject, "reading it", "Correct it.", ValueError, RecursionError):
             lark = reply_grammar(target.weights, request, format)
         constraint = compile_constraint(target, subject, lark)
     return Job(prompt, request, extra, format, constraint)

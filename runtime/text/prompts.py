@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import cast
 
-from ...cython_ext.model import Model
 from ...formats.errors import DFlashError, warn
 from ..checks import check_type, checked_list, checked_tokens, native_errors
 from ..options import Messages, Prompt, Request
@@ -38,16 +37,10 @@ def tokenize(target: LanguageModel, text: str) -> list[int]:
     with native_errors(target.file.path, "tokenizing the prompt", "Check the target's tokenizer."):
         tokens = model.tokenize(parts[0])
         for part in parts[1:]:
-            tokens += _tokenize_midway(model, part)
+            tokens += model.tokenize(part, midway=True)
     if model.adds_bos and model.bos >= 0 and tokens[:1] != [model.bos]:
         tokens.insert(0, model.bos)
     return tokens
-
-
-def _tokenize_midway(model: Model, text: bytes) -> list[int]:
-    """SentencePiece puts a space before a text, so a line break goes first and is dropped."""
-    start, tokens = model.tokenize(b"\n"), model.tokenize(b"\n" + text)
-    return tokens[len(start) :] if tokens[: len(start)] == start else model.tokenize(text)
 
 
 def chat_messages(request: Request) -> Messages | None:

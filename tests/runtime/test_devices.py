@@ -2,10 +2,12 @@
 
 from unittest import mock
 
+import numpy as np
 import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.cython_ext import compute, kernels, single_op
+from dflash_gguf.formats.errors import NativeError
 from dflash_gguf.formats.tensor_types import BLOCKS
 from dflash_gguf.runtime import devices, self_check, system
 from dflash_gguf.runtime.engine import scheduler_of
@@ -184,7 +186,7 @@ def test_a_gpu_that_gets_no_layers_leaves_our_kernels_on(open_engine):
 @pytest.mark.parametrize("step", ["Model", "Context"])
 def test_a_full_gpu_names_the_option_for_layers(step, said, open_engine):
     with (
-        mock.patch(f"dflash_gguf.runtime.target.model.{step}", side_effect=RuntimeError(said)),
+        mock.patch(f"dflash_gguf.runtime.target.model.{step}", side_effect=NativeError(said)),
         refused("memory ran out while.*--gpu-layers"),
     ):
         open_engine()
@@ -202,3 +204,13 @@ def test_every_type_of_weights_has_a_kernel():
     others = {kind.name for kind in BLOCKS if not kernels.packs(kind)}
     assert others == {"Q8_1", "Q8_K", "I8", "I16", "I32", "I64", "F64"}
     assert len(WEIGHT_TYPES) + len(others) == len(BLOCKS)
+
+
+@pytest.mark.parametrize("wanted", ["ggml", *kernels.instruction_sets()])
+def test_logits_are_scanned_in_the_kernels_that_were_asked_for(wanted, open_engine):
+    scans = scheduler_of(open_engine(case=None, kernels=wanted)).target.compute.scans
+    assert scans.instruction_set == (None if wanted == "ggml" else wanted)
+    logits = np.float32(np.random.default_rng(1).normal(size=1001))
+    assert scans.largest(logits) == (logits.argmax(), pytest.approx(np.logaddexp.reduce(logits)))
+    logits[500] = np.nan
+    assert np.isnan(scans.largest(logits)[1])

@@ -4,6 +4,8 @@ import gc
 import multiprocessing
 import os
 import shutil
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +15,7 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.runtime import devices
+from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.target.model import LanguageModel
 from support.checkpoints import refused
 from support.scripts import some_tokens
@@ -147,3 +150,42 @@ def test_a_child_that_was_forked_during_a_pass_gets_an_error(engine):
             assert "forked" in in_a_child(lambda: engine.generate(PROMPT))
         finally:
             release.set()
+
+
+def test_a_child_that_was_forked_during_a_load_loads_its_own(engine, open_engine):
+    inside, release = threading.Event(), threading.Event()
+
+    def load():
+        with scheduler_of(engine).target.compute.loading():
+            inside.set()
+            release.wait()
+
+    def answer():
+        return open_engine().generate(PROMPT, max_tokens=5).tokens
+
+    expected = answer()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(load)
+        inside.wait()
+        try:
+            assert in_a_child(answer) == expected
+        finally:
+            release.set()
+
+
+@pytest.mark.skipif(not MAPS.exists(), reason="needs Linux")
+def test_models_are_freed_at_exit_even_under_a_daemon_thread(copies):
+    program = """
+import atexit, sys, threading
+atexit.register(lambda: print(sys.argv[1] in open("/proc/self/maps").read()))
+import dflash_gguf as dg
+engine, target = dg.Engine(*sys.argv[1:], threads=1), dg.Target(sys.argv[1], threads=1)
+begun = threading.Event()
+def work():
+    while True:
+        engine.generate([300], progress=lambda *_: begun.set())
+threading.Thread(target=work, daemon=True).start()
+begun.wait()
+"""
+    done = subprocess.run([sys.executable, "-c", program, *copies], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "False\n", "")

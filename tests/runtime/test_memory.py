@@ -92,3 +92,24 @@ def test_50_engines_opened_and_closed(kernels, open_engine):
         closed.append(engine)
 
     assert growth(cycle, 3, 50) < 2 * MIB
+
+
+def test_a_penalty_window_costs_no_more_than_the_text(engine):
+    def start(window):
+        streams.append(engine.stream([300], repeat_penalty=1.1, penalty_window=window))
+        return [next(streams[-1]).token for _ in range(20)]
+
+    streams = []
+    expected = start(64)
+    # The whole window would take 64 MiB.
+    assert growth(lambda: start(2**24), 0, 1) < 16 * MIB
+    assert start(2**24) == expected
+
+
+def test_large_blocks_stay_out_of_the_heap(engine):
+    """Left to itself, glibc puts one there once it has freed another as large."""
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = Heap
+    bytearray(30 * MIB)
+    before, block = mallinfo().sizes[4], bytearray(29 * MIB)
+    assert mallinfo().sizes[4] - before >= len(block)

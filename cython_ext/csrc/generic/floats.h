@@ -232,13 +232,8 @@ static TARGET void select_largest(const float *logits, int count, int k, int32_t
     for (int at = 0; at < count;) {
         const float floor = values[k - 1];
         while (at + LANES <= count && !any_above(load_floats(logits + at), floor)) at += LANES;
-        for (const int end = at + LANES < count ? at + LANES : count; at < end; at++) {
-            if (!(logits[at] > values[k - 1])) continue;
-            int place = k - 1;
-            for (; place > 0 && logits[at] > values[place - 1]; place--)
-                indices[place] = indices[place - 1], values[place] = values[place - 1];
-            indices[place] = at, values[place] = logits[at];
-        }
+        for (const int end = at + LANES < count ? at + LANES : count; at < end; at++)
+            if (logits[at] > values[k - 1]) insert_largest(at, logits[at], k, indices, values);
     }
 }
 
