@@ -91,6 +91,10 @@ def _regex(name: str, value: object) -> None:
     check_json(name, value, "Pass it as UTF-8.")
 
 
+def _salt(name: str, value: object) -> None:
+    check_type(name, value, str, "a string")
+
+
 def _biases(name: str, value: object) -> None:
     check_type(name, value, Mapping, "a dict from token ids to numbers")
     for bias in cast(Mapping[object, object], value).values():
@@ -194,6 +198,7 @@ class SamplingParams(_Options):
     tool_choice: str | Mapping[str, object] = "auto"
     logit_bias: Annotated[Mapping[int, float] | None, _biases] = None
     logprobs: Annotated[int | None, _whole(0, MAX_LOGPROBS)] = None
+    cache_salt: Annotated[str, _salt] = ""
     width: Annotated[Width | None, check_width] = None
     cancel: Annotated[threading.Event | None, _event] = None
     progress: Annotated[Progress | None, _callback] = None
@@ -224,6 +229,8 @@ class ServerParams(_Options):
     quote: bool = False
     # How the answer begins.
     prefill: str = ""
+    # The same for all generations of one request, which together get no more than their share.
+    group: object = None
 
 
 P = ParamSpec("P")

@@ -1,5 +1,6 @@
 """What the APIs share: the fields that shape a generation, their limits, and `Exchange`."""
 
+import hashlib
 import json
 import re
 import secrets
@@ -8,7 +9,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import AliasChoices, BaseModel, Field, StringConstraints, model_validator
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, StringConstraints, model_validator
 
 from ..cython_ext.model import Model
 from ..runtime.checks import MAX_POSITION
@@ -54,7 +55,7 @@ class Sampling(Fields):
         None, validation_alias=AliasChoices("penalty_window", "repeat_last_n")
     )
     seed: int | None = None
-    logit_bias: dict[int, float] | None = None
+    logit_bias: Annotated[dict[int, float], Field(fail_fast=True)] | None = None
     json_schema: Json | None = None
     regex: str | None = None
 
@@ -66,6 +67,11 @@ class Body(Sampling):
     ignore_eos: bool = False
     min_tokens: int = 0
     cache_prompt: bool = True
+    # Whose request it is. After `user` come OpenAI's newer name for it, and Anthropic's.
+    cache_salt: Any = None
+    user: Any = None
+    safety_identifier: Any = None
+    user_id: Any = Field(None, validation_alias=AliasPath("metadata", "user_id"))
     chat_template_kwargs: Json = {}
     grammar: str = ""
 
@@ -143,6 +149,8 @@ class Exchange(ABC, Generic[B]):
             if len(json.dumps(given.get(name))) > MAX_SCHEMA_BYTES:
                 message = f"{name}: it is over {MAX_SCHEMA_BYTES >> 10} KiB. Make it smaller."
                 raise ApiError(400, message, name)
+        owner = body.cache_salt, body.user, body.safety_identifier, body.user_id
+        given["cache_salt"] = hashlib.sha256(json.dumps(owner).encode()).hexdigest()
         variables: Json = {} if effort is None else {THINKING: effort != "none"}
         if effort in ("low", "medium", "high"):
             variables["reasoning_effort"] = effort
@@ -150,6 +158,7 @@ class Exchange(ABC, Generic[B]):
             min_tokens=MAX_POSITION if body.ignore_eos else body.min_tokens,
             cache_prompt=body.cache_prompt,
             quote=True,
+            group=self.id,
             **server_params,
         )
         return Ask(prompts, given, extra, template_options=variables | body.chat_template_kwargs)

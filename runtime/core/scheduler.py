@@ -1,6 +1,7 @@
 """`Scheduler`: one `step` moves every running sequence."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass
 
 from ..checks import NATIVE_ERRORS, native_failure
@@ -14,9 +15,6 @@ from .runner import run_batch
 from .sequence import Sequence
 from .slots import SlotPool
 
-# A later turn often rewrites the last few tokens of this one's prompt, such as a thinking tag.
-_CHECKPOINT_MARGIN = 8
-
 
 @dataclass(frozen=True)
 class RoundTime:
@@ -29,7 +27,7 @@ class RoundTime:
 
 
 class Scheduler:
-    """Runs as many sequences at once as `target` allows. The rest wait, in order of arrival.
+    """Runs as many sequences at once as `target` allows. The rest wait their turn.
 
     Any thread may append to `sequences`. Everything else is for one thread at a time.
     """
@@ -41,11 +39,11 @@ class Scheduler:
         self.sequences: list[Sequence] = []
         # Set this to a list to have every step that reads no prompt timed.
         self.round_times: list[RoundTime] | None = None
-        self.slots = SlotPool(target.slots)
+        self.slots = SlotPool(target.slots, target.marks_message)
         self._caches_sound = True
 
     def step(self) -> None:
-        """Run one pass of the target. If it is interrupted, the next step starts afresh."""
+        """Run one pass of the target. After any exception, the next step starts afresh."""
         if not self._caches_sound:
             self._start_over()
         self._caches_sound = False
@@ -89,9 +87,8 @@ class Scheduler:
             sequence.retire()
             self.sequences.remove(sequence)
         holders = [sequence for sequence in self.sequences if sequence.slot]
-        for sequence in [s for s in self.sequences if not (s.slot or s.updates)]:
-            if any(sequence.can_fork_after(holder) for holder in holders):
-                break
+        waiting = [s for s in self.sequences if not (s.slot or s.updates)]
+        while sequence := self._next_in_line(waiting, holders):
             if len(holders) == self.target.parallel:
                 displaced = next((holder for holder in holders if holder.paused), None)
                 if displaced is None:
@@ -99,6 +96,7 @@ class Scheduler:
                 displaced.slot = None
                 holders.remove(displaced)
             self._seat(sequence, holders)
+            waiting.remove(sequence)
             holders.append(sequence)
         running = [sequence for sequence in holders if not sequence.paused]
         if suspects := [sequence for sequence in running if sequence.suspect]:
@@ -106,9 +104,18 @@ class Scheduler:
             return [max(suspects, key=lambda sequence: sequence.cached)]
         return running
 
+    def _next_in_line(self, waiting: list[Sequence], holders: list[Sequence]) -> Sequence | None:
+        """The earliest among those whose request has fewest slots. None gets the last slot too."""
+        held = Counter(holder.group for holder in holders)
+        for sequence in sorted(waiting, key=lambda sequence: held[sequence.group]):
+            has_its_share = held[sequence.group] >= max(self.target.parallel - 1, 1)
+            if not has_its_share and not any(map(sequence.can_fork_after, holders)):
+                return sequence
+        return None
+
     def _seat(self, sequence: Sequence, holders: list[Sequence]) -> None:
         busy = [holder.slot for holder in holders]
-        slot, source, shared = self.slots.take(sequence.tokens[:-1], sequence.reusable, busy)
+        slot, source, shared = self.slots.take(sequence, busy)
         if source is not slot:
             slot.fork(source, shared)
             if self.draft:
@@ -118,7 +125,7 @@ class Scheduler:
             needed = self.draft.rewind(slot, kept)
             if sequence.uses_draft:
                 kept = slot.rewind(needed)
-        slot.expect_rewind(sequence.prompt_length - _CHECKPOINT_MARGIN)
+        slot.expect_rewind(self.slots.parting(sequence.tokens[: sequence.prompt_length]))
         sequence.slot = slot
         if sequence.started:
             # It has to read its text again, so it keeps the slot for long enough to repay that.

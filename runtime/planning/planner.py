@@ -77,6 +77,8 @@ class Planner:
         self._max_guesses = 2
         self._last_shape = (0, 0)  # rows, and sequences
         self._read_prompt_last = False
+        # The rows that later prompts have got since the earliest one had its turn.
+        self._rows_ahead = 0
         self._since_plain = math.inf
 
     def begin(self, running: list[Sequence], lookup: Proposer, has_draft: bool) -> Plan:
@@ -153,8 +155,22 @@ class Planner:
         if self.limits.equal_lengths and reading:
             # Prompts and answers take turns.
             self._read_prompt_last = not (decoding and self._read_prompt_last)
-            reading, decoding = (reading[:1], []) if self._read_prompt_last else ([], decoding)
-        return prompt_entries(reading, rows), decoding
+            if not self._read_prompt_last:
+                return [], decoding
+            return self._prompt_chunks(reading, rows, 1), []
+        return self._prompt_chunks(reading, rows, len(reading)), decoding
+
+    def _prompt_chunks(self, reading: list[Sequence], rows: int, most: int) -> Batch:
+        """Prompts with least left go first, until they are a whole pass ahead of the earliest."""
+        if self._rows_ahead >= rows:
+            self._rows_ahead = 0
+            return prompt_entries(reading[:most], rows)
+        order = sorted(reading, key=lambda sequence: len(sequence.tokens) - sequence.cached)
+        chunks = prompt_entries(order[:most], rows)
+        self._rows_ahead += sum(
+            len(c.segment.tokens) for c in chunks if c.sequence is not reading[0]
+        )
+        return chunks
 
     def _price(self, callers: int, rows: int, free: int) -> tuple[list[float], DraftBudget]:
         """The prices of guesses on top of `rows` rows, of which `free` would fit."""

@@ -23,7 +23,7 @@ class Limits:
 
 
 def prompt_entries(sequences: list[Sequence], rows: int) -> Batch:
-    """The next chunks of the earliest prompts, `rows` rows at most."""
+    """The next chunks of these prompts in their order, `rows` rows at most."""
     entries: Batch = []
     for sequence in sequences:
         assert sequence.slot

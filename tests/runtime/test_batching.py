@@ -20,6 +20,7 @@ from support.logits import recorded_logits
 from support.native import needs_our_kernels
 from support.scripts import Chains, some_tokens
 from support.targets import ARCHITECTURES, Q8_0, target_io
+from support.tokenizer import EOS
 
 KINDS = ("llama", "qwen3moe", "gemma4", "gpt-oss", "qwen35", "qwen3next")
 # With an f32 cache, ggml's sums differ too little between widths to tip these texts.
@@ -147,9 +148,9 @@ def test_conversations_keep_their_slots_when_others_come_between(architecture, o
 
 def test_a_prompt_takes_the_slot_with_the_longest_shared_prefix(open_engine):
     engine, document = open_engine(parallel=3), some_tokens(200)
-    for prompt in (document[:50] + some_tokens(100, 1), document, some_tokens(9, 2)):
+    for prompt in (document[:70] + some_tokens(100, 1), document, some_tokens(9, 2)):
         engine.generate(prompt, max_tokens=3)
-    assert engine.generate([*document[:180], 300], max_tokens=1).stats.cached_tokens == 180
+    assert engine.generate([*document[:180], 300], max_tokens=1).stats.cached_tokens == 128
 
 
 @pytest.mark.parametrize("parallel", [1, 2])
@@ -277,8 +278,11 @@ def test_a_long_conversation_outlasts_many_short_ones(architecture, open_engine)
 def test_a_shared_opening_is_forked_and_costs_no_cache(architecture, draft, pair):
     target, dflash = pair(architecture)
     files = target, dflash if draft == "dflash" else target
-    engine, opening = dg.Engine(*files, threads=1, width=4, conversations=3), some_tokens(90)
-    first = opening + some_tokens(30, 1)
+    engine, opening = (
+        dg.Engine(*files, threads=1, width=4, conversations=3),
+        [*some_tokens(89), EOS],
+    )
+    first = [*opening, *some_tokens(27, 1), EOS, 70, 71]
     later = [*first, *engine.generate(first, max_tokens=9).tokens, 70]
     # A hybrid can fork only at its checkpoint.
     hybrid = architecture == "qwen35"
@@ -297,7 +301,7 @@ def test_a_shared_opening_is_forked_and_costs_no_cache(architecture, draft, pair
 
 
 def test_a_fork_gives_the_draft_the_same_ring(open_engine):
-    prompt, guesses = some_tokens(100), []
+    prompt, guesses = [*some_tokens(79), EOS, *some_tokens(20, 2)], []
     truth = open_engine(case=None).generate(prompt, max_tokens=20).tokens
     for engine in (open_engine(conversations=2), open_engine()):
         if not guesses:

@@ -49,7 +49,8 @@ def test_a_cached_turn_proposes_what_a_cold_one_does(
     elif draft_context == 4096:
         # A recurrent target can only go back to just before the end of the last prompt.
         landmark = 32 if shared > 32 else 0
-        assert first.stats.cached_tokens == (landmark if "qwen" in architecture else shared)
+        whole_prompt = 40 if shared > 40 else 0
+        assert first.stats.cached_tokens == (landmark if "qwen" in architecture else whole_prompt)
 
 
 def test_a_turn_after_one_that_ended_anywhere_in_a_round(open_engine):

@@ -37,6 +37,10 @@ class Text:
         return len(self.truth) - len(self.tokens)
 
     @property
+    def cached(self):
+        return len(self.slot.tokens)
+
+    @property
     def decoding(self):
         return len(self.slot.tokens) == len(self.tokens) - 1
 
