@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, get_args
 
-from ..formats.causal_lm import open_causal_lm
+from ..formats.causal_lm import open_causal_lm, target_architecture
 from ..formats.checkpoint import holds_draft_tensors, read_config
 from ..formats.dialects import DIALECTS
 from ..formats.errors import DFlashError, RoleError, StrPath
@@ -99,6 +99,7 @@ class Conversion:
         # Only a local folder has its weights at hand.
         if location.revision is None and holds_draft_tensors(location):
             return True
+        target_architecture(config)  # The advice below is of use only if it converts.
         fix = "To convert it as a target, leave out the options for drafts."
         raise RoleError(location.folder, "this is a target model, not a DFlash draft", fix)
 

@@ -27,7 +27,7 @@ from .tokenizer import ELSEWHERE, read_tokenizer
 from .tokenizer_keys import TOKENS
 from .weights import Weight
 
-_ARCHITECTURES = {"LlamaForCausalLM": "llama", "Qwen3ForCausalLM": "qwen3"}
+_ARCHITECTURES = ("llama", "qwen3")
 
 
 @dataclass(frozen=True)
@@ -82,17 +82,25 @@ class CausalLM:
         return base.rename(role, SHARED) or role
 
 
+def target_architecture(config: Config) -> str:
+    """That of its GGUF. transformers goes by `model_type`, and vLLM by the class: both must fit."""
+    name, kind = class_name(config), config.text("model_type", "")
+    for architecture in _ARCHITECTURES:
+        is_class = name.lower() == f"{architecture}forcausallm"
+        if (is_class and not kind) or (kind == architecture and (is_class or not name)):
+            return architecture
+    stated = ", ".join(filter(None, (name[:80], kind[:80]))) or "unnamed"
+    cause = f"only Llama and Qwen3 targets convert here, and this model's architecture is {stated}"
+    raise config.error(cause, ELSEWHERE)
+
+
 def open_causal_lm(location: Location, config: Config) -> CausalLM:
     """Read the config. The defaults are those of transformers."""
     if is_draft_config(config):
         fix = "Give the model that it was trained for as the target."
         raise RoleError(config.path, "this is a draft, not a target", fix)
-    if class_name(config) not in _ARCHITECTURES:
-        name = class_name(config)[:80] or "an unnamed architecture"
-        cause = f"it is no DFlash draft, and only Llama and Qwen3 targets convert here, not {name}"
-        raise config.error(cause, ELSEWHERE)
+    architecture = target_architecture(config)
     refuse_quantised(config)
-    architecture = _ARCHITECTURES[class_name(config)]
     llama = architecture == "llama"
     hidden = config.integer("hidden_size", high=limits.WIDTH)
     heads = config.integer("num_attention_heads", high=limits.HEADS)

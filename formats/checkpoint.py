@@ -10,6 +10,7 @@ from .config import Config
 from .errors import DFlashError, StrPath, warn
 from .hub import MASK_FILE, Location, resolve_checkpoint
 from .inventory import tensor_shapes
+from .other_checkpoints import refuse_adapter, refuse_other_heads
 from .overrides import Overrides, reorder_heads
 from .pickles import load_pickle, pickled_weight
 from .schemas import (
@@ -50,11 +51,14 @@ class Checkpoint:
 
 
 def read_config(location: Location) -> Config:
-    """The checkpoint's config."""
+    """The config of a DFlash draft or of a whole model. Any other checkpoint is refused."""
+    refuse_adapter(location)
     if not os.path.lexists(location.config):
         fix = "Put the model's config.json beside its weights."
         raise DFlashError(location.folder, f"it has no {location.config.name}", fix)
-    return Config(location.config, read_json(location.config))
+    config = Config(location.config, read_json(location.config))
+    refuse_other_heads(location, config)
+    return config
 
 
 def open_checkpoint(

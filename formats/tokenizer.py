@@ -38,7 +38,7 @@ _SPECIAL_IDS = {
 _END_KEYS = (Keys.Tokenizer.EOT_ID, Keys.Tokenizer.EOM_ID)
 # libllama stops at these by their text, so they need no key.
 _KNOWN_ENDS = ("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>")
-ELSEWHERE = "Convert this target with llama.cpp's convert_hf_to_gguf.py, and use that GGUF."
+ELSEWHERE = "Use a published GGUF of it, or make one with llama.cpp's convert_hf_to_gguf.py."
 
 
 def read_tokenizer(folder: Path, model_config: Config, vocab_size: int) -> Metadata:

@@ -51,7 +51,7 @@ def draft_view(config: Config) -> Config:
 
 def is_draft_config(config: Config) -> bool:
     """Whether its class or its keys are a draft's."""
-    named = re.search("dflash|dspark|lilicorr|draftmodel|eagle", class_name(config), re.IGNORECASE)
+    named = re.search("dflash|dspark|lilicorr|draftmodel", class_name(config), re.IGNORECASE)
     return bool(named) or any(key in config for key in _DRAFT_KEYS)
 
 

@@ -16,7 +16,6 @@ _CLASSES = {
     "Domino": _DOMINO,
     "XPress": _XPRESS,
     "DSpine": _DSPINE,
-    "Eagle": "EAGLE, which is another kind of draft than DFlash,",
     "MiniMaxM3DSpark|DSparkMiniMax": "a MiniMax-M3 backbone",
     "DeepseekV4|DSparkV4": "a DeepSeek-V4 backbone",
     "K3DSpark|K3DFlash|Glm5_2DSpark|MistralLarge4|GigaChat4|DSparkMLA": _MLA,
@@ -62,7 +61,7 @@ def refuse_quantised(config: Config) -> None:
     if "quantization_config" in config:
         method = section.text("quant_algo", section.text("quant_method", "unnamed method"))
         cause = f"pre-quantised checkpoints ({method[:80]}) are not supported"
-        raise config.error(cause, "Convert the original weights, and quantise with --type.")
+        raise config.error(cause, "Use the checkpoint that it was made from, or a published GGUF.")
 
 
 def refuse_class(config: Config) -> None:

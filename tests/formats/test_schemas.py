@@ -315,7 +315,6 @@ REFUSALS = {
     "without attention_k_eq_v": {"architectures": ["Gemma4DSparkModel"]},
     "MiniMax-M3 backbone is not supported": {"architectures": ["DSparkMiniMaxDraftModel"]},
     "XPress": {"architectures": ["XPressDraftModel"]},
-    "EAGLE": {"architectures": ["LlamaForCausalLMEagle3"]},
     "hyper-connections": {"dflash_config": {"use_hc": True}},
     "attention_mode 'dsa'": {"dflash_config": {"attention_mode": "dsa"}},
     "counted from the anchor": {"dflash_config": {"context_window": 128}},
