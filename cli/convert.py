@@ -101,6 +101,11 @@ def _layer_list(_ctx: click.Context, _param: click.Parameter, text: str | None) 
 )
 @click.option("--embedding-scale", type=float, metavar="X", help="The factor on the embedding.")
 @click.option("--allow-unsupported", is_flag=True, help="Write a draft that the engine refuses.")
+@click.option(
+    "--allow-unknown-keys",
+    is_flag=True,
+    help="Convert a draft although its dflash_config has keys that are not understood.",
+)
 @click.option("--force", is_flag=True, help="Replace an existing output.")
 def command(
     source: str,
@@ -111,6 +116,7 @@ def command(
     io: str | None,
     revision: str | None,
     allow_unsupported: bool,
+    allow_unknown_keys: bool,
     force: bool,
     **overrides: Any,
 ) -> None:
@@ -136,6 +142,7 @@ def command(
         revision,
         Overrides(**overrides),
         allow_unsupported,
+        allow_unknown_keys,
     )
     plans, paths = conversion.plan(), []
     try:

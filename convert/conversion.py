@@ -48,6 +48,7 @@ class Conversion:
     revision: str | None = None
     overrides: Overrides = field(default_factory=Overrides)
     allow_unsupported: bool = False
+    allow_unknown_keys: bool = False
     # If only our runtime will load the file, what its dialect's engine makes of it is no matter.
     for_own_use: bool = False
 
@@ -66,7 +67,8 @@ class Conversion:
                 return [plan_target(model, type) for type in self.types]
             base = None if self.target is None else load_target(self.target)
             if found:
-                draft = from_checkpoint(resolve_checkpoint(source, revision), base, overrides)
+                location = resolve_checkpoint(source, revision)
+                draft = from_checkpoint(location, base, overrides, self.allow_unknown_keys)
             else:
                 draft = from_gguf(source, revision, base, overrides)
         draft = with_mask_embedding(fit(draft, base) if base else draft, base)

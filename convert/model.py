@@ -29,6 +29,7 @@ def convert_model(
     rope_layout: RopeLayout | None = None,
     embedding_scale: float | None = None,
     allow_unsupported: bool = False,
+    allow_unknown_keys: bool = False,
     force: bool = False,
     progress: Progress | None = None,
 ) -> Path:
@@ -53,7 +54,15 @@ def convert_model(
     )
     types = [type and type.lower()]
     conversion = Conversion(
-        source, target, types, [dialect], io, revision, overrides, allow_unsupported
+        source,
+        target,
+        types,
+        [dialect],
+        io,
+        revision,
+        overrides,
+        allow_unsupported,
+        allow_unknown_keys,
     )
     [path] = write_files(conversion.plan(), output, force, progress)
     return path

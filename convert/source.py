@@ -37,9 +37,11 @@ class Draft:
     card: Mapping[str, Entry] = field(default_factory=dict)
 
 
-def from_checkpoint(location: Location, target: Target | None, overrides: Overrides) -> Draft:
+def from_checkpoint(
+    location: Location, target: Target | None, overrides: Overrides, allow_unknown_keys: bool
+) -> Draft:
     """A checkpoint of any schema."""
-    found = open_checkpoint(location, overrides, target)
+    found = open_checkpoint(location, overrides, target, allow_unknown_keys=allow_unknown_keys)
     return Draft(
         location.folder,
         found.spec,

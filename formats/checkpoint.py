@@ -16,11 +16,12 @@ from .pickles import load_pickle, pickled_weight
 from .schemas import (
     Given,
     TargetFacts,
+    check_unread_keys,
     draft_view,
     has_gemma_layers,
     read_spec,
     refuse_unsupported,
-    warn_of_unread_keys,
+    target_depth,
 )
 from .schemas.names import is_unused, name_of, role_of
 from .schemas.unsupported import feature_of_tensor
@@ -62,7 +63,11 @@ def read_config(location: Location) -> Config:
 
 
 def open_checkpoint(
-    source: StrPath | Location, overrides: Overrides = _AS_STATED, target: TargetFacts | None = None
+    source: StrPath | Location,
+    overrides: Overrides = _AS_STATED,
+    target: TargetFacts | None = None,
+    *,
+    allow_unknown_keys: bool = False,
 ) -> Checkpoint:
     """Read the config and check the inventory against it. No weights are loaded yet."""
     location = source if isinstance(source, Location) else resolve_checkpoint(source)
@@ -73,7 +78,7 @@ def open_checkpoint(
         weights.pop("embedding", None)
     given = Given({role: weight.shape for role, weight in weights.items()}, target)
     spec, config = read_spec(stated, given, overrides)
-    depth = config.integer("num_target_layers", target.layer_count if target else 1)
+    depth = target_depth(config, given)
     if target and depth != target.layer_count:
         warn(f"{config.path}: made for {depth} target layers; the target has {target.layer_count}")
 
@@ -91,7 +96,7 @@ def open_checkpoint(
         spec = replace(spec, own_embedding=True)
     verifier = config.section("speculators_config").section("verifier")
     target_name = verifier.text("name_or_path", "") or None
-    warn_of_unread_keys(stated)
+    check_unread_keys(stated, spec, allow=allow_unknown_keys)
     return Checkpoint(location, spec, weights, mask, target_name, tuple(config.doubts))
 
 

@@ -1,9 +1,10 @@
 """Typed, range-checked reading of a checkpoint's JSON configuration."""
 
+import copy
 import reprlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from . import limits
 from .errors import DFlashError
@@ -14,44 +15,58 @@ SMALLEST, LARGEST = 1e-30, 1e30
 T = TypeVar("T")
 
 
+class _Scope(NamedTuple):
+    """One JSON object. `place` is the keys that lead to it, and None for values of our own."""
+
+    values: Mapping[str, object]
+    place: tuple[str, ...] | None = None
+
+
 class Config:
     """Keys sought in several JSON objects in turn. A null counts as absent.
 
     A getter without a default stops the conversion when its key is absent.
     """
 
-    def __init__(self, path: Path, *scopes: Mapping[str, object]):
+    def __init__(self, path: Path, values: Mapping[str, object]):
         self.path = path
-        self._scopes = scopes
+        self._scopes: tuple[_Scope, ...] = (_Scope(values, ()),)
         # These two are shared with every view that is derived from this one.
-        self._read: set[str] = set()
+        self._read: set[tuple[tuple[str, ...] | None, str]] = set()
         # By field of `Overrides`: why the value that was used for it may be wrong.
         self.doubts: dict[str, str] = {}
 
-    def _view(self, *scopes: Mapping[str, object]) -> "Config":
-        view = Config(self.path, *scopes)
-        view._read, view.doubts = self._read, self.doubts
+    def _view(self, *scopes: _Scope) -> "Config":
+        view = copy.copy(self)
+        view._scopes = scopes
         return view
+
+    def _mark_read(self, *keys: str) -> None:
+        self._read.update((scope.place, key) for scope in self._scopes for key in keys)
+
+    def _holder(self, key: str) -> _Scope | None:
+        return next((scope for scope in self._scopes if scope.values.get(key) is not None), None)
 
     def __contains__(self, key: str) -> bool:
         return self.raw(key) is not None
 
     def raw(self, key: str) -> object:
         """The first value of `key`, unchecked, or None."""
-        self._read.add(key)
-        return next((scope[key] for scope in self._scopes if scope.get(key) is not None), None)
+        self._mark_read(key)
+        holder = self._holder(key)
+        return holder.values[key] if holder else None
 
     def is_null(self, key: str) -> bool:
         """Whether `key` is written out as null, which for a few keys differs from absent."""
-        return key not in self and any(key in scope for scope in self._scopes)
+        return key not in self and any(key in scope.values for scope in self._scopes)
 
     def section(self, *keys: str) -> "Config":
         """Only the objects under `keys`; absent ones are empty."""
         scopes = []
         for key in keys:
             value = self.raw(key)
-            if isinstance(value, dict):
-                scopes.append(value)
+            if isinstance(value, dict) and (holder := self._holder(key)):
+                scopes.append(_Scope(value, (*(holder.place or ()), key)))
             elif value is not None:
                 raise self._wrong(key, "an object")
         return self._view(*scopes)
@@ -69,11 +84,11 @@ class Config:
 
     def with_values(self, **values: object) -> "Config":
         """`values` before these keys."""
-        return self._view(values, *self._scopes)
+        return self._view(_Scope(values), *self._scopes)
 
     def with_defaults(self, **values: object) -> "Config":
         """`values` after these keys."""
-        return self._view(*self._scopes, values)
+        return self._view(*self._scopes, _Scope(values))
 
     def without(self, *keys: str) -> "Config":
         """As if none of `keys` stood anywhere, however deep. They count as read."""
@@ -82,22 +97,30 @@ class Config:
             kept = ((key, value) for key, value in scope.items() if key not in keys)
             return {key: strip(value) if isinstance(value, dict) else value for key, value in kept}
 
-        self._read.update(keys)
-        return self._view(*map(strip, self._scopes))
+        self._mark_read(*keys)
+        return self._view(*(_Scope(strip(scope.values), scope.place) for scope in self._scopes))
 
     def spelling(self, *keys: str) -> str:
         """Of several names for one setting, the one that stands in the earliest object."""
-        self._read.update(keys)
-        found = (key for scope in self._scopes for key in keys if scope.get(key) is not None)
+        self._mark_read(*keys)
+        found = (key for values, _ in self._scopes for key in keys if values.get(key) is not None)
         return next(found, keys[0])
 
     def names(self) -> list[str]:
         """The keys that hold a value."""
-        return sorted({k for scope in self._scopes for k, v in scope.items() if v is not None})
+        return sorted({key for _, key in self._stated()})
 
     def unread(self) -> list[str]:
-        """Those of them that were never asked for."""
-        return [key for key in self.names() if key not in self._read]
+        """Those of them that were never asked for in the object where they stand."""
+        return sorted({key for _, key in self._stated() - self._read})
+
+    def _stated(self) -> set[tuple[tuple[str, ...] | None, str]]:
+        return {
+            (place, key)
+            for values, place in self._scopes
+            for key, value in values.items()
+            if value is not None
+        }
 
     def integer(
         self, key: str, default: int | None = None, *, low: int = 1, high: int = limits.POSITIONS

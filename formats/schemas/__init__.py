@@ -7,46 +7,54 @@ from ..errors import warn
 from ..overrides import Overrides, flag_of
 from ..spec import DraftSpec
 from .backbone import BLOCK_KEYS, CAUSAL_KEYS, FULL, LAYER_KEYS, MASK_KEYS, SLIDING, read_backbone
-from .base import Given, Schema, TargetFacts, class_name
+from .base import Given, Schema, TargetFacts, class_name, target_depth
 from .deepspec import DeepSpec, Gemma4
-from .harmless import HARMLESS
 from .heads import with_heads
 from .laguna import Laguna
 from .muse import Muse
+from .qwen3_vl import Qwen3VL
 from .rope import rope_section
 from .specforge import SpecForge
 from .speculators import Speculators
 from .torchspec import TorchSpec
+from .unknown_keys import DRAFT_TABLES, check_unread_keys
 from .unsupported import refuse_class, refuse_keys
 from .zlab import ZLab
 
 __all__ = [
     "Given",
     "TargetFacts",
+    "check_unread_keys",
     "draft_view",
     "has_gemma_layers",
     "is_draft_config",
     "read_spec",
     "refuse_unsupported",
+    "target_depth",
     "unstated",
-    "warn_of_unread_keys",
 ]
 
 # In the order of detection. The last takes whatever the others leave.
-_SCHEMAS = (Speculators(), Laguna(), Muse(), SpecForge(), TorchSpec(), Gemma4(), DeepSpec(), ZLab())
+_SCHEMAS = (
+    *(Speculators(), Qwen3VL(), Laguna(), Muse(), SpecForge()),
+    *(TorchSpec(), Gemma4(), DeepSpec(), ZLab()),
+)
 # The classes whose code was read. Any other may compute something that its keys do not show.
 _KNOWN_CLASSES = re.compile(
-    r"(Qwen3|Qwen3Omni|Gemma4|Lfm2|Ling|MiniMax)?"
+    r"(Qwen3|Qwen3Omni|Qwen3VL|Gemma4|Lfm2|Ling|MiniMax)?"
     r"(DFlash|DFlash2|DFlash2Beam|DFlash2Ricursive|DSpark|LiLiCorr)(DraftModel|Model|Speculator)"
     r"|(DFlash)?MuseGlimmerAssistantModel|DFlashLagunaForCausalLM"
+    r"|Qwen3VLForConditionalGenerationDFlash"
 )
-_DRAFT_KEYS = ("dflash_config", "spec_config", "speculators_model_type", *LAYER_KEYS)
+_DRAFT_KEYS = (*DRAFT_TABLES, "speculators_model_type", *LAYER_KEYS)
 
 
 def draft_view(config: Config) -> Config:
     """`config` with its nested objects in the order that every schema consults them."""
-    nested = config.section("dspark_config", "dflash_config", "spec_config")
-    return nested.over(config).over(config.section("transformer_layer_config"))
+    # A table may be a config of its own, whose type says nothing of the checkpoint's layout.
+    view = config.section(*DRAFT_TABLES).over(config)
+    view = view.with_values(model_type=config.raw("model_type"))
+    return view.over(_schema_of(view).layer_config(view))
 
 
 def is_draft_config(config: Config) -> bool:
@@ -95,12 +103,6 @@ def unstated(config: Config) -> list[str]:
         ),
     }
     return [name for name, found in stated.items() if not found]
-
-
-def warn_of_unread_keys(config: Config) -> None:
-    """Name the keys that nothing here knows."""
-    if unknown := [key[:80] for key in config.unread() if key not in HARMLESS]:
-        warn(f"{config.path}: unknown keys were ignored: {', '.join(unknown[:20])}")
 
 
 def _schema_of(config: Config) -> Schema:

@@ -10,10 +10,10 @@ from .rope import PARTIAL, has_frequency_factors, read_rope, rope_section
 MAX_VOCABULARY = 1 << 21
 SLIDING, FULL = "sliding_attention", "full_attention"
 
-# The names of one setting, the usual one first.
+# The names of one setting. Within an object, the first counts.
 MASK_KEYS = ("mask_token_id", "dspark_noise_token_id")
 BLOCK_KEYS = ("block_size", "dspark_block_size")
-CAUSAL_KEYS = ("is_causal", "causal")
+CAUSAL_KEYS = ("causal_head", "is_causal", "causal", "dflash_query_causal")
 _OUTPUT_ID_KEYS = ("target_layer_ids", "dspark_target_layer_ids")
 # These lists count layer inputs, so each id is one above the output that it means.
 _INPUT_ID_KEYS = ("aux_hidden_state_layer_ids", "eagle_aux_hidden_state_layer_ids", "layer_ids")

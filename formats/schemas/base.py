@@ -45,6 +45,10 @@ class Schema:
         """Whether this trainer wrote `config`."""
         return True
 
+    def layer_config(self, config: Config) -> Config:
+        """The keys of the draft's layers, where it keeps them apart from the rest."""
+        return config.section()
+
     def standard(self, config: Config) -> Config:
         """`config` as it would read under z-lab's rules, with the same meaning."""
         return config
@@ -61,6 +65,7 @@ def class_name(config: Config) -> str:
 
 def target_depth(config: Config, given: Given) -> int | None:
     """How many layers the target has, if anything says."""
-    if "num_target_layers" in config:
-        return config.integer("num_target_layers")
+    # Some exports write 0 for a depth that they do not know.
+    if depth := config.integer("num_target_layers", 0, low=0):
+        return depth
     return given.target.layer_count if given.target else None

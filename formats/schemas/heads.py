@@ -22,6 +22,8 @@ def with_heads(spec: DraftSpec, config: Config, given: Given) -> DraftSpec:
     conv = _read_convolution(config)
     if "lilicorr" in names or "lattice.hidden" in given.shapes:
         return replace(spec, convolution=conv, lattice=_read_lattice(config, spec))
+    if config.flag("lilicorr_enabled", False):
+        raise config.error("lilicorr_enabled is true, but the weights have no LiLiCorr head")
     selects = "selector.hidden" in given.shapes or config.integer("selector_rank", 0, low=0)
     if selects or "dflash2" in names:
         spec = replace(spec, selector=_read_selector(config, spec))
@@ -73,6 +75,9 @@ def _read_markov(config: Config, spec: DraftSpec, given: Given) -> Markov | None
 
 
 def _read_lattice(config: Config, spec: DraftSpec) -> Lattice:
+    for key, usual in (("lilicorr_enabled", True), ("sample_from_anchor", False)):
+        if config.flag(key, usual) != usual:
+            raise config.unsupported(f"LiLiCorr with {key} {str(not usual).lower()}")
     width = config.integer("lilicorr_hidden_size", 0, low=0, high=limits.WIDTH) or spec.hidden_size
     heads = config.integer("lilicorr_num_heads")
     if width % heads:

@@ -9,7 +9,7 @@ from ..config import Config
 from ..spec import Rope, Yarn
 
 PARTIAL = "partial_rotary_factor"
-_KINDS = ("default", "linear", "yarn", "llama3", "proportional", "mrope")
+ROPE_KINDS = ("default", "linear", "yarn", "llama3", "proportional", "mrope")
 # A divisor that leaves no rotation at any position.
 _STILL = 1e30
 
@@ -22,7 +22,7 @@ def rope_section(config: Config, layer_type: str) -> Config:
 
 def rope_kind(section: Config) -> str:
     """The scaling scheme, under its old or new key."""
-    return section.text("rope_type", section.text("type", "default"))
+    return section.text(section.spelling("rope_type", "type"), "default")
 
 
 def whole_heads(config: Config) -> Config:
@@ -45,13 +45,13 @@ def read_rope(config: Config, section: Config, head_size: int) -> Rope:
     theta = either.number("rope_theta")
     if theta <= 1:
         raise config.error(f"rope_theta is {theta:g}, but must be above 1")
-    if kind not in _KINDS:
-        raise config.unsupported(f"RoPE scaling of type {kind[:80]!r}", _KINDS)
+    if kind not in ROPE_KINDS:
+        raise config.unsupported(f"RoPE scaling of type {kind[:80]!r}", ROPE_KINDS)
     if kind == "linear":
         return Rope(dims, theta, section.number("factor"))
     if kind != "yarn":  # Text rotates as usual under M-RoPE, and the others have factors.
         return Rope(dims, theta)
-    original = either.integer("original_max_position_embeddings")
+    original = _original_context(config, section)
     if "factor" in section:
         factor = section.number("factor")
     else:
@@ -85,11 +85,17 @@ def frequency_factors(
         low, high = section.number("low_freq_factor"), section.number("high_freq_factor")
         if low > high:
             raise section.error("low_freq_factor is above high_freq_factor")
-        context = either.integer("original_max_position_embeddings")
+        context = _original_context(config, section)
         turns = context / math.tau * rope.theta ** (-2 * pairs / rope.dims)
         kept = np.interp(turns, (low, high), (0, 1))
         factors = 1 / (kept + (1 - kept) / section.number("factor"))
     return factors.astype(np.float32)
+
+
+def _original_context(config: Config, section: Config) -> int:
+    """As in transformers, a value at top level wins, and the whole context stands in for none."""
+    either, key = config.over(section), "original_max_position_embeddings"
+    return either.integer(key if key in either else "max_position_embeddings")
 
 
 def _attention_factor(section: Config, factor: float) -> float:

@@ -28,6 +28,9 @@ class Speculators(Schema):
     def matches(self, config: Config) -> bool:
         return _KIND_KEY in config or "transformer_layer_config" in config
 
+    def layer_config(self, config: Config) -> Config:
+        return config.section("transformer_layer_config")
+
     def standard(self, config: Config) -> Config:
         named = [kind for kind in _DEFAULTS if kind in class_name(config).lower()]
         kind = config.choice(_KIND_KEY, {k: k for k in _DEFAULTS}, max(named, default="dflash"))

@@ -43,6 +43,8 @@ _VALUES = {
     "attention_mode": ("gqa", "mha"),
     "conditioning_source": ("target_hidden", "hidden_states"),
     "confidence_head_input": ("post_norm",),
+    "dspark_fixup_head_type": ("markov",),
+    "algorithm": ("dflash", "dflash2", "dspark", "lilicorr"),
 }
 # Patterns of tensor names.
 _TENSORS = {
@@ -83,6 +85,8 @@ def refuse_keys(config: Config) -> None:
         raise config.unsupported(_MLA)
     for key, values in _VALUES.items():
         config.choice(key, dict.fromkeys(values), values[0])
+    if "hidden_size" not in config and "text_config" in config:
+        raise config.unsupported("a draft with its sizes under text_config, other than Qwen3-VL's,")
     if config.section("draft_residual").text("kind", "standard") != "standard":
         raise config.unsupported("a backbone with another kind of residual (draft_residual)")
     if not config.flag("use_aux_hidden_state", True):

@@ -37,6 +37,26 @@ DEEPSPEC = {
     "num_anchors": 512,
     "markov_rank": 0,
 }
+PLAIN = FEATURES["plain"].config
+QWEN3_VL = dict.fromkeys(PLAIN, DROP) | {
+    "architectures": ["Qwen3VLForConditionalGenerationDFlash"],
+    "model_type": "qwen3_vl_dflash",
+    "vision_config": {"hidden_size": 32},
+    "text_config": changed(
+        PLAIN,
+        dflash_config=DROP,
+        num_hidden_layers=4,
+        layer_types=[FULL] * 4,
+        rope_scaling={"rope_type": "default", "mrope_section": [6, 5, 5]},
+    ),
+    "dflash_config": {
+        "model_type": "dflash",
+        "num_hidden_layers": 2,
+        "num_target_feature_layers": 2,
+        "markov_rank": 32,
+        "enable_confidence_head": True,
+    },
+}
 
 
 def proposing(guesses):
@@ -223,6 +243,44 @@ TRAITS = {
         },
         {"layers": (Layer(causal=True),) * 2},
     ),
+    "JetSpec's own": (
+        "plain",
+        {"is_causal": False, "dflash_config": {"causal_head": True}},
+        {"layers": (Layer(causal=True),) * 2},
+    ),
+    "Nemotron's flat keys": (
+        "plain",
+        {"dflash_query_causal": True, "has_lm_head": False, "pard_token": 259, "num_aux_layers": 2},
+        {"layers": (Layer(causal=True),) * 2},
+    ),
+    "an unknown depth of the target": ("lilicorr", {"num_target_layers": 0}, {}),
+    "a table with a model type of its own": (
+        "sliding_and_full",
+        {"dflash_config": {"model_type": "dflash"}},
+        {},
+    ),
+    "a table's keys that are switched off": (
+        "plain",
+        {"dflash_config": {"use_swa": False, "swa_window_size": 4, "shift_label": False}},
+        {},
+    ),
+    "old scaling beside new parameters": (
+        "plain",
+        {
+            "rope_parameters": {"rope_type": "default"},
+            "rope_scaling": {"type": "linear", "factor": 2},
+        },
+        {"rope": Rope(32, 1000.0, 2.0)},
+    ),
+    "Qwen3-VL's DSpark": ("plain", QWEN3_VL, {"markov": Markov(32), "sample_from_anchor": True}),
+    "Qwen3-VL's window": (
+        "plain",
+        changed(
+            QWEN3_VL,
+            dflash_config={"markov_rank": 0, "layer_types": [SLIDING, FULL], "sliding_window": 5},
+        ),
+        {"layers": (Layer(5), Layer())},
+    ),
     "DeepSpec's dflash, with what it copies from a target": (
         "plain",
         {
@@ -315,6 +373,9 @@ REFUSALS = {
     "without attention_k_eq_v": {"architectures": ["Gemma4DSparkModel"]},
     "MiniMax-M3 backbone is not supported": {"architectures": ["DSparkMiniMaxDraftModel"]},
     "XPress": {"architectures": ["XPressDraftModel"]},
+    "sizes under text_config": {"hidden_size": DROP, "text_config": {"hidden_size": 64}},
+    "lilicorr_enabled is true": {"dflash_config": {"lilicorr_enabled": True}},
+    "dspark_fixup_head_type 'gru'": {"dspark_fixup_head_type": "gru"},
     "hyper-connections": {"dflash_config": {"use_hc": True}},
     "attention_mode 'dsa'": {"dflash_config": {"attention_mode": "dsa"}},
     "counted from the anchor": {"dflash_config": {"context_window": 128}},
@@ -471,7 +532,7 @@ def test_gemmas_norms_get_their_one(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"dflash_config": {"residual_gain": 2}}, "unknown keys were ignored: residual_gain$"),
+        ({"residual_gain": 2}, "unknown keys were ignored: residual_gain$"),
         ({"architectures": ["NewDraftModel"]}, "class NewDraftModel is unknown"),
         ({"layer_types": [SLIDING, FULL], "sliding_window": 4}, "sliding layers get no window"),
     ],
@@ -479,6 +540,29 @@ def test_gemmas_norms_get_their_one(tmp_path):
 def test_doubtful_configs_warn(tmp_path, changes, message):
     with pytest.warns(DFlashWarning, match=message):
         open_checkpoint(edit_config(write_checkpoint(tmp_path), **changes))
+
+
+@pytest.mark.parametrize(
+    ("table", "key", "value"),
+    [
+        ("dflash_config", "residual_gain", 2),
+        ("dflash_config", "use_qk_norm", False),
+        # Each of these is known in another place, or beside another key.
+        ("dflash_config", "rope_type", "yarn"),
+        ("dflash_config", "num_experts", 8),
+        ("dflash_config", "sliding_window", 4),
+        ("dflash_config", "swa_window_size", 4),
+        ("dflash_config", "shift_label", True),
+        ("dspark_config", "residual_gain", 2),
+        ("draft_residual", "gain", 2),
+    ],
+)
+def test_an_unknown_key_in_a_drafts_table_stops_it_until_allowed(tmp_path, table, key, value):
+    edit_config(write_checkpoint(tmp_path), **{table: {key: value}}, use_sliding_window=DROP)
+    with refused(f"{table}.{key}. .*--allow-unknown-keys"):
+        open_checkpoint(tmp_path)
+    with pytest.warns(DFlashWarning, match=f"ignored: {table}.{key}$"):
+        assert open_checkpoint(tmp_path, allow_unknown_keys=True).spec == FEATURES["plain"].spec
 
 
 @pytest.mark.parametrize("offset", [-1, 512, 2**62])

@@ -75,7 +75,8 @@ def _open(source: StrPath, spec: DraftSpec, target: TargetFile | None) -> Checkp
     if silent:
         flags = ", ".join(map(flag_of, silent))
         warn(f"{location.config}: it leaves {flags} open, so the file's own is not checked")
-    return open_checkpoint(location, _as_in_file(spec, silent), target)
+    # Unknown keys get a warning here: the rest can still be compared.
+    return open_checkpoint(location, _as_in_file(spec, silent), target, allow_unknown_keys=True)
 
 
 def _as_in_file(spec: DraftSpec, settings: Iterable[str]) -> Overrides:
