@@ -39,12 +39,13 @@ def plan_target(model: CausalLM, type: str | None) -> Plan:
     """A Llama or Qwen3 target."""
     type = type or DEFAULT_TYPE
     recipe, depth = RECIPES[type], len(model.stack.layers)
-    tied = {} if model.stack.own_head else {"embedding": "head"}
+    weights = model.weights(read_weights(model.location))
+    tied = {} if "head" in weights else {"embedding": "head"}
     tensors = [
         Planned(
             model.tensor_name(role), weight, recipe.type_of(tied.get(role, role), weight, depth)
         )
-        for role, weight in model.weights(read_weights(model.location)).items()
+        for role, weight in weights.items()
     ]
     general = card_entries(model.location.folder) | general_entries(recipe.file_type)
     name = f"{model.location.model_name}-{type}.gguf"

@@ -13,6 +13,7 @@ from .schemas.names import role_of
 from .weight_files import read_weights
 
 ADAPTER_CONFIG = "adapter_config.json"
+ELSEWHERE = "Use a published GGUF of it, or make one with llama.cpp's convert_hf_to_gguf.py."
 
 _INSTEAD = "Here, draft with a DFlash draft or with a small model of the target's family."
 

@@ -13,6 +13,7 @@ MODEL = "tokenizer.ggml.model"
 TOKENS = "tokenizer.ggml.tokens"
 MERGES = "tokenizer.ggml.merges"
 MASK = "tokenizer.ggml.mask_token_id"
+NFC = "tokenizer.ggml.normalizer.nfc"
 END_TOKENS = OWN + "end_token_ids"
 CHAT_TEMPLATE = "tokenizer.chat_template"
 _RESERVED = (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNUSED)

@@ -25,15 +25,21 @@ _TYPES = {
     "BOOL": Type.I8,
     "U8": Type.I8,
 }
+_INDEX = ".index.json"
 _SHARD = re.compile(r"(.*-)([0-9]{1,5})(-of-([0-9]{1,5})\.[a-z]+)")
 
 
-def _weight_files(folder: Path, named: Path | None) -> list[Path]:
-    """The files that hold the weights: `named` and its fellow shards, else the folder's own."""
+def _weight_files(location: Location) -> list[Path]:
+    """The files that hold the weights: the one named and its fellow shards, else the folder's."""
+    folder, named = location.folder, location.weights or _usual_file(location)
+    if named and named.name.endswith(_INDEX):
+        return _all_present(_indexed(named))
+    if named and not location.weights:
+        return [named]
     for suffixes in ((SAFETENSORS,), PICKLES):
-        for index in _listing(folder, [f"{suffix}.index.json" for suffix in suffixes]):
+        for index in _listing(folder, [suffix + _INDEX for suffix in suffixes]):
             shards = _indexed(index)
-            if named is None or named in (index, *shards):
+            if named is None or named in shards:
                 return _all_present(shards)
         if named is None and (found := _listing(folder, suffixes)):
             usual = [path for path in found if path.stem in ("model", "pytorch_model")]
@@ -44,10 +50,29 @@ def _weight_files(folder: Path, named: Path | None) -> list[Path]:
     return _all_present(_fellows(named))
 
 
+def _usual_file(location: Location) -> Path | None:
+    """The file that transformers loads. Saving again in another layout leaves the old ones."""
+    folder = location.folder
+    config = Config(location.config, read_json(location.config))
+    if name := config.text("transformers_weights", ""):
+        if Path(name).name != name or "\0" in name:
+            raise config.error("transformers_weights names a file outside the config's folder")
+        return folder / name
+    for name in ("model.safetensors", "pytorch_model.bin"):
+        if os.path.lexists(folder / name):
+            return folder / name
+        # Indexes come along with a download that takes the other kind of weights.
+        if os.path.lexists(index := folder / (name + _INDEX)) and _listing(
+            folder, [Path(name).suffix]
+        ):
+            return index
+    return None
+
+
 def read_weights(location: Location) -> dict[str, Weight]:
     """Every tensor of a checkpoint by name, none of them read yet."""
     weights: dict[str, Weight] = {}
-    for path in _weight_files(location.folder, location.weights):
+    for path in _weight_files(location):
         for weight in read_weight_file(path):
             if weight.name in weights:
                 cause = f"tensor {weight.name[:200]} is also in {weights[weight.name].path.name}"

@@ -4,7 +4,16 @@ import json
 
 import torch
 import transformers
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 
 from .targets import HIDDEN, LAYERS, VOCAB
 
@@ -40,12 +49,12 @@ def train_tokenizer(kind):
     if kind == "sentencepiece":
         tokenizer = _sentencepiece()
     else:
-        tokenizer = Tokenizer(models.BPE())
+        tokenizer = Tokenizer(models.BPE(ignore_merges=kind == "llama-bpe"))
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence(BYTE_LEVEL[kind])
         if kind == "qwen2":
             tokenizer.normalizer = normalizers.NFC()
         _train(tokenizer, TEXT, _SPECIALS, pre_tokenizers.ByteLevel.alphabet())
-    tokenizer.add_tokens(["<think>"])
+    tokenizer.add_tokens([AddedToken("<think>", normalized=False)])
     if kind in ("llama-bpe", "sentencepiece"):
         tokenizer.post_processor = processors.TemplateProcessing(
             single="<|start|> $A", special_tokens=[("<|start|>", 0)]
@@ -64,7 +73,7 @@ def write_causal_lm(folder, family="Llama", tokenizer="smollm", **config):
         values.data.normal_(1.0 if "norm" in name else 0.0, 0.15, generator=generator)
     model.save_pretrained(folder)
     train_tokenizer(tokenizer).save(str(folder / "tokenizer.json"))
-    named = {"bos_token": _SPECIALS[0], "eos_token": {"content": _SPECIALS[1]}}
+    named = {"bos_token": _SPECIALS[0], "eos_token": {"__type": "AddedToken", "content": _SPECIALS[1]}}
     (folder / "tokenizer_config.json").write_text(json.dumps(named | {"chat_template": TEMPLATE}))
     return model
 

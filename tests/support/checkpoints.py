@@ -25,9 +25,14 @@ def changed(config, **changes):
     return result
 
 
+def edit_json(path, **changes):
+    """As `changed`, on a file that need not exist."""
+    content = json.loads(path.read_text()) if path.exists() else {}
+    path.write_text(json.dumps(changed(content, **changes)))
+
+
 def edit_config(folder, **changes):
-    path = folder / "config.json"
-    path.write_text(json.dumps(changed(json.loads(path.read_text()), **changes)))
+    edit_json(folder / "config.json", **changes)
     return folder
 
 
