@@ -17,6 +17,8 @@ _CLASS_DEFAULTS = {
     "GPT2Tokenizer": dict.fromkeys(("bos_token", "eos_token", "unk_token"), _END_OF_TEXT),
     "Qwen2Tokenizer": dict.fromkeys(("eos_token", "unk_token", "pad_token"), _END_OF_TEXT),
 }
+# A login that was saved with the settings by mistake must not end up in the vocabulary.
+_LOGINS = ("auth_token", "access_token", "api_token", "hf_token", "hub_token")
 _SAVE_AGAIN = "Load the tokenizer in transformers, check its ids, and save it again."
 
 
@@ -64,7 +66,7 @@ def named_tokens(settings: Config) -> dict[str, AddedToken]:
     return {
         name: _special(settings, value)
         for name, value in named.items()
-        if value and isinstance(value, str | dict)
+        if value and isinstance(value, str | dict) and not name.endswith(_LOGINS)
     }
 
 

@@ -59,6 +59,6 @@ def _with_variables(template: str, variables: Mapping[str, str]) -> str:
     lines = [
         f"{{% set {name} = {json.dumps(text, ensure_ascii=False)} %}}\n"
         for name, text in variables.items()
-        if name in words
+        if name in words and name.isidentifier() and name.endswith("_token")
     ]
     return "".join(lines) + template

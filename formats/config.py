@@ -82,7 +82,7 @@ class Config:
         """These keys first, then those of `other`."""
         return self._view(*self._scopes, *other._scopes)
 
-    def with_values(self, **values: object) -> "Config":
+    def with_values(self, /, **values: object) -> "Config":
         """`values` before these keys."""
         return self._view(_Scope(values), *self._scopes)
 

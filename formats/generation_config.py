@@ -1,6 +1,7 @@
 """What `generation_config.json` says of a model: where it stops, and how to sample from it."""
 
 from pathlib import Path
+from typing import Any
 
 from gguf import Keys
 
@@ -37,7 +38,7 @@ def read_generation_config(folder: Path, model: Config) -> Config:
 def token_ids(config: Config, key: str, size: int) -> list[int]:
     """One id or a list of them. Those outside the vocabulary can never be generated."""
     value = config.raw(key)
-    ids = [] if value is None else value if isinstance(value, list) else [value]
+    ids: list[Any] = [] if value is None else value if isinstance(value, list) else [value]
     if not all(type(index) is int for index in ids):
         raise config.error(f"{key} is {value!r:.80}, but must be a token id or a list of them")
     return [index for index in dict.fromkeys(ids) if 0 <= index < size]

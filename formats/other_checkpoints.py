@@ -65,14 +65,18 @@ def refuse_adapter(location: Location) -> None:
     """transformers applies an adapter that it finds, so the weights beside it are not the model."""
     if os.path.lexists(location.folder / ADAPTER_CONFIG):
         cause = f"it holds a PEFT adapter, such as a LoRA ({ADAPTER_CONFIG})"
-        fix = "Merge it into its base model with PEFT's merge_and_unload, and use the saved result."
+        fix = (
+            "Merge it into its base model with PEFT's merge_and_unload, and use the saved result. "
+            "If these weights are merged already, remove that file."
+        )
         raise DFlashError(location.folder, cause, fix)
 
 
 def _by_config(config: Config) -> _Kind | None:
     keys = ("architectures", "model_type", "speculators_model_type")
     names = " ".join(str(config.raw(key))[:200] for key in keys).lower()
-    if re.search("dflash|dspark|lilicorr", names):
+    # The last is the class of a vision model, some of which are called Eagle too.
+    if re.search("dflash|dspark|lilicorr|forconditionalgeneration", names):
         return None
     for kind in _KINDS:
         if re.search(kind.names, names) or any(key in config for key in kind.keys):

@@ -49,9 +49,9 @@ def read_tokenizer(folder: Path, model_config: Config, vocab_size: int) -> dict[
     if before is not None:
         special["bos_token"] = before
     # Engines give a template only these two, and make one up where the file has none.
-    given = {name: tokens[special[name]] for name in ("bos_token", "eos_token") if name in special}
-    variables = {"bos_token": "", "eos_token": ""} | named
-    variables = {name: text for name, text in variables.items() if given.get(name) != text}
+    unnamed = {"bos_token": "", "eos_token": ""}
+    given = {name: tokens[index] for name, index in special.items() if name in unnamed}
+    variables = {name: text for name, text in (unnamed | named).items() if given.get(name) != text}
     return {
         **splitting_entries(file, settings, tokens, added),
         Keys.Tokenizer.LIST: Entry.of(STRING, tokens),

@@ -14,6 +14,9 @@ TOKENS = "tokenizer.ggml.tokens"
 MERGES = "tokenizer.ggml.merges"
 MASK = "tokenizer.ggml.mask_token_id"
 NFC = "tokenizer.ggml.normalizer.nfc"
+PREPEND_SCHEME = "tokenizer.ggml.metaspace.prepend_scheme"
+# libllama's BPE over whole lines, with a mark for each space and a token for each byte.
+MARKED_SPACES = "sarvam-moe"
 END_TOKENS = OWN + "end_token_ids"
 CHAT_TEMPLATE = "tokenizer.chat_template"
 _RESERVED = (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNUSED)
@@ -48,6 +51,9 @@ def read_vocabulary(keys: KeyReader) -> Vocabulary | None:
         return token if keys.flag(f"tokenizer.ggml.add_{name}_token") else None
 
     pre = keys.text("tokenizer.ggml.pre")
+    if pre == MARKED_SPACES and PREPEND_SCHEME in keys:
+        # A SentencePiece vocabulary that we stored as a BPE still pairs with its usual form.
+        kind = "llama"
     return Vocabulary(kind, pre, tokens, keys.count(MASK, least=0), added("bos"), added("eos"))
 
 

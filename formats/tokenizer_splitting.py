@@ -11,14 +11,13 @@ from .entries import Entry
 from .errors import DFlashError
 from .keys import BOOL, F32, STRING
 from .other_checkpoints import ELSEWHERE
-from .tokenizer_keys import NFC
+from .tokenizer_keys import MARKED_SPACES, NFC, PREPEND_SCHEME
 
 Merges = list[tuple[str, str]]
 
 BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
 
 _SPACE = "\u2581"
-_PREPEND_SCHEME = "tokenizer.ggml.metaspace.prepend_scheme"
 _WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -31,8 +30,6 @@ _PRE_TOKENIZERS: dict[tuple[str, ...], str] = {
     _QWEN: "qwen2",
     _LLAMA3: "dbrx",
 }
-# Its BPE over whole lines, with a mark for each space and a token for each byte.
-_MARKED_SPACES = "sarvam-moe"
 # Merging a token's text anew takes steps in the square of its length.
 _MOST_MERGE_STEPS = 30_000_000
 
@@ -177,7 +174,7 @@ def _sentencepiece(
         raise file.error("its SentencePiece variant is not one that is converted here", ELSEWHERE)
     if scheme == "first":
         # libllama's own SentencePiece would put a space after every special token too.
-        return _bpe(_MARKED_SPACES, merges) | {_PREPEND_SCHEME: Entry.of(STRING, scheme)}
+        return _bpe(MARKED_SPACES, merges) | {PREPEND_SCHEME: Entry.of(STRING, scheme)}
     # It joins the best-scoring neighbours first, so a merge's rank becomes a score.
     ranks = {"".join(pair): rank for rank, pair in reversed(list(enumerate(merges)))}
     scores = [-float(ranks.get(token, len(merges))) for token in tokens]

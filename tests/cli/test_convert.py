@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from dflash_gguf.cli.main import main
 from dflash_gguf.formats.draft_file import open_draft
 from support.checkpoints import edit_config, edit_tensors
-from support.commands import assert_one_error
+from support.commands import assert_one_error, invoke
 from support.drafts import write_checkpoint
 from support.targets import write_target
 
@@ -129,3 +129,17 @@ def test_a_local_conversion_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported
     assert not imported & {"torch", "transformers", "huggingface_hub", "llama_cpp"}
+
+
+def test_the_advice_on_an_unknown_key_can_be_followed(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    edit_config(write_checkpoint(tmp_path / "draft"), dflash_config={"residual_gain": 2})
+    assert_one_error(convert(), "dflash_config.residual_gain")
+    for command in (["run", "Hi", "--draft", "draft"], ["validate", "draft"]):
+        result = invoke(*command, "--target", TARGET)
+        assert (result.exit_code, "--allow-unknown-keys" in result.stderr) == (2, True)
+    advised = shlex.split(result.stderr.split("`")[1])[1:]
+    result = invoke(*advised, "--allow-unknown-keys")
+    assert (result.exit_code, "residual_gain" in result.stderr) == (0, True)
+    result = invoke("validate", "draft-q8_0.gguf", "--target", TARGET, "--source", "draft")
+    assert (result.exit_code, "residual_gain" in result.stderr) == (0, True)

@@ -6,6 +6,7 @@ from functools import cache
 
 import pytest
 from llama_cpp import Llama
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 import dflash_gguf as dg
@@ -24,10 +25,9 @@ def trained(kind):
     return train_tokenizer(kind).to_str()
 
 
-def size(kind, part="all"):
-    content = json.loads(trained(kind))
-    vocab = content["model"]["vocab"]
-    return len(vocab) if part == "base" else max(t["id"] for t in content["added_tokens"]) + 1
+def size(kind):
+    """How many tokens it has without the last added one, `<think>`."""
+    return len(json.loads(trained(kind))["model"]["vocab"])
 
 
 def added(text, special=False, **options):
@@ -54,11 +54,11 @@ def framed(*parts):
 
 def with_word(kind, ignore_merges):
     """`zzz` is a token that no merge makes."""
-    model = {"vocab": {"Ġzzz": size(kind, "base")}, "ignore_merges": ignore_merges}
+    model = {"vocab": {"Ġzzz": size(kind)}, "ignore_merges": ignore_merges}
     return {FILE: {"model": model, "added_tokens": json.loads(trained(kind))["added_tokens"][:2]}}
 
 
-NEXT = size("smollm")
+NEXT = size("smollm") + 1
 # Name: the kind of tokenizer, and edits to its files.
 CARRIED = {
     **{kind: (kind, {}) for kind in [*BYTE_LEVEL, "sentencepiece"]},
@@ -191,6 +191,37 @@ def test_a_merge_that_is_listed_twice_has_its_last_rank(folder, out):
     assert_same_tokens(
         edited(folder, "smollm", {FILE: {"model": {"merges": merges + merges[:9]}}}), out
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("smollm", {"tokenizer_class": "GPT2Tokenizer"}),
+        ("sentencepiece", {"tokenizer_class": "LlamaTokenizer", "legacy": True}),
+    ],
+)
+def test_the_file_wins_where_a_class_forgets_how_the_model_was_trained(folder, out, kind, settings):
+    edited(folder, kind, {SETTINGS: settings})
+    llama = Llama(str(convert_model(folder, output=out)), vocab_only=True, verbose=False)
+    reference = Tokenizer.from_str(trained(kind))
+    for text in TEXTS:
+        assert llama.tokenize(text.encode(), special=True) == reference.encode(text).ids
+
+
+def test_sentencepiece_as_a_bpe_pairs_with_files_of_its_usual_form(folder, source, out):
+    usual = convert_model(edited(folder, "sentencepiece", {}), output=out.with_name("usual.gguf"))
+    draft = convert_model(source, usual, out.with_name("made-for-usual.gguf"))
+    target = convert_model(edited(folder, *CARRIED["Llama's class"]), output=out)
+    with dg.Engine(target, threads=1) as engine:
+        expected = engine.generate("the river", max_tokens=4).tokens
+    for other in (usual, draft):
+        with dg.Engine(target, other, threads=1) as engine:
+            assert engine.generate("the river", max_tokens=4).tokens == expected
+
+
+def test_a_login_in_the_settings_is_not_written(folder, out):
+    edit_json(folder / SETTINGS, use_auth_token="a-secret")
+    assert b"a-secret" not in convert_model(folder, output=out).read_bytes()
 
 
 def test_a_folders_name_does_not_change_the_tokens(folder, out):

@@ -73,7 +73,10 @@ def write_causal_lm(folder, family="Llama", tokenizer="smollm", **config):
         values.data.normal_(1.0 if "norm" in name else 0.0, 0.15, generator=generator)
     model.save_pretrained(folder)
     train_tokenizer(tokenizer).save(str(folder / "tokenizer.json"))
-    named = {"bos_token": _SPECIALS[0], "eos_token": {"__type": "AddedToken", "content": _SPECIALS[1]}}
+    named = {
+        "bos_token": _SPECIALS[0],
+        "eos_token": {"__type": "AddedToken", "content": _SPECIALS[1]},
+    }
     (folder / "tokenizer_config.json").write_text(json.dumps(named | {"chat_template": TEMPLATE}))
     return model
 
