@@ -1,5 +1,7 @@
 """The tokenizer that a GGUF header carries."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -19,6 +21,9 @@ PREPEND_SCHEME = "tokenizer.ggml.metaspace.prepend_scheme"
 MARKED_SPACES = "sarvam-moe"
 END_TOKENS = OWN + "end_token_ids"
 CHAT_TEMPLATE = "tokenizer.chat_template"
+# Left as they are: a stroke that would join the end of a control token, a Kelvin sign that could
+# complete one's name, and long runs of marks, which take Python quadratic time to order.
+_NOT_NORMALISED = re.compile(r"((?<=\|>)\u0338|\u212a|[^\w\x00-\x7f]{64})")
 _RESERVED = (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNUSED)
 
 
@@ -33,6 +38,15 @@ class Vocabulary:
     # The ids put before and after every prompt; None where nothing is added.
     added_bos: int | None
     added_eos: int | None
+    nfc: bool
+
+    def normalised(self, text: str) -> str:
+        """`text` in NFC if the tokenizer asks for that, which libllama's BPE does not do itself."""
+        if not self.nfc or text.isascii():
+            return text
+        pieces = _NOT_NORMALISED.split(text)
+        pieces[::2] = [unicodedata.normalize("NFC", piece) for piece in pieces[::2]]
+        return "".join(pieces)
 
 
 def read_vocabulary(keys: KeyReader) -> Vocabulary | None:
@@ -54,7 +68,8 @@ def read_vocabulary(keys: KeyReader) -> Vocabulary | None:
     if pre == MARKED_SPACES and PREPEND_SCHEME in keys:
         # A SentencePiece vocabulary that we stored as a BPE still pairs with its usual form.
         kind = "llama"
-    return Vocabulary(kind, pre, tokens, keys.count(MASK, least=0), added("bos"), added("eos"))
+    mask, nfc = keys.count(MASK, least=0), bool(keys.flag(NFC))
+    return Vocabulary(kind, pre, tokens, mask, added("bos"), added("eos"), nfc)
 
 
 def tokenizer_entries(header: Header) -> dict[str, Entry]:

@@ -280,3 +280,14 @@ def test_named_templates_are_kept_under_llama_cpps_keys(folder, out):
 def test_a_template_file_may_have_a_byte_order_mark(folder, out):
     (folder / "chat_template.jinja").write_bytes(b"\xef\xbb\xbfa\r\nb")
     assert read_target(convert_model(folder, output=out)).chat_template == "a\nb"
+
+
+@pytest.mark.parametrize("kind", ["qwen2", "smollm"])
+def test_decomposed_text_is_normalised_as_in_transformers(folder, out, kind):
+    text = "De\u0301ja\u0300 vu<|end|>\u0338"
+    expected = AutoTokenizer.from_pretrained(edited(folder, kind, {})).encode(text)
+    vocabulary = read_target(convert_model(folder, output=out)).vocabulary
+    llama = Llama(str(out), vocab_only=True, verbose=False)
+    assert llama.tokenize(vocabulary.normalised(text).encode(), special=True) == expected
+    marks = "\u0301\u0316" * 64
+    assert vocabulary.normalised(marks) == marks
