@@ -10,6 +10,7 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 
 from ..formats.errors import DFlashError
+from .permissions import permitted_mode
 
 
 class OutputError(DFlashError):
@@ -30,17 +31,22 @@ def check_output(path: Path, inputs: Collection[Path], force: bool) -> None:
 
 @contextmanager
 def staged(
-    path: Path, force: bool, check: Callable[[Path], object] = lambda _: None
+    path: Path,
+    force: bool,
+    check: Callable[[Path], object] = lambda _: None,
+    inputs: Collection[Path] = (),
 ) -> Iterator[BinaryIO]:
     """A hidden file beside `path`, which takes that name if the block ends well and `check` too.
 
     Its own name is fixed, so what a killed run leaves behind is replaced by the next.
+    From its first byte, only those who may read all of `inputs` may read it.
     """
     partial = _beside(path, "partial")
     with writing(path):
         partial.unlink(missing_ok=True)
         try:
-            with partial.open("xb") as file:
+            mode = permitted_mode(inputs, path)
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
