@@ -42,15 +42,14 @@ def _converted(role: str, source: StrPath, target: Path | None) -> Path:
     from ..convert.cached import CachedFile, cache_folder
     from ..convert.conversion import Conversion
 
-    inputs = [target, DRAFT / "config.json", DRAFT / "model.safetensors"] if target else []
-    file = CachedFile(cache_folder() / "demo" / f"{role}-q8_0.gguf", inputs)
+    file = CachedFile(cache_folder() / "demo" / f"{role}-q8_0.gguf", source, target)
     if file.is_sound():
         note(f"Reusing the {role} in {printable(str(file.path))}")
         return file.path
     if os.path.lexists(file.path):
         note(f"The cached {role} is damaged or out of date")
     note(f"Converting the {role}, {'which ships with dflash-gguf' if target else source}")
-    with progress_bar("Converting") as progress:
+    with file.offering_the_old_file(), progress_bar("Converting") as progress:
         file.make(Conversion(source, target, ["q8_0"]), progress)
     return file.path
 

@@ -26,6 +26,7 @@ def command(file: str, as_json: bool) -> None:
 
     FILE is a GGUF. Of owner/repo:Q4_K_M or owner/repo/file.gguf, only the header is fetched.
     A target's checkpoint, as a folder or an id, shows its drafts alone.
+    Any other GGUF, such as an MTP head or a LoRA adapter, is named for what it is.
     """
     from rich.table import Column, Table
     from rich.text import Text
@@ -39,7 +40,7 @@ def command(file: str, as_json: bool) -> None:
     columns = Column(style="bold"), Column(overflow="fold")
     table = Table(*columns, box=None, show_header=False, pad_edge=False)
     rows = {"draft": _draft_rows, "target": _target_rows, "checkpoint": _checkpoint_rows}
-    for label, value in rows[summary["role"]](summary):
+    for label, value in rows.get(summary["role"], _other_rows)(summary):
         table.add_row(label, Text(printable(_text(value)[:400])))
     console().print(table)
 
@@ -89,7 +90,14 @@ def _target_rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def _checkpoint_rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     yield "checkpoint", summary["name"]
+    if refusal := summary["refusal"]:
+        yield "converts here", f"no: {refusal}"
     yield from _known_rows(summary)
+
+
+def _other_rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    yield summary["role"], summary["description"]
+    yield "what to do", summary["fix"]
 
 
 def _known_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:

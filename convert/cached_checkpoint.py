@@ -5,26 +5,25 @@ import os
 
 from ..formats.errors import StrPath
 from ..formats.files import user_path
-from ..formats.hub import resolve_checkpoint
-from .cached import LargeCachedFile, cache_folder
+from ..formats.hub import local_checkpoint
+from ..formats.model_ref import ModelRef
+from .cached import CachedFile, cache_folder
 
 
-def cache_entry(source: StrPath, type: str, target: StrPath | None) -> LargeCachedFile:
-    """`target` is that of a DFlash draft. Local files go by their paths, and are watched."""
-    identity, inputs = _identity(source), []
-    if os.path.lexists(user_path(source)):
-        location = resolve_checkpoint(source)
+def cache_entry(source: StrPath, type: str, target: StrPath | None) -> CachedFile:
+    """`target` is that of a DFlash draft. Local files go by their paths."""
+    identity = _identity(source)
+    if ref := ModelRef.parse(source):
+        name = ref.id.split("/", 1)[1].replace("/", "-")
+    elif location := local_checkpoint(source):
         name = location.model_name
-        inputs = sorted(filter(os.path.exists, location.model_files()))
     else:
-        name = identity.split("/", 1)[1].replace("/", "-")
-    if target and os.path.isfile(user_path(target)):  # noqa: PTH113
-        inputs.append(user_path(target))
+        name = os.path.basename(identity)  # noqa: PTH119
     key = hashlib.sha256(os.fsencode(f"{identity}\0{_identity(target) if target else ''}"))
     folder = cache_folder() / "models" / key.hexdigest()[:16]
-    return LargeCachedFile(folder / f"{name}-{type}.gguf", inputs)
+    return CachedFile(folder / f"{name}-{type}.gguf", source, target)
 
 
 def _identity(name: StrPath) -> str:
-    path = user_path(name)
-    return os.path.realpath(path) if os.path.lexists(path) else os.fspath(name).rstrip("/")
+    ref = ModelRef.parse(name)
+    return ref.id if ref else os.path.realpath(user_path(name))

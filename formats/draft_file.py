@@ -20,8 +20,9 @@ from .faults import Defect, Fault
 from .header import DOWNLOAD_AGAIN, Header, TensorInfo, read_header
 from .inventory import stays_f32, tensor_shapes
 from .keys import ARCHITECTURE, KeyReader
+from .other_ggufs import refuse_other_kind
 from .spec import DraftSpec, Shape
-from .tokenizer_keys import Vocabulary, read_vocabulary
+from .tokenizer_keys import TOKENS, Vocabulary, read_vocabulary
 
 # ggml can store these, but cannot multiply by them or look rows up in them.
 NOT_WEIGHTS = frozenset({Type.I8, Type.I16, Type.I32, Type.I64, Type.F64, Type.Q8_1, Type.Q8_K})
@@ -116,7 +117,7 @@ def refusal(draft: DraftFile, fault: Fault) -> DFlashError:
 
 def is_draft(header: Header) -> bool:
     """Whether `header` is that of a draft, in a known dialect or not."""
-    named = re.search("dflash|dspark|eagle", str(header.metadata.get(ARCHITECTURE)))
+    named = re.search("dflash|dspark", str(header.metadata.get(ARCHITECTURE)))
     return bool(named) or any(key.endswith(_CAPTURE_KEYS) for key in header.entries)
 
 
@@ -175,10 +176,14 @@ def _is_sized(spec: DraftSpec) -> bool:
 def _require_dialect(header: Header) -> Dialect:
     if dialect := detect_dialect(header):
         return dialect
+    refuse_other_kind([header])
     architecture = str(header.metadata.get(ARCHITECTURE, "nameless"))[:80]
     if not is_draft(header):
         cause = f"this is a {architecture} model, not a DFlash draft"
-        raise RoleError(header.path, cause, "Give a draft that was trained for the target.")
+        fix = "Give a draft that was trained for the target."
+        if TOKENS in header.entries:
+            fix += " A language model's GGUF is run as it is, as --target or as a small --draft."
+        raise RoleError(header.path, cause, fix)
     known = ", ".join(DIALECTS)
     cause = f"this {architecture} draft is in an unsupported dialect: none of the known ({known})"
     fix = "Run it in the engine that it was made for, or convert a DFlash checkpoint of it."

@@ -1,6 +1,7 @@
 """The one error that unusable input raises, and safe display of untrusted text."""
 
 import os
+import shlex
 import unicodedata
 import warnings
 
@@ -41,6 +42,20 @@ class RoleError(DFlashError):
 
 class NativeError(RuntimeError):
     """libllama or ggml refused, as opposed to a mistake of ours. Its caller knows which file."""
+
+
+class CheckpointError(DFlashError):
+    """A checkpoint, or what may be one, where only a GGUF will do."""
+
+    @classmethod
+    def of(
+        cls, name: StrPath, cause: str, source: str | None = None, *, draft: bool = False
+    ) -> "CheckpointError":
+        """With the command that converts it. `source` is for a `name` that has a tag."""
+        source = source or os.fspath(name)
+        argument = shlex.quote(f"./{source}" if source.startswith("-") else source)
+        command = f"dflash-gguf convert {argument}{' --target TARGET' * draft}"
+        return cls(name, cause, f"Use the GGUF that `{command}` makes of the checkpoint.")
 
 
 class DFlashWarning(UserWarning):

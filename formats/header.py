@@ -13,7 +13,7 @@ from gguf import GGMLQuantizationType as Type
 
 from . import limits
 from .entries import LENGTH, STRUCT_CODES, Array, Entry, ValueType, decode_text
-from .errors import DFlashError, StrPath
+from .errors import CheckpointError, DFlashError, StrPath
 from .faults import Defect, Fault
 from .files import explain_placeholder, user_path
 from .spec import Shape
@@ -97,8 +97,8 @@ def read_header(path: StrPath) -> Header:
     try:
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):
-            fix = "Name a .gguf file; `dflash-gguf convert` makes one from a checkpoint folder."
-            raise DFlashError(path, "this is a folder, not a GGUF file", fix)
+            fix = "Name a .gguf file, or a checkpoint's folder with its config.json."
+            raise CheckpointError(path, "this is a folder, not a GGUF file", fix)
         if not stat.S_ISREG(status.st_mode):
             raise DFlashError(path, "this is not a regular file", "Name a .gguf file.")
         with path.open("rb", buffering=0) as file:
@@ -154,14 +154,15 @@ def parse_header(read_at: ReadAt, file_size: int, path: Path, *, local: bool = T
     return Header(path, file_size, entries, tensors, foreign, alignment, data_offset, local)
 
 
-def _explain_other_format(start: bytes) -> tuple[str, str]:
-    """The cause and the fix for a file that opens with `start` instead of GGUF's magic."""
+def _other_format(path: Path, start: bytes) -> DFlashError:
+    """The error for a file that opens with `start` instead of GGUF's magic."""
     if b"GGUF".startswith(start):
-        return f"the file is {'cut off' if start else 'empty'}", DOWNLOAD_AGAIN
+        return DFlashError(path, f"the file is {'cut off' if start else 'empty'}", DOWNLOAD_AGAIN)
     if start[8:10] == b'{"' or start.startswith(b"PK\x03\x04"):
-        return "this is a checkpoint, not a GGUF file", "Run `dflash-gguf convert` on it first."
+        cause = "this is a checkpoint, not a GGUF file"
+        return CheckpointError(path, cause, "Give the folder that holds it and its config.json.")
     other = f"this is not a GGUF file (it starts with {start[:8]!r})"
-    return explain_placeholder(start) or (other, "Name a .gguf file.")
+    return DFlashError(path, *(explain_placeholder(start) or (other, "Name a .gguf file.")))
 
 
 class _Parser:
@@ -208,7 +209,7 @@ class _Parser:
         """The counts of tensors and of keys."""
         self._fetch(min(self._file_size, 64))
         if not self._buffer.startswith(b"GGUF"):
-            raise DFlashError(self._path, *_explain_other_format(bytes(self._buffer[:64])))
+            raise _other_format(self._path, bytes(self._buffer[:64]))
         _, version, tensors, keys = self._unpack("4sIQQ")
         if version not in (2, 3):
             kind = "big-endian GGUF" if version in (2 << 24, 3 << 24) else f"GGUF version {version}"

@@ -1,17 +1,19 @@
 """A local path or a Hugging Face id in, files on disk out."""
 
-import errno
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path, PurePosixPath
 
-from .errors import DFlashError, StrPath
+from .errors import CheckpointError, DFlashError, StrPath
 from .files import user_path
-from .quant_tags import NoSuchTag, gguf_models, pick_gguf
-from .splits import split_names
+from .hub_client import HubError, cached_copy, cached_snapshot, download, list_files
+from .model_ref import ModelRef
+from .other_ggufs import OtherKind, other_kind
+from .quant_tags import NoSuchTag, ggufs_among, pick_gguf
+from .remote import fetch_header
 
 CONFIG_FILE = "config.json"
 CARD_FILE = "README.md"
@@ -21,12 +23,8 @@ PICKLES = (".bin", ".pt", ".pth")
 # What trainers leave beside the weights.
 TRAINING_STATE = re.compile(r"optimizer|rng_state|scaler|scheduler|training_")
 
-_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
-REPO = rf"{_NAME}/{_NAME}"
-# Each may have the prefix that Ollama needs. The second is as llama.cpp's -hf takes it.
-_HUB_ID = re.compile(rf"(?:hf\.co/)?({REPO})((?:/[^/.][^/]*)*)/?")
-_TAGGED = re.compile(rf"(?:hf\.co/)?({REPO})(?::({_NAME}))?")
 _SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/([0-9a-f]{40})(/.*)?")
+_ADAPTER_CONFIG = "adapter_config.json"
 _DESCRIPTIONS = (".json", ".jinja")
 _WEIGHTS = (SAFETENSORS, *PICKLES)
 
@@ -49,13 +47,21 @@ class Location:
 
     def model_files(self) -> tuple[Path, ...]:
         """The files of the checkpoint, which no output may replace."""
-        found = (path for path in self.folder.glob("*") if path.suffix in _DESCRIPTIONS + _WEIGHTS)
+        endings = _DESCRIPTIONS + _WEIGHTS
+        found = (path for path in self.folder.glob("*") if path.suffix.lower() in endings)
         return (self.config, *([self.weights] if self.weights else []), *found)
+
+    def converted_files(self) -> list[Path]:
+        """Those that a conversion can depend on, which a trainer's own state is not."""
+        files = (*self.model_files(), self.folder / CARD_FILE)
+        return [path for path in files if not TRAINING_STATE.match(path.name)]
 
 
 def names_gguf(name: StrPath) -> bool:
     """Whether `name` means a GGUF, going by its ending or tag, or else by its content."""
-    if os.fspath(name).lower().endswith(".gguf") or (remote_repo(name) and ":" in os.fspath(name)):
+    if ref := ModelRef.parse(name):
+        return ref.is_gguf or ref.tag is not None
+    if os.fspath(name).lower().endswith(".gguf"):
         return True
     try:
         path = user_path(name)
@@ -67,89 +73,65 @@ def names_gguf(name: StrPath) -> bool:
     return False
 
 
-def remote_gguf(name: StrPath) -> tuple[str, str] | None:
-    """The repository and the file, if `name` means `owner/repo/file.gguf` and no local path."""
-    remote = _remote(name)
-    if remote and remote[1].lower().endswith(".gguf") and not Path(name).parent.is_dir():
-        return remote
-    return None
-
-
-def remote_repo(name: StrPath) -> tuple[str, str | None] | None:
-    """The repository and the tag, if `name` means `owner/repo[:TAG]` and no local path."""
-    found = _TAGGED.fullmatch(os.fspath(name))
-    if not found or os.path.lexists(name) or found[0].lower().endswith(".gguf"):
-        return None
-    return found[1], None if found[2] == "latest" else found[2]
-
-
-def names_checkpoint(name: StrPath) -> bool:
-    """Whether `name` is a local checkpoint, or `owner/repo/folder`."""
-    if names_gguf(name) or remote_repo(name):
-        return False
-    path = user_path(name)
-    is_part = path.suffix in (".json", *_WEIGHTS) and os.path.isfile(path)  # noqa: PTH113
-    return is_part or os.path.lexists(path / CONFIG_FILE) or _remote(name) is not None
-
-
-def means_checkpoint(name: StrPath, *, draft: bool = False) -> bool:
-    """Whether `name` is a checkpoint, or a repository with one and with no GGUF for its tag."""
-    if not (remote := remote_repo(name)):
-        return names_checkpoint(name)
-    repo, tag = remote
-    files = _list_files(name, repo, None)
-    if not (models := gguf_models(files)):
-        return True
+def gguf_or_checkpoint(name: StrPath, *, draft: bool = False) -> StrPath | None:
+    """As `find_gguf`, but None for a checkpoint, which serves where no GGUF fits the name."""
+    ref = ModelRef.parse(name)
+    if not ref:
+        path = user_path(name)
+        is_part = path.suffix in (".json", *_WEIGHTS) and os.path.isfile(path)  # noqa: PTH113
+        has_config = any(os.path.lexists(path / file) for file in (CONFIG_FILE, _ADAPTER_CONFIG))
+        return None if (is_part or has_config) and not names_gguf(name) else name
+    if ref.path:
+        return name if ref.is_gguf else None
+    files = list_files(ref, lambda cached: _is_checkpoint(cached) or _has_gguf(ref, cached, draft))
     try:
-        pick_gguf(name, models, tag, draft)
-    except NoSuchTag:
-        return _has_weights(files)
-    return False
+        return _pick(ref, files, draft)
+    except (NoSuchTag, CheckpointError):
+        if _is_checkpoint(files) or not ggufs_among(files):
+            return None
+        raise
 
 
 def prefer_checkpoint(name: StrPath, revision: str | None = None, *, draft: bool) -> StrPath:
     """`name` as it is, unless it is `owner/repo` with only GGUFs: then that of the one it means."""
-    repo, tag = remote_repo(name) or (None, None)
-    if repo and not tag:
-        files = _list_files(name, repo, revision)
-        if (models := gguf_models(files)) and not _has_weights(files):
-            return f"{repo}/{pick_gguf(name, models, None, draft)}"
-    return name
+    ref = ModelRef.parse(name, revision)
+    if not ref or ref.path or ref.tag:
+        return name
+    files = list_files(ref, lambda cached: _is_checkpoint(cached) or _has_gguf(ref, cached, draft))
+    return name if _is_checkpoint(files) or not ggufs_among(files) else _pick(ref, files, draft)
 
 
 def find_gguf(name: StrPath, revision: str | None = None, *, draft: bool = False) -> StrPath:
-    """`owner/repo[:TAG]` as `owner/repo/file.gguf`, and any other name as it is."""
-    if not (remote := remote_repo(name)):
+    """`owner/repo[:TAG]` as `owner/repo/file.gguf`, and a file's name as it is."""
+    ref = ModelRef.parse(name, revision)
+    if not ref or ref.is_gguf:
         return name
-    repo, tag = remote
-    if models := gguf_models(_list_files(name, repo, revision)):
-        return f"{repo}/{pick_gguf(name, models, tag, draft)}"
-    fix = f"If it is a checkpoint, convert it first: `dflash-gguf convert {repo}`."
-    raise DFlashError(name, "that repository has no GGUF", fix)
+    if ref.path:
+        raise CheckpointError.of(name, "it is no local file, and names no GGUF on Hugging Face")
+    return _pick(ref, list_files(ref, lambda cached: _has_gguf(ref, cached, draft)), draft)
 
 
 def resolve_gguf(name: StrPath, revision: str | None = None, *, draft: bool = False) -> Path:
-    """A local path as it is; a file on the hub downloaded, with all its splits."""
-    remote = remote_gguf(find_gguf(name, revision, draft=draft))
-    if not remote:
+    """A local path as it is; a model on the hub downloaded, with all its splits."""
+    ref = ModelRef.parse(find_gguf(name, revision, draft=draft), revision)
+    if not ref:
         _refuse_revision(name, revision)
         return user_path(name)
-    from huggingface_hub import hf_hub_download
-
-    repo, file = remote
-    files = split_names(file) or [file]
-    with hub_errors(name, revision):
-        paths = [hf_hub_download(repo, part, revision=revision) for part in files]
-    return Path(paths[0])
+    first, *others = map(cached_copy, ref.splits)
+    if first and all(others):
+        return first
+    if kind := _remote_kind(ref):
+        raise kind.refusal(ref.name)
+    first, *_ = map(download, ref.splits)
+    return first
 
 
 def resolve_checkpoint(
     name: StrPath, revision: str | None = None, *, weights: bool = True
 ) -> Location:
     """A folder, a file in it, or `owner/repo[/folder]`, whose weights come too if `weights`."""
-    if remote := _remote(name):
-        with hub_errors(name, revision):
-            path = _download(*remote, revision, weights)
+    if ref := ModelRef.parse(name, revision):
+        path = _download_checkpoint(ref, weights)
     else:
         _refuse_revision(name, revision)
         path = user_path(name)
@@ -167,6 +149,15 @@ def resolve_checkpoint(
     return Location(folder, config, file, *origin_of(folder.resolve()))
 
 
+def local_checkpoint(name: StrPath) -> Location | None:
+    """As much of a checkpoint as is on this machine. The hub is not asked."""
+    path: Path | None = user_path(name)
+    if ref := ModelRef.parse(name):
+        snapshot = cached_snapshot(ref)
+        path = snapshot and snapshot / ref.path
+    return resolve_checkpoint(path) if path and os.path.exists(path) else None  # noqa: PTH110
+
+
 def origin_of(path: Path) -> tuple[str, str | None]:
     """The id and commit of something in the hub's cache; of anything else, its bare name."""
     if snapshot := _SNAPSHOT.fullmatch(path.absolute().as_posix()):
@@ -174,33 +165,35 @@ def origin_of(path: Path) -> tuple[str, str | None]:
     return path.name, None
 
 
-def _remote(name: StrPath) -> tuple[str, str] | None:
-    """The repository and the path in it, if `name` reads as an id and is no local file."""
-    found = _HUB_ID.fullmatch(os.fspath(name))
-    if not found or os.path.lexists(name):
+def _pick(ref: ModelRef, files: list[str], draft: bool) -> str:
+    if not (ggufs := ggufs_among(files)):
+        raise CheckpointError.of(ref.name, "that repository has no GGUF", ref.untagged)
+    kind_of = cache(lambda file: _remote_kind(ref.at(file)))
+    return ref.at(pick_gguf(ref.name, ggufs, ref.tag, draft, kind_of)).name
+
+
+def _has_gguf(ref: ModelRef, files: list[str], draft: bool) -> bool:
+    """Whether one of `files` fits, by their names alone."""
+    if ggufs := ggufs_among(files):
+        with suppress(DFlashError):
+            return bool(pick_gguf(ref.name, ggufs, ref.tag, draft, lambda _: None))
+    return False
+
+
+def _remote_kind(ref: ModelRef) -> OtherKind | None:
+    """What its header shows it to be, if not a model. A damaged one is reported once it is read."""
+    try:
+        return other_kind([fetch_header(part) for part in ref.splits])
+    except HubError:
+        raise
+    except DFlashError:
         return None
-    return found[1], found[2].lstrip("/")
 
 
-def _list_files(name: StrPath, repo: str, revision: str | None) -> list[str]:
-    """A repository's files. With the hub out of reach, those in its cache."""
-    from huggingface_hub import HfApi, constants
-
-    with hub_errors(name, revision):
-        try:
-            return HfApi().list_repo_files(repo, revision=revision)
-        except Exception:
-            folder = Path(constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
-            ref = folder / "refs" / (revision or "main")
-            commit = ref.read_text() if ref.is_file() else revision
-            if not commit or not (snapshot := folder / "snapshots" / commit).is_dir():
-                raise
-    return [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")]
-
-
-def _has_weights(files: list[str]) -> bool:
+def _is_checkpoint(files: list[str]) -> bool:
     # Many repositories of GGUFs keep the config alone.
-    return CONFIG_FILE in files and any("/" not in f and f.endswith(_WEIGHTS) for f in files)
+    has_weights = any("/" not in file and file.endswith(_WEIGHTS) for file in files)
+    return CONFIG_FILE in files and (has_weights or not ggufs_among(files))
 
 
 def _refuse_revision(name: StrPath, revision: str | None) -> None:
@@ -209,73 +202,23 @@ def _refuse_revision(name: StrPath, revision: str | None) -> None:
         raise DFlashError(name, cause, "Leave the flag out.")
 
 
-def _download(repo: str, folder: str, revision: str | None, weights: bool) -> Path:
-    from huggingface_hub import HfApi, hf_hub_download
-
-    prefix = f"{folder}/" if folder else ""
+def _download_checkpoint(ref: ModelRef, weights: bool) -> Path:
+    folder = PurePosixPath(ref.path)
     # The config comes alone first: that request says why a repository is out of reach.
-    local = Path(hf_hub_download(repo, prefix + CONFIG_FILE, revision=revision)).parent
-    commit = local.parents[prefix.count("/") - 1].name if prefix else local.name
+    local = download(replace(ref, path=str(folder / CONFIG_FILE))).parent
+    pinned = replace(ref, revision=origin_of(local)[1])
 
-    try:
-        listed = HfApi().list_repo_files(repo, revision=commit)
-    except Exception:
-        # Offline, with the config from the cache: the rest should be there too.
-        if not weights or any(path.suffix in _WEIGHTS for path in local.iterdir()):
-            return local
-        raise
-    files = [path for path in map(PurePosixPath, listed) if path.parent == PurePosixPath(folder)]
+    def inside(files: list[str]) -> list[PurePosixPath]:
+        return [path for path in map(PurePosixPath, files) if path.parent == folder]
+
+    def suffice(cached: list[str]) -> bool:
+        return not weights or any(path.suffix in _WEIGHTS for path in inside(cached))
+
+    files = inside(list_files(pinned, suffice))
     endings = (SAFETENSORS,) if any(path.suffix == SAFETENSORS for path in files) else PICKLES
     for path in files:
         is_weight = path.suffix in endings and not TRAINING_STATE.match(path.name)
         comes_with_weights = is_weight or path.name in (MASK_FILE, CARD_FILE)
         if path.suffix in _DESCRIPTIONS or (weights and comes_with_weights):
-            hf_hub_download(repo, str(path), revision=commit)
+            download(replace(pinned, path=str(path)))
     return local
-
-
-@contextmanager
-def hub_errors(name: StrPath, revision: str | None) -> Iterator[None]:
-    """Turn a failed request about `name` into a `DFlashError`."""
-    from huggingface_hub import errors
-
-    log_in = "log in with `hf auth login`"
-    try:
-        yield
-    except errors.GatedRepoError as error:
-        cause = f"this model is gated ({error.response.status_code})"
-        fix = f"Accept its terms on its page, then {log_in}."
-    except errors.RevisionNotFoundError:
-        cause, fix = f"it has no revision {revision!r}", "Give a branch, a tag or a commit."
-    except errors.HFValidationError:
-        cause, fix = "it is neither a local path nor a Hugging Face id", "Check the spelling."
-    except errors.RepositoryNotFoundError as error:
-        status = error.response.status_code
-        cause = f"there is no such local path, and Hugging Face knows no such model ({status})"
-        fix = f"Check the spelling; for a private model, {log_in}."
-    except errors.RemoteEntryNotFoundError:
-        cause = "that repository has no such file or checkpoint"
-        fix = "Name a checkpoint as owner/repo[/folder], a GGUF as owner/repo/file.gguf or :TAG."
-    except Exception as error:  # the HTTP library's errors differ between hub versions
-        # The hub reports a refusal as a cache miss, with the real reason chained to it.
-        reason = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__ or error
-        if isinstance(reason, errors.HfHubHTTPError):
-            status = reason.response.status_code
-            cause = f"it is no local path, and Hugging Face answered {status}"
-            busy = status == 429 or status >= 500
-            fix = "Try again later." if busy else f"Check the spelling, or {log_in}."
-        elif isinstance(error, OSError) and error.errno in (
-            errno.ENOSPC,
-            errno.EACCES,
-            errno.EROFS,
-        ):
-            cause = f"the download cannot be stored ({error.strerror})"
-            fix = "Set HF_HOME to a writable folder with enough room."
-        else:
-            cause = (
-                f"it is no local path, and Hugging Face cannot be reached ({type(reason).__name__})"
-            )
-            fix = "Check the network, or download the model and give its path."
-    else:
-        return
-    raise DFlashError(name, cause, fix)

@@ -7,8 +7,9 @@ from gguf import Keys
 
 from .entries import Entry
 from .errors import DFlashError, warn
-from .hub import CARD_FILE, REPO
+from .hub import CARD_FILE
 from .keys import STRING, U32
+from .model_ref import REPO
 from .text import read_text
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)

@@ -7,44 +7,49 @@ from pathlib import Path
 
 from .errors import DFlashError, StrPath
 from .header import Header, parse_header, read_header
-from .hub import hub_errors, remote_gguf
+from .hub_client import cached_copy, hub_errors, request_timeout
+from .model_ref import ModelRef
 
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-\d+/(\d{1,19})")
-_TIMEOUT_SECONDS = 30
 
 
 def header_reader(name: StrPath) -> Callable[[StrPath], Header]:
     """The function that reads the header of `name`, and those of its splits."""
-    return read_remote_header if remote_gguf(name) else read_header
+    ref = ModelRef.parse(name)
+    return read_remote_header if ref and ref.is_gguf else read_header
 
 
 def read_remote_header(name: StrPath) -> Header:
     """Parse the header of `owner/repo/file.gguf` without downloading its weights."""
+    ref = ModelRef.parse(name)
+    assert ref
+    return fetch_header(ref)
+
+
+def fetch_header(ref: ModelRef) -> Header:
+    """From the hub's cache, if the file is there."""
     from huggingface_hub import hf_hub_url, hf_raise_for_status
     from huggingface_hub.utils import (  # type: ignore[attr-defined]
         build_hf_headers,
         http_stream_backoff,
     )
 
-    owner, model, file = Path(name).as_posix().split("/", 2)
-    repo = f"{owner}/{model}"
-    with hub_errors(name, None):
-        cached = _cached_copy(repo, file)
-    if cached:
-        return replace(read_header(cached), path=Path(name), local=False)
+    if cached := cached_copy(ref):
+        return replace(read_header(cached), path=Path(ref.name), local=False)
 
     def fetch(offset: int, size: int) -> tuple[bytes, int]:
         """Up to `size` bytes from `offset`, and the size of the file."""
         wanted = {"Range": f"bytes={offset}-{offset + size - 1}", "Accept-Encoding": "identity"}
         data = bytearray()
         with (
-            hub_errors(name, None),
+            hub_errors(ref),
             http_stream_backoff(
                 "GET",
-                hf_hub_url(repo, file),
+                hf_hub_url(ref.repo, ref.path, revision=ref.revision),
                 headers=build_hf_headers() | wanted,
                 follow_redirects=True,
-                timeout=_TIMEOUT_SECONDS,
+                timeout=request_timeout(),
+                retry_on_exceptions=(),
             ) as response,
         ):
             hf_raise_for_status(response)
@@ -56,20 +61,7 @@ def read_remote_header(name: StrPath) -> Header:
                         break
                 return bytes(data[:size]), int(sent[2])
         cause = "the server does not answer range requests"
-        raise DFlashError(name, cause, "Download the file and give its path.")
+        raise DFlashError(ref.name, cause, "Download the file and give its path.")
 
     _, file_size = fetch(0, 1)
-    return parse_header(lambda at, size: fetch(at, size)[0], file_size, Path(name), local=False)
-
-
-def _cached_copy(repo: str, file: str) -> str | None:
-    """The file in the hub's cache, if a download would take it from there."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
-
-    cached = try_to_load_from_cache(repo, file)
-    if not isinstance(cached, str):
-        return None
-    try:
-        return None if hf_hub_download(repo, file, dry_run=True).will_download else cached
-    except errors.DryRunError:  # the hub is out of reach
-        return cached
+    return parse_header(lambda at, size: fetch(at, size)[0], file_size, Path(ref.name), local=False)

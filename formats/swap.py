@@ -1,38 +1,67 @@
-"""Noticing that a draft and its target were given in each other's place."""
+"""Advice for a model that was given in the wrong place, which holds only if following it works."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from .causal_lm import open_causal_lm
 from .checkpoint import read_config
-from .draft_file import is_draft
-from .errors import DFlashError, RoleError, StrPath
-from .hub import find_gguf, names_gguf, resolve_checkpoint
+from .draft_file import DraftFile
+from .errors import CheckpointError, DFlashError, RoleError, StrPath
+from .hub import gguf_or_checkpoint, resolve_checkpoint
+from .model_ref import ModelRef
+from .proposer_file import read_proposer
 from .remote import header_reader
-from .schemas import draft_view, is_draft_config
+from .schemas import draft_view, is_draft_config, refuse_unsupported
+
+Role = Literal["draft", "target"]
 
 
 @contextmanager
 def noticing_a_swap(draft: StrPath | None, target: StrPath | None) -> Iterator[None]:
-    """Suggest a swap for a `RoleError`, but only if each file is what the other should be."""
+    """Suggest a swap only if each file is what the other should be.
+
+    Where a GGUF was needed and a checkpoint given, suggest `convert` only if that takes it.
+    """
     try:
         yield
     except RoleError as error:
-        if role_of(draft) == "target" and role_of(target) == "draft":
+        if _role_of(draft) == "target" and _role_of(target) == "draft":
             fix = "Are the draft and the target swapped?"
             raise RoleError(error.subject, error.cause, fix) from None
         raise
+    except CheckpointError as error:
+        if gguf_or_checkpoint(error.subject) is not None:
+            raise
+        raise needs_converting(error.subject) from None
 
 
-def role_of(name: StrPath | None) -> Literal["draft", "target"] | None:
-    """What a GGUF or a checkpoint holds, from its header or config. None if that is unreadable."""
+def needs_converting(name: StrPath) -> CheckpointError:
+    """The error for a checkpoint that `convert` takes. For any other, raises what that would."""
+    is_draft, ref = checkpoint_role(name) == "draft", ModelRef.parse(name)
+    cause = f"this is a {'draft' if is_draft else 'model'}'s checkpoint, not a GGUF file"
+    return CheckpointError.of(name, cause, ref.untagged if ref else None, draft=is_draft)
+
+
+def checkpoint_role(name: StrPath) -> Role:
+    """What `convert` makes of a checkpoint, going by its config. Raises what `convert` would."""
+    location = resolve_checkpoint(name, weights=False)
+    config = read_config(location)
+    if is_draft_config(view := draft_view(config)):
+        refuse_unsupported(view)
+        return "draft"
+    open_causal_lm(location, config)
+    return "target"
+
+
+def _role_of(name: StrPath | None) -> Role | None:
+    """None for whatever could serve in neither role."""
     if name is None:
         return None
     try:
-        if names_gguf(name):
-            name = find_gguf(name)
-            return "draft" if is_draft(header_reader(name)(name)) else "target"
-        config = draft_view(read_config(resolve_checkpoint(name, weights=False)))
-        return "draft" if is_draft_config(config) else "target"
+        if (gguf := gguf_or_checkpoint(name)) is None:
+            return checkpoint_role(name)
+        file = read_proposer(gguf, header_reader(gguf))
     except DFlashError:
         return None
+    return "draft" if isinstance(file, DraftFile) else "target"

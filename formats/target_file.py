@@ -14,6 +14,7 @@ from .errors import DFlashError, RoleError, StrPath
 from .fingerprint import embedding_signs, layout_hash, signs_differ
 from .header import DOWNLOAD_AGAIN, Header, TensorInfo, read_header, with_scale
 from .keys import ARCHITECTURE, NAME, U32, KeyReader
+from .other_ggufs import refuse_other_kind
 from .rotation import Rotation, read_rotations
 from .splits import split_names
 from .target_architectures import (
@@ -222,6 +223,7 @@ def _read_splits(given: Header, read: Callable[[Path], Header]) -> list[Header]:
             if given.local and not path.exists():
                 raise DFlashError(path, "this split of the target is missing", "Download it too.")
         headers = [given if path == given.path else read(path) for path in paths]
+    refuse_other_kind(headers)
     for header in headers:
         for fault in header.layout_faults():
             raise DFlashError(header.path, fault.message, DOWNLOAD_AGAIN)

@@ -45,8 +45,8 @@ def validate_draft(
     codes, engines = selected_codes(select, ignore), named_engines(engine)
     if context is not None and context < 1:
         raise DFlashError("context", f"it is {context}", "Give a positive number of tokens.")
-    draft, target = find_gguf(draft, draft=True), target and find_gguf(target)
     with noticing_a_swap(draft, target):
+        draft, target = find_gguf(draft, draft=True), target and find_gguf(target)
         read = header_reader(draft)
         # An ordinary model is a draft only beside a target, and has no checkpoint to compare with.
         either = target is not None and source is None

@@ -6,14 +6,17 @@ from dataclasses import asdict
 from math import prod
 from typing import Any
 
+from ..formats.causal_lm import open_causal_lm
 from ..formats.checkpoint import read_config
 from ..formats.draft_file import DraftFile, refusal
 from ..formats.errors import DFlashError, StrPath
 from ..formats.header import TensorInfo
-from ..formats.hub import find_gguf, means_checkpoint, remote_repo, resolve_checkpoint
+from ..formats.hub import gguf_or_checkpoint, resolve_checkpoint
+from ..formats.other_ggufs import OtherGguf
 from ..formats.proposer_file import read_proposer
 from ..formats.remote import header_reader
 from ..formats.schemas import draft_view, is_draft_config
+from ..formats.swap import needs_converting
 from ..formats.target_file import TargetFile
 from ..formats.target_kernels import TESTED, left_to_ggml
 from .known_drafts import known_drafts
@@ -22,22 +25,28 @@ from .rules.pair import io_mode
 
 def summarise(name: StrPath) -> dict[str, Any]:
     """What the header of `name` says. `role` tells which kind of file it is."""
-    if means_checkpoint(name):
+    if (gguf := gguf_or_checkpoint(name)) is None:
         return _of_checkpoint(name)
-    name = find_gguf(name)
-    file = read_proposer(name, header_reader(name))
+    try:
+        file = read_proposer(gguf, header_reader(gguf))
+    except OtherGguf as other:
+        return {"role": other.kind.role, "description": other.cause, "fix": other.fix}
     return _of_draft(file) if isinstance(file, DraftFile) else _of_target(file)
 
 
 def _of_checkpoint(name: StrPath) -> dict[str, Any]:
-    """Its name is enough to look its drafts up by."""
-    repo, _ = remote_repo(name) or (name, None)
-    location = resolve_checkpoint(repo, weights=False)
-    if is_draft_config(draft_view(read_config(location))):
-        fix = "Inspect the GGUF that `dflash-gguf convert` makes of it."
-        raise DFlashError(name, "this is a draft's checkpoint", fix)
+    """Its name is enough to look its drafts up by. `refusal` is what `convert` has against it."""
+    location = resolve_checkpoint(name, weights=False)
+    config = read_config(location)
+    if is_draft_config(draft_view(config)):
+        raise needs_converting(name)
+    refused = None
+    try:
+        open_causal_lm(location, config)
+    except DFlashError as error:
+        refused = f"{error.cause}. {error.fix}"
     known = [asdict(draft) for draft in known_drafts(location.name)]
-    return {"role": "checkpoint", "name": location.name, "known_drafts": known}
+    return {"role": "checkpoint", "name": location.name, "refusal": refused, "known_drafts": known}
 
 
 def _of_draft(draft: DraftFile) -> dict[str, Any]:

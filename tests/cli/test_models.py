@@ -155,3 +155,61 @@ def test_a_cache_that_cannot_be_written_is_one_error(checkpoints, tmp_path):
     result = invoke("run", "-m", checkpoints / "large", "Hi")
     assert result.exit_code == 2
     assert "Set XDG_CACHE_HOME" in result.stderr.splitlines()[-1]
+
+
+GGUF_NAMES = [
+    ("owner/ggufs", "owner/ggufs"),
+    ("hf.co/owner/ggufs:Q4_K_M", "hf.co/owner/ggufs:Q8_0"),
+    ("hf.co/owner/ggufs/M-Q4_K_M.gguf", "huggingface.co/owner/ggufs/dflash-M-Q8_0.gguf"),
+]
+HEADER_LINES = [
+    "inspect {0}",
+    "validate {1}",
+    "validate {1} -m {0} --markdown",
+    "validate {1} -m {0} --header-only",
+]
+LINES = [
+    "run -m {0} -md {1} --threads 1 --max-tokens 1 Hi",
+    "convert {1} -m {0} -o out.gguf --force",
+    *HEADER_LINES,
+]
+
+
+@pytest.mark.parametrize("names", GGUF_NAMES)
+def test_only_a_header_is_read_under_any_name(names, hub):
+    for line in HEADER_LINES:
+        result = invoke(*line.format(*names).split())
+        assert result.exit_code == 0, result.stderr
+    assert hub.downloads == []
+
+
+@pytest.mark.parametrize("names", [*GGUF_NAMES, ("owner/large", "hf.co/owner/draft")])
+def test_a_stalled_hub_is_waited_for_once_if_the_files_are_cached(names, hub):
+    lines = LINES if names in GGUF_NAMES else [*LINES[:3], LINES[4]]
+    for stalled in (False, True):
+        for line in lines if stalled else lines[:2]:
+            result = invoke(*line.format(*names).split())
+            assert result.exit_code == 0, result.stderr
+        assert len(hub.requests) == 1 or not stalled
+        hub.stall()
+
+
+@pytest.mark.parametrize("names", [*GGUF_NAMES, ("owner/large/folder", "owner/draft/folder")])
+def test_a_stalled_hub_is_one_error_if_they_are_not(names, hub):
+    hub.stall()
+    for line in LINES[:3]:
+        hub.requests.clear()
+        assert_one_error(invoke(*line.format(*names).split()), "cannot be reached")
+        assert len(hub.requests) == 1
+
+
+def test_a_tag_that_is_not_cached_is_not_said_to_be_missing(hub):
+    invoke("convert", "owner/ggufs", "-m", "owner/ggufs")
+    hub.stall()
+    assert_one_error(invoke("inspect", "owner/ggufs:Q5_K_M"), "cannot be reached")
+
+
+def test_a_local_folder_does_not_hide_a_name_that_can_only_be_the_hubs():
+    Path("owner/ggufs").mkdir(parents=True)
+    for name in ("hf.co/owner/ggufs", "owner/ggufs:Q4_K_M"):
+        assert json.loads(invoke("inspect", name, "--json").stdout)["role"] == "target"

@@ -1,6 +1,7 @@
 """Downloads from a hub of our own on the loopback interface."""
 
 import pytest
+from huggingface_hub import constants, get_session
 
 from dflash_gguf.formats.hub import find_gguf, resolve_checkpoint, resolve_gguf
 from dflash_gguf.formats.remote import read_remote_header
@@ -29,12 +30,12 @@ REPOS = {
 
 
 @pytest.fixture(autouse=True)
-def unplug(tmp_path, monkeypatch):
-    """Serves `REPOS`, in which each file holds its name. Calling it takes the server away."""
+def hub(tmp_path, monkeypatch):
+    """Serves `REPOS`, in which each file holds its name."""
     monkeypatch.chdir(tmp_path)
     repos = {repo: {file: file.encode() for file in files} for repo, files in REPOS.items()}
-    with serve_hub(repos, tmp_path / "cache", monkeypatch) as hub:
-        yield hub.unplug
+    with serve_hub(repos, tmp_path / "cache", monkeypatch) as server:
+        yield server
 
 
 def names(folder):
@@ -80,9 +81,9 @@ def test_a_gguf_comes_with_its_splits():
         ("owner/quants:Q8_0", "Q8_0/M-Q8_0-00001-of-00002.gguf"),
     ],
 )
-def test_a_tag_picks_its_file_and_then_needs_no_network(name, file, unplug):
+def test_a_tag_picks_its_file_and_then_needs_no_network(name, file, hub):
     assert resolve_gguf(name).read_text() == file
-    unplug()
+    hub.unplug()
     assert resolve_gguf(name).read_text() == file
 
 
@@ -127,9 +128,9 @@ def test_what_is_out_of_reach_is_explained(name, revision, message):
         resolve_checkpoint(name, revision)
 
 
-def test_without_a_network_only_the_cache_serves(unplug):
+def test_without_a_network_only_the_cache_serves(hub):
     cached = resolve_checkpoint("owner/draft")
-    unplug()
+    hub.unplug()
     assert resolve_checkpoint("owner/draft") == cached
     with refused("cannot be reached.*Check the network"):
         resolve_checkpoint("owner/pickled")
@@ -144,9 +145,28 @@ def test_an_error_keeps_its_status(fetch, status):
         fetch(f"owner/{status}/d.gguf")
 
 
-def test_a_header_comes_from_the_cache_with_or_without_a_network(unplug, tmp_path):
+def test_a_header_comes_from_the_cache_with_or_without_a_network(hub, tmp_path):
     name = "owner/ggufs/other.gguf"
     resolve_gguf(name).write_bytes(Gguf().key("general.name", "cached").to_bytes())
     assert read_remote_header(name).metadata == {"general.name": "cached"}
-    unplug()
+    hub.unplug()
     assert read_remote_header(name).metadata == {"general.name": "cached"}
+
+
+def test_a_new_revision_of_a_cached_file_is_fetched(hub):
+    name = "owner/ggufs/other.gguf"
+    resolve_gguf(name)
+    hub.main = "3" * 40
+    assert (resolve_gguf(name).read_text(), hub.downloads) == ("other.gguf", ["other.gguf"])
+    hub.repos["owner/ggufs"]["other.gguf"], hub.main = b"new", "4" * 40
+    assert resolve_gguf(name).read_text() == "new"
+
+
+def test_a_stall_after_the_first_answer_ends_too(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.2)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+    hub.repos["owner/xet"] = {"m.gguf": b"weights"}
+    with refused("cannot be reached"):
+        resolve_gguf("owner/xet/m.gguf")
+    assert "/stalled-token" in hub.requests
+    assert get_session().timeout.read is None

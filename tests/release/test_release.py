@@ -38,5 +38,5 @@ def test_a_released_draft_means_and_computes_the_same(name):
         assert engine.generate("Hello", max_tokens=8).tokens == EXPECTED["tokens"]
 
 
-def test_a_released_cache_entry_is_reused():
-    assert CachedFile(HERE / "files" / "plain-llama.cpp.gguf", [TARGET]).is_sound()
+def test_a_released_cache_entry_is_due_to_be_made_again():
+    assert not CachedFile(HERE / "files" / "plain-llama.cpp.gguf", HERE / "gone", TARGET).is_sound()

@@ -1,0 +1,169 @@
+"""Every command calls a file what it is, and its advice leads somewhere."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+import dflash_gguf as dg
+from dflash_gguf.formats.target_file import read_target
+from support.checkpoints import edit_config, refused
+from support.commands import assert_one_error, invoke
+from support.drafts import write_checkpoint
+from support.gguf_edit import Gguf
+from support.hub import serve_hub
+from support.other_ggufs import OTHERS, mtp_head, with_mtp_head
+from support.targets import write_target
+
+LINES = [
+    *(
+        f"{command} {models}"
+        for command in ("run --raw Hi", "chat", "serve --port 0", "bench")
+        for models in ("-m {other}", "-m {target} -md {other}", "-m {other} -md {target}")
+    ),
+    "validate {other}",
+    "validate {other} -m {target}",
+    "validate {other} -m {target} --header-only",
+    "validate {draft} -m {other}",
+    "convert {other}",
+    "convert {other} -m {target}",
+    "convert {draft} -m {other}",
+]
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def repos(tmp_path, monkeypatch):
+    with serve_hub({}, tmp_path / "hub", monkeypatch) as hub:
+        yield hub
+
+
+@pytest.mark.parametrize("kind", OTHERS)
+def test_every_command_names_it_in_either_role(kind, files, tmp_path):
+    role, called, make = OTHERS[kind]
+    (target, draft), other = files, make(files[0]).write(tmp_path / "other.gguf")
+    for line in LINES:
+        result = invoke(*line.format(other=other, target=target, draft=draft).split(), input="Hi")
+        assert_one_error(result, f"other.gguf: this is {called}")
+        assert not re.search("Download|damaged|swapped", result.stderr)
+    for pair in ([other], [target, other], [other, draft]):
+        with refused(called):
+            dg.Engine(*pair)
+    assert json.loads(invoke("inspect", other, "--json").stdout)["role"] == role
+    assert called in " ".join(invoke("inspect", other).stdout.split())
+
+
+def test_a_model_that_embeds_its_head_is_a_target(tmp_path):
+    plain = write_target(tmp_path / "plain.gguf", "qwen35")
+    answers = []
+    for path in (plain, with_mtp_head(plain).write(tmp_path / "mtp-whole.gguf")):
+        with dg.Engine(path, threads=1) as engine:
+            answers.append(engine.generate("Hi", max_tokens=4).tokens)
+    assert answers[0] == answers[1]
+
+
+def test_splits_are_judged_together(files, tmp_path):
+    def split(file):
+        head = {name: t for name, t in file.tensors.items() if ".nextn." in name}
+        first = Gguf(file.entries, head).key("split.count", 2, "UINT16")
+        rest = Gguf({}, {name: t for name, t in file.tensors.items() if name not in head})
+        rest.write(tmp_path / "m-00002-of-00002.gguf")
+        return first.write(tmp_path / "m-00001-of-00002.gguf")
+
+    assert read_target(split(with_mtp_head(files[0]))).layer_count == 4
+    with refused("an MTP"):
+        read_target(split(mtp_head(files[0])))
+
+
+@pytest.mark.parametrize(
+    ("head", "name"),
+    [
+        ("mtp-M-Q8_0.gguf", "owner/repo"),
+        ("mtp-M-Q8_0.gguf", "owner/repo/mtp-M-Q8_0.gguf"),
+        ("M-MTP-Q8_0.gguf", "owner/repo:Q8_0"),
+        ("M-Q8_0.gguf", "hf.co/owner/repo"),
+    ],
+)
+def test_a_head_on_the_hub_is_named_and_not_downloaded(head, name, repos, files):
+    repos.repos["owner/repo"] = {head: mtp_head(files[0]).to_bytes(), "config.json": b"{}"}
+    for line in (["run", "-m", name, "Hi"], ["run", "-m", files[0], "-md", name, "Hi"]):
+        assert_one_error(invoke(*line), "is an MTP")
+    assert_one_error(invoke("convert", name), "is an MTP")
+    assert_one_error(invoke("validate", files[1], "-m", name), "is an MTP")
+    assert repos.downloads == []
+
+
+@pytest.mark.parametrize(
+    ("model", "others", "tag"),
+    [
+        ("M-F16.gguf", ["mtp-M-Q8_0.gguf", "M-eagle3-Q4_K_M.gguf", "mmproj-Q8_0.gguf"], ""),
+        ("M-F16.gguf", ["M-MTP-Q8_0.gguf", "M-LoRA-Q4_K_M.gguf"], ""),
+        ("M-UD-Q8_0.gguf", ["M-assistant-Q8_0.gguf", "MTP/M-Q8_0.gguf"], ":Q8_0"),
+        ("M-MTP-Q4_K_M.gguf", ["mtp-M-Q4_K_M.gguf"], ":Q4_K_M"),
+        ("MTP-M-Q4_K_M.gguf", [], ""),
+    ],
+)
+def test_the_model_is_picked_from_among_the_rest(model, others, tag, repos, files):
+    head, whole = mtp_head(files[0]).to_bytes(), with_mtp_head(files[0]).to_bytes()
+    repos.repos["owner/repo"] = dict.fromkeys(others, head) | {model: whole}
+    assert json.loads(invoke("inspect", f"owner/repo{tag}", "--json").stdout)["role"] == "target"
+    assert invoke("convert", files[1], "-m", f"owner/repo{tag}").exit_code == 0
+    assert repos.downloads == [model]
+
+
+def test_a_tag_that_only_a_head_has_says_so(repos, files):
+    repos.repos["owner/repo"] = {"M-Q4_K_M.gguf": b"", "eagle3-M-F16.gguf": b""}
+    said = "has no F16 model: eagle3-M-F16.gguf is an EAGLE-3 head. "
+    assert_one_error(invoke("run", "-m", "owner/repo:F16", "Hi"), f"{said}Name one as")
+    assert_one_error(invoke("run", "-m", files[0], "-md", "owner/repo:F16", "Hi"), f"{said}Run")
+
+
+@pytest.mark.parametrize("name", ["LlamaForCausalLMEagle3", "DominoDraftModel"])
+def test_nobody_is_sent_to_convert_with_a_draft_that_it_refuses(name, files, tmp_path):
+    config = {"architectures": [name], "model_type": "llama"}
+    (folder := tmp_path / "head").mkdir()
+    (folder / "config.json").write_text(json.dumps(config))
+    refusal = invoke("convert", folder, "-m", files[0]).stderr
+    assert re.search("EAGLE|Domino", refusal)
+    for line in (
+        ["inspect", folder],
+        ["validate", folder],
+        ["validate", folder, "-m", files[0]],
+        ["run", "-m", folder, "Hi"],
+        ["run", "-m", files[0], "-md", folder, "Hi"],
+    ):
+        assert invoke(*line).stderr == refusal
+    with refused("EAGLE|Domino"):
+        dg.Engine(files[0], folder)
+
+
+def test_nobody_is_sent_to_convert_with_a_target_that_it_refuses(tmp_path):
+    (folder := tmp_path / "gemma").mkdir()
+    (folder / "config.json").write_text('{"architectures": ["Gemma3ForCausalLM"]}')
+    assert_one_error(invoke("run", "-m", folder, "Hi"), "convert_hf_to_gguf.py")
+    assert "convert_hf_to_gguf.py" in invoke("inspect", folder).stdout
+    with refused(r"convert_hf_to_gguf\.py"):
+        dg.Engine(folder)
+
+
+@pytest.mark.parametrize("name", ["my draft", "my draft/model.safetensors", "owner/draft:Q8_0"])
+@pytest.mark.parametrize("command", ["inspect", "validate"])
+def test_the_advice_for_a_drafts_checkpoint_works(command, name, repos, files):
+    folder = write_checkpoint("my draft")
+    repos.repos["owner/draft"] = {file.name: file.read_bytes() for file in folder.iterdir()}
+    advice = re.search("`dflash-gguf (.*)`", invoke(command, name).stderr)[1]
+    invoke(*shlex.split(advice.replace("TARGET", str(files[0]))), "-o", "made.gguf")
+    assert invoke(command, "made.gguf").exit_code == 0
+
+
+def test_a_refusal_that_no_flag_lifts_does_not_point_to_convert(files):
+    edit_config(write_checkpoint("draft"), quantization_config={"quant_method": "fp8"})
+    result = invoke("run", "-m", files[0], "-md", "draft", "Hi")
+    assert_one_error(result, "pre-quantised")
+    assert "dflash-gguf convert" not in result.stderr
