@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from .errors import CheckpointError, DFlashError, StrPath
 from .files import user_path
-from .hub_client import HubError, cached_copy, cached_snapshot, download, list_files
+from .hub_client import HubError, NoSuchFile, cached_copy, cached_snapshot, download, list_files
 from .model_ref import ModelRef
 from .other_ggufs import OtherKind, other_kind
 from .quant_tags import NoSuchTag, ggufs_among, pick_gguf
@@ -25,6 +25,7 @@ TRAINING_STATE = re.compile(r"optimizer|rng_state|scaler|scheduler|training_")
 
 _SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/([0-9a-f]{40})(/.*)?")
 _ADAPTER_CONFIG = "adapter_config.json"
+_TEMPLATES = "additional_chat_templates"
 _DESCRIPTIONS = (".json", ".jinja")
 _WEIGHTS = (SAFETENSORS, *PICKLES)
 
@@ -53,7 +54,8 @@ class Location:
 
     def converted_files(self) -> list[Path]:
         """Those that a conversion can depend on, which a trainer's own state is not."""
-        files = (*self.model_files(), self.folder / CARD_FILE)
+        templates = self.folder.glob(f"{_TEMPLATES}/*.jinja")
+        files = (*self.model_files(), *templates, self.folder / CARD_FILE)
         return [path for path in files if not TRAINING_STATE.match(path.name)]
 
 
@@ -205,11 +207,16 @@ def _refuse_revision(name: StrPath, revision: str | None) -> None:
 def _download_checkpoint(ref: ModelRef, weights: bool) -> Path:
     folder = PurePosixPath(ref.path)
     # The config comes alone first: that request says why a repository is out of reach.
-    local = download(replace(ref, path=str(folder / CONFIG_FILE))).parent
+    try:
+        local = download(replace(ref, path=str(folder / CONFIG_FILE))).parent
+    except NoSuchFile:
+        # An adapter has only this, and whoever reads the folder says what it is.
+        return download(replace(ref, path=str(folder / _ADAPTER_CONFIG))).parent
     pinned = replace(ref, revision=origin_of(local)[1])
 
     def inside(files: list[str]) -> list[PurePosixPath]:
-        return [path for path in map(PurePosixPath, files) if path.parent == folder]
+        paths = map(PurePosixPath, files)
+        return [path for path in paths if path.parent in (folder, folder / _TEMPLATES)]
 
     def suffice(cached: list[str]) -> bool:
         return not weights or any(path.suffix in _WEIGHTS for path in inside(cached))

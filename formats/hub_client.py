@@ -28,6 +28,10 @@ class HubError(DFlashError):
     """The hub refused a request, or did not answer it."""
 
 
+class NoSuchFile(HubError):
+    """The repository is there, and the file is not."""
+
+
 def cached_snapshot(ref: ModelRef) -> Path | None:
     """The repository's folder in the hub's cache, at the last commit seen of its revision."""
     from huggingface_hub import constants
@@ -178,6 +182,7 @@ def hub_errors(ref: ModelRef) -> Iterator[None]:
     except errors.RemoteEntryNotFoundError:
         cause = "that repository has no such file or checkpoint"
         fix = "Name a checkpoint as owner/repo[/folder], a GGUF as owner/repo/file.gguf or :TAG."
+        raise NoSuchFile(ref.name, cause, fix) from None
     except Exception as error:  # the HTTP library's errors differ between hub versions
         # The hub reports a refusal as a cache miss, with the real reason chained to it.
         reason = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__ or error

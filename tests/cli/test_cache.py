@@ -66,6 +66,7 @@ def flip_a_bit(path, offset=-1000):
 CHANGES = {
     "one weight": lambda: flip_a_bit(WEIGHTS),
     "a card is added": lambda: Path("draft/README.md").write_text("---\nlicense: mit\n---\n"),
+    "a template is added": lambda: Path("draft/additional_chat_templates/a.jinja").touch(),
     "a file is removed": lambda: Path("draft/extra.json").unlink(),
     "the target": lambda: write_target(Path("target.gguf"), seed=1),
     "the cached file": lambda: flip_a_bit(next(Path("cache").rglob("*.gguf"))),
@@ -76,6 +77,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_makes_a_new_file_once(change):
     Path("draft/extra.json").write_text("{}")
+    Path("draft/additional_chat_templates").mkdir()
     assert converts()
     CHANGES[change]()
     assert [converts(), converts()] == [True, False]

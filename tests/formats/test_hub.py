@@ -13,6 +13,8 @@ SPLITS = [f"q8/target-0000{i}-of-00002.gguf" for i in (1, 2)]
 REPOS = {
     "owner/draft": ["config.json", "w.safetensors", "w.bin", "model.py", "old/w.safetensors"],
     "owner/pickled": ["config.json", "pytorch_model.bin", "optimizer.pt"],
+    "owner/chat": ["config.json", "additional_chat_templates/tools.jinja", "old/chat.jinja"],
+    "owner/lora": ["adapter_config.json", "adapter_model.safetensors"],
     "owner/big": ["w.safetensors", "sub/config.json", "sub/d.safetensors", "sub/mask_embedding.pt"],
     "owner/ggufs": [*SPLITS, "other.gguf"],
     "owner/kit": [
@@ -47,6 +49,8 @@ def names(folder):
     [
         ("owner/draft", ["config.json", "w.safetensors"]),
         ("owner/pickled", ["config.json", "pytorch_model.bin"]),
+        ("owner/chat", ["additional_chat_templates/tools.jinja", "config.json"]),
+        ("owner/lora", ["adapter_config.json"]),
         ("owner/big/sub", ["config.json", "d.safetensors", "mask_embedding.pt"]),
     ],
 )
