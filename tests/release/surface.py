@@ -1,4 +1,7 @@
-"""The public surface as a flat set of facts. Run under a release, this prints its `surface.txt`."""
+"""The public surface as a flat set of facts.
+
+Run under a release, with `tests` in PYTHONPATH, this prints the facts that are not yet pinned.
+"""
 
 import dataclasses
 import inspect
@@ -9,6 +12,7 @@ from click.testing import CliRunner
 
 import dflash_gguf as dg
 from dflash_gguf.cli.main import COMMANDS, main
+from release.http_surface import http_surface
 
 FILES = Path(__file__).with_name("files")
 TARGET, DRAFT = str(FILES / "target.gguf"), str(FILES / "plain-llama.cpp.gguf")
@@ -16,13 +20,18 @@ _PAIR = ["--target", TARGET, "--draft", DRAFT, "--threads", "1", "--max-tokens",
 _JSON_COMMANDS = {
     "inspect": [DRAFT],
     "validate": [DRAFT, "--target", TARGET, "--probe", "--threads", "1"],
-    "run": _PAIR,
+    "run": [*_PAIR, "--logprobs", "1"],
     "bench": _PAIR,
 }
 
 
 def surface():
-    return {*_library(), *_commands(), *_json_keys(), *_rules()}
+    return {*_library(), *_commands(), *_json_keys(), *_rules(), *http_surface(_paths)}
+
+
+def pinned():
+    files = Path(__file__).parent.glob("surface*.txt")
+    return {fact for file in files for fact in file.read_text().splitlines()}
 
 
 def _library():
@@ -71,7 +80,9 @@ def _paths(value, path):
     elif isinstance(value, dict):
         for key, item in value.items():
             yield f"{path}.{key}"
-            yield from _paths(item, f"{path}.{key}")
+            # The keys of a text completion's alternatives are tokens.
+            if not path.endswith(".logprobs") or key != "top_logprobs":
+                yield from _paths(item, f"{path}.{key}")
 
 
 def _rules():
@@ -81,4 +92,4 @@ def _rules():
 
 
 if __name__ == "__main__":
-    print(*sorted(surface()), sep="\n")
+    print(*sorted(surface() - pinned()), sep="\n")

@@ -1,10 +1,11 @@
 """What a release offered still works, and what it wrote still opens.
 
-`surface.txt` and `files/` were written by release 8376843. Add to them, and never change them.
+Release 8376843 wrote `surface.txt` and the drafts of format version 1. Release 066a919 wrote
+`surface-066a919.txt`, which holds what was new in it, and the draft of format version 2.
+Add to them, and never change them.
 """
 
 import json
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,9 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.convert.cached import CachedFile
+from release.surface import pinned, surface
 from support.commands import invoke
+from support.gguf_edit import Gguf
 
 HERE = Path(__file__).parent
 TARGET = HERE / "files" / "target.gguf"
@@ -20,8 +23,7 @@ EXPECTED = json.loads((HERE / "files" / "expected.json").read_text())
 
 
 def test_nothing_public_has_gone():
-    released = set((HERE / "surface.txt").read_text().splitlines())
-    assert released - runpy.run_path(str(HERE / "surface.py"))["surface"]() == set()
+    assert pinned() - surface() == set()
 
 
 @pytest.mark.parametrize("name", EXPECTED["drafts"])
@@ -40,3 +42,11 @@ def test_a_released_draft_means_and_computes_the_same(name):
 
 def test_a_released_cache_entry_is_due_to_be_made_again():
     assert not CachedFile(HERE / "files" / "plain-llama.cpp.gguf", HERE / "gone", TARGET).is_sound()
+
+
+def test_a_draft_of_format_version_2_still_reads_its_layer_after_the_final_norm():
+    draft = HERE / "files" / "after_final_norm-llama.cpp.gguf"
+    assert Gguf.read(draft).entries["dflash_gguf.format_version"].value == 2
+    with dg.Drafter(draft, TARGET, threads=1) as drafter:
+        # The target has four layers, and the next id stands for its final norm.
+        assert drafter.target_layer_ids == (0, 4)

@@ -4,6 +4,7 @@ import json
 import re
 import socket
 import subprocess
+import sys
 import threading
 import time
 
@@ -12,7 +13,7 @@ import httpx
 import openai
 from prometheus_client.parser import text_string_to_metric_families
 
-from .commands import PATIENCE, PROGRAM
+from .commands import PATIENCE
 
 
 def wait_for(condition):
@@ -24,10 +25,11 @@ def wait_for(condition):
 
 
 class Server:
-    """`log` has the lines that it has written so far."""
+    """`log` has the lines that it has written so far. `before` is Python that it runs first."""
 
-    def __init__(self, *flags, key=None):
-        command = [*PROGRAM, "serve", "--port", 0, "--threads", 1, *flags]
+    def __init__(self, *flags, key=None, before=""):
+        start = f"{before}\nfrom dflash_gguf.cli.main import main\nmain()"
+        command = [sys.executable, "-c", start, "serve", "--port", 0, "--threads", 1, *flags]
         command += ["--api-key", key] if key else []
         self.process = subprocess.Popen(map(str, command), stderr=subprocess.PIPE, text=True)
         self.log = []
@@ -62,10 +64,17 @@ class Server:
     def connect(self, path, body):
         """A socket that has sent a request, and has read nothing."""
         data = json.dumps(body).encode()
+        return self.send(request_head(path, len(data)) + data)
+
+    def send(self, data=b""):
+        """A socket that has sent `data`, and has read nothing."""
         client = socket.socket()
         client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
         client.settimeout(PATIENCE)
         client.connect(("127.0.0.1", self.port))
-        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n"
-        client.sendall(head.encode() + data)
+        client.sendall(data)
         return client
+
+
+def request_head(path, size):
+    return f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {size}\r\n\r\n".encode()
