@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import rapidjson
+import webencodings
 
 from . import limits
 from .errors import DFlashError, StrPath
@@ -18,11 +19,12 @@ _JSON_FIX = "Correct the file, or download it again."
 
 
 def decode_text(data: bytes, subject: StrPath, *, keep_line_ends: bool = False) -> str:
-    """UTF-8, UTF-16 or UTF-32 as text, without its byte-order mark."""
-    encoding = json.detect_encoding(data)
-    text = _decode(data, encoding, subject)
-    # What `find -print0` writes starts like UTF-16 without a mark, and would read as CJK noise.
-    if "\0" in text or (encoding.endswith(("-le", "-be")) and max(text) > "\xff"):
+    """UTF-8, or UTF-16 after a byte-order mark."""
+    try:
+        text, _ = webencodings.decode(data, "utf-8", errors="strict")
+    except UnicodeDecodeError as error:
+        raise _not_text(subject, error) from None
+    if "\0" in text:
         fix = "Save it as UTF-8, or as UTF-16 with a byte-order mark, without such bytes."
         raise DFlashError(subject, "it holds zero bytes", fix)
     return text if keep_line_ends else io.StringIO(text, newline=None).read()
@@ -38,7 +40,10 @@ def parse_json(data: bytes, subject: StrPath) -> dict[str, object]:
 
 def parse_json_value(data: bytes, subject: StrPath) -> object:
     """Any JSON. Comments and trailing commas pass; a key with two values does not."""
-    text = _decode(data, json.detect_encoding(data), subject)
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise _not_text(subject, error) from None
     # Parsed, a value takes far more memory than its text, so they are counted first.
     if sum(map(text.count, '[{,"/')) > limits.ARRAY_ITEMS:
         raise DFlashError(subject, "it holds too many values to be a model's JSON", _JSON_FIX)
@@ -77,12 +82,9 @@ def _read(path: Path, limit: int) -> bytes:
     return data
 
 
-def _decode(data: bytes, encoding: str, subject: StrPath) -> str:
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        cause = f"byte {error.start} is not valid {error.encoding.upper()}"
-        raise DFlashError(subject, cause, "Save it as UTF-8 text.") from None
+def _not_text(subject: StrPath, error: UnicodeDecodeError) -> DFlashError:
+    cause = f"byte {error.start} is not valid {error.encoding.upper()}"
+    return DFlashError(subject, cause, "Save it as UTF-8 text.")
 
 
 class _UniqueKeys(rapidjson.Decoder):

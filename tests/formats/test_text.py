@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from dflash_gguf.formats.text import MAX_JSON_DEPTH, decode_text, parse_json, read_json
 from support.checkpoints import refused
 
-MARKED = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
+MARKED = ["utf-8", "utf-8-sig", "utf-16"]
 # JSON starts with ASCII, so it needs no mark.
-ENCODINGS = [*MARKED, "utf-16-le", "utf-16-be"]
+ENCODINGS = [*MARKED, "utf-32", "utf-16-le", "utf-16-be"]
 
 
 @pytest.mark.parametrize("encoding", MARKED)
@@ -21,11 +21,17 @@ def test_every_way_of_saving_gives_the_same_text(encoding, line_end):
     assert decode_text(saved.encode(encoding), "prompt", keep_line_ends=True) == saved
 
 
+def test_the_mark_gives_the_byte_order():
+    assert decode_text("\ufeff日本".encode("utf-16-be"), "prompt") == "日本"
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
         ("café".encode("cp1252"), "byte 3 is not valid UTF-8"),
-        (b"\0\0\0\0", "zero bytes"),
+        ("Hi".encode("utf-16")[:-1], "not valid UTF-16"),
+        ("Hi".encode("utf-16-le"), "zero bytes"),
+        ("Hi".encode("utf-32"), "zero bytes"),
         (b"started\0\nstopped\n", "zero bytes"),
         (b".\0./a\0./b\0", "zero bytes"),
         (b"a\0b\0README\0c\0\n", "zero bytes"),
