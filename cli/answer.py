@@ -3,9 +3,11 @@
 import json
 import os
 import signal
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -22,36 +24,49 @@ if TYPE_CHECKING:
     from ..runtime.engine import Engine
 
 
+class _Output:
+    """stdout or stderr. A terminal gets escapes for control characters, and others the text."""
+
+    def __init__(self, *, err: bool) -> None:
+        stream = sys.stderr if err else sys.stdout
+        self.is_terminal = stream is not None and stream.isatty()
+        self._err, self._line_open = err, False
+
+    def write(self, text: str, style: Callable[[str], str] = str) -> None:
+        if text:
+            self._line_open = not text.endswith("\n")
+            shown = style(printable(text, keep="\n\t")) if self.is_terminal else text
+            # Without `color`, click would take the model's own escape sequences out.
+            click.echo(shown, err=self._err, nl=False, color=True)
+
+    def end_line(self) -> None:
+        if self._line_open:
+            self.write("\n")
+
+
 class _Printer:
     """Writes to stdout and stderr by turns, and leaves no line of either open."""
 
     def __init__(self) -> None:
-        self._line_open = self._on_stderr = False
+        self._stdout, self._stderr = _Output(err=False), _Output(err=True)
 
-    def write(self, text: str, *, aside: bool = False, highlight: bool = False) -> None:
-        if not text:
-            return
-        if aside != self._on_stderr:
-            self.close()
-        self._line_open, self._on_stderr = not text.endswith("\n"), aside
-        # Also in a pipe, which often ends at a terminal. --json has the exact text.
-        text = printable(text, keep="\n\t")
-        if aside:
-            click.secho(text, err=True, nl=False, dim=True)
-        else:
-            click.echo(guessed(text) if highlight else text, nl=False)
+    def write(self, text: str, *, highlight: bool = False) -> None:
+        if text:
+            self._stderr.end_line()
+            self._stdout.write(text, guessed if highlight else str)
 
     def write_parts(self, chunk: Chunk) -> None:
-        self.write(chunk.reasoning, aside=True)
+        if chunk.reasoning and self._stdout.is_terminal:
+            self._stdout.end_line()
+        self._stderr.write(chunk.reasoning, partial(click.style, dim=True))
         self.write(chunk.content)
         for call in chunk.tool_calls:
             self.close()
             self.write(json.dumps({"name": call.name, "arguments": call.arguments}) + "\n")
 
     def close(self) -> None:
-        if self._line_open:
-            click.echo(err=self._on_stderr)
-        self._line_open = False
+        self._stderr.end_line()
+        self._stdout.end_line()
 
 
 def answer(

@@ -9,9 +9,9 @@ import click
 
 from ..formats.errors import DFlashError
 from .answer import answer, show_stats
-from .inputs import STDIN, is_piped, read_input
+from .inputs import STDIN, claims_stdin, is_piped, read_input
 from .models import open_engine
-from .options import Flags, generation_options, opening_messages, request_arguments
+from .options import Flags, file_flags, generation_options, opening_messages, request_arguments
 from .terminal import note
 
 if TYPE_CHECKING:
@@ -35,7 +35,9 @@ def command(**flags: Any) -> None:
     Type or paste a message, or /help. From a pipe, each line is a message, and a backslash at its
     end continues it.
     """
-    options, piped = request_arguments(flags), is_piped() or sys.stdin is None
+    piped = is_piped() or sys.stdin is None
+    claims_stdin({"the messages": STDIN if piped else None} | file_flags(flags))
+    options = request_arguments(flags)
     messages = _joined_lines(read_input(STDIN)) if piped else _typed_messages()
     with open_engine(flags) as engine:
         turns: Messages = []

@@ -1,5 +1,7 @@
 """Text that a user hands over in a file or through a pipe."""
 
+import contextlib
+import errno
 import os
 import select
 import sys
@@ -7,9 +9,12 @@ import sys
 from ..formats.errors import DFlashError
 from ..formats.files import user_path
 from ..formats.text import decode_text, parse_json_value
+from .terminal import note
 
 STDIN = "-"
+_STDIN_NAMES = (STDIN, "/dev/stdin", "/dev/fd/0")
 _MAX_BYTES = 64 << 20
+_QUIET_SECONDS = 3
 
 
 def is_piped() -> bool:
@@ -17,30 +22,48 @@ def is_piped() -> bool:
     return sys.stdin is not None and not sys.stdin.isatty()
 
 
-def has_unread_input() -> bool:
-    """Whether a file or pipe on standard input holds, or may yet get, some bytes. Takes none."""
-    if not is_piped():
-        return False
-    stream = sys.stdin.buffer
-    if stream.seekable():
-        at = stream.tell()
-        end = stream.seek(0, os.SEEK_END)
-        stream.seek(at)
-        return end > at
-    import fcntl
-    import termios
+def claims_stdin(files: dict[str, str | None]) -> bool:
+    """Whether one of the options in `files` names standard input. Only one may."""
+    readers = [option for option, name in files.items() if name in _STDIN_NAMES]
+    if len(readers) > 1:
+        cause = f"both {readers[0]} and {readers[1]} would read it"
+        raise DFlashError("standard input", cause, "Put one of them in a file.")
+    return bool(readers)
 
-    # A pipe or a socket is at its end when it is readable and holds no bytes.
-    readable, _, _ = select.select([stream], [], [], 0)
-    return not readable or any(fcntl.ioctl(stream, termios.FIONREAD, bytes(4)))
+
+def read_piped(*, keep_line_ends: bool = False) -> str:
+    """All the text on standard input, which may be none. A terminal is not read."""
+    if not is_piped():
+        return ""
+    # A parent process may leave a pipe open that it never writes to.
+    with contextlib.suppress(OSError):
+        if not select.select([sys.stdin], [], [], _QUIET_SECONDS)[0]:
+            note("[waiting for standard input; if no text is to come, add < /dev/null]")
+    return _read_text(STDIN, keep_line_ends)
 
 
 def read_input(name: str, *, keep_line_ends: bool = False) -> str:
     """The text of a file, a named pipe or, for `-`, standard input. Blank text is an error."""
-    subject = "standard input" if name == STDIN else name
+    text = _read_text(name, keep_line_ends)
+    if not text.strip():
+        raise DFlashError(_subject(name), "it is empty", "Give some text.")
+    return text
+
+
+def read_json_input(name: str) -> object:
+    """`read_input`, parsed."""
+    return parse_json_value(read_input(name).encode(), _subject(name))
+
+
+def _subject(name: str) -> str:
+    return "standard input" if name == STDIN else name
+
+
+def _read_text(name: str, keep_line_ends: bool) -> str:
+    subject = _subject(name)
     try:
-        if name in (STDIN, "/dev/stdin"):
-            data = sys.stdin.buffer.read(_MAX_BYTES + 1) if sys.stdin else b""
+        if name in _STDIN_NAMES:
+            data = _read_stdin()
         else:
             with user_path(name).open("rb") as file:
                 data = file.read(_MAX_BYTES + 1)
@@ -48,12 +71,19 @@ def read_input(name: str, *, keep_line_ends: bool = False) -> str:
         raise DFlashError(subject, error.strerror or str(error), "Check the path.") from None
     if len(data) > _MAX_BYTES:
         raise DFlashError(subject, f"it is over {_MAX_BYTES >> 20} MiB", "Give less text.")
-    text = decode_text(data, subject, keep_line_ends=keep_line_ends)
-    if not text.strip():
-        raise DFlashError(subject, "it is empty", "Give some text.")
-    return text
+    return decode_text(data, subject, keep_line_ends=keep_line_ends)
 
 
-def read_json_input(name: str) -> object:
-    """`read_input`, parsed."""
-    return parse_json_value(read_input(name).encode(), name)
+def _read_stdin() -> bytes:
+    if sys.stdin is None:
+        return b""
+    # From a non-blocking pipe, `read` would return only what has come so far.
+    with contextlib.suppress(OSError):
+        os.set_blocking(sys.stdin.fileno(), True)
+    try:
+        return sys.stdin.buffer.read(_MAX_BYTES + 1)
+    except OSError as error:
+        # nohup closes it by opening it for writing only.
+        if error.errno == errno.EBADF:
+            return b""
+        raise

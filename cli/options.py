@@ -154,6 +154,12 @@ def setup_arguments(flags: Flags) -> Flags:
     return {field.name: flags[field.name] for field in fields(EngineConfig) if field.name in flags}
 
 
+def file_flags(flags: Flags) -> dict[str, str | None]:
+    """The file that each of the generation flags reads."""
+    names = ("grammar", "json_schema", "tools")
+    return {f"--{name.replace('_', '-')}": flags[name] for name in names}
+
+
 def request_arguments(flags: Flags) -> Flags:
     """The keyword arguments of `Engine.stream`, checked before a model is loaded."""
     arguments = {

@@ -17,3 +17,18 @@ def test_only_accepted_guesses_are_coloured(capsys, monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     answer(Scripted(), "", {}, colour=True)
     assert capsys.readouterr().out == "right own\n"
+
+
+class Interleaved:
+    def stream(self, prompt, **options):
+        yield Chunk("", content="\x1b[1mone")
+        yield Chunk("", reasoning="\x1b[2J")
+        yield Chunk("", content="\rtwo", result=Result("", [], "stop", Stats([], 0, 0, 0, 1, 0)))
+
+
+def test_a_pipe_gets_the_exact_text_while_a_terminal_beside_it_gets_escapes(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    answer(Interleaved(), "", {}, apart=True)
+    out, err = capsys.readouterr()
+    assert out == "\x1b[1mone\rtwo\n"
+    assert "\\x1b[2J" in err and "\x1b[2J" not in err

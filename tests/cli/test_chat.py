@@ -36,6 +36,10 @@ def test_a_piped_message_that_cannot_fit_is_an_error(flags):
     assert_one_error(chat(flags, "X" * 200, "--context", 100), "no room")
 
 
+def test_piped_messages_leave_no_input_for_a_flag(flags):
+    assert_one_error(chat(flags, "[]", "--tools", "-"), "both the messages and --tools")
+
+
 @pytest.fixture
 def typed(flags, expected):
     """Types each of `keys` into a chat, and checks that `message` was what the model got."""

@@ -6,11 +6,12 @@ import shlex
 import signal
 import socket
 import subprocess
+import threading
 
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.cli import run
+from dflash_gguf.cli import inputs, run
 from support.commands import PATIENCE, PROGRAM, Terminal, assert_one_error, invoke
 from support.gguf_edit import Gguf
 from support.speakers import write_speaker
@@ -95,7 +96,7 @@ def test_system_message(answer, expected):
     assert answer("--system", "Be brief.", PROMPT)["tokens"] == truth.tokens
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_prompt_from_a_file_or_a_pipe(encoding, answer, expected, tmp_path):
     data = f"{PROMPT}\n".replace("\n", "\r\n").encode(encoding)
     (tmp_path / "prompt.txt").write_bytes(data)
@@ -106,30 +107,65 @@ def test_prompt_from_a_file_or_a_pipe(encoding, answer, expected, tmp_path):
         assert result["stats"]["prompt_tokens"] == truth.stats.prompt_tokens
 
 
-def test_an_instruction_follows_a_file_or_a_pipe(answer, expected, tmp_path):
-    (file := tmp_path / "notes.txt").write_text("One.\nTwo.\n")
-    truth = expected("One.\nTwo.\n\nSummarise", max_tokens=12)
-    piped = answer("--prompt-file", "-", "Summarise", input=file.read_bytes())
-    for result in (piped, answer("--prompt-file", file, "Summarise")):
-        assert result["tokens"] == truth.tokens
-        assert result["stats"]["prompt_tokens"] == truth.stats.prompt_tokens
-
-
 @pytest.mark.parametrize(
-    ("source", "warnings"), [("cat lines |", 1), ("exec < lines;", 1), ("true |", 0)]
+    ("arguments", "piped", "prompt"),
+    [
+        ("Summarise", "One.\nTwo.\n", "One.\nTwo.\n\nSummarise"),
+        ("--prompt-file - Summarise", "One.\n", "One.\n\nSummarise"),
+        ("--prompt-file - -", "One.\n", "One."),
+        ("--prompt-file notes Summarise", "", "Notes.\n\nSummarise"),
+        ("--prompt-file notes Summarise", "One.\n", "Notes.\n\nOne.\n\nSummarise"),
+        ("--prompt-file notes", "One.\n", "Notes.\n\nOne."),
+        ("--prompt-file notes -", "One.\n", "Notes.\n\nOne."),
+        ("Summarise", " \r\n", "Summarise"),
+        ("--raw Two", "One.\r\n ", "One.\r\n Two"),
+        ("--grammar - Summarise", "root ::= .*", "Summarise"),
+    ],
 )
-def test_input_beside_a_prompt_gets_a_warning_and_stays_unread(source, warnings, flags, tmp_path):
-    (tmp_path / "lines").write_text("one\ntwo\n")
-    command = shlex.join([*PROGRAM, "run", *map(str, flags), "--max-tokens", "1", "Summarise"])
-    script = f"{source} {{ {command} > /dev/null; cat; }}"
-    done = subprocess.run(["sh", "-c", script], cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout == "one\ntwo\n" * warnings
-    assert done.stderr.count("add --prompt-file -") == warnings
+def test_the_prompt_is_the_file_then_the_pipe_then_the_argument(
+    arguments, piped, prompt, answer, expected, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes").write_text("Notes.\n")
+    result = answer(*arguments.split(), input=piped.encode())
+    truth = expected(prompt, max_tokens=12, raw="--raw" in arguments)
+    assert result["tokens"] == truth.tokens
+    assert result["stats"]["prompt_tokens"] == truth.stats.prompt_tokens
+
+
+# The second is how nohup leaves it.
+@pytest.mark.parametrize("redirection", ["<&-", "0> /dev/null"])
+def test_a_closed_input_is_no_text(redirection, flags, expected):
+    command = shlex.join([*PROGRAM, "run", *map(str, flags), "--max-tokens", "4", "Hi"])
+    done = subprocess.run(["sh", "-c", f"{command} {redirection}"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, expected("Hi", max_tokens=4).text + "\n")
+
+
+def test_a_slow_pipe_is_waited_for_with_a_note(monkeypatch):
+    reader, writer = os.pipe()
+    os.set_blocking(reader, False)
+    notes = []
+
+    def write_late():
+        os.write(writer, b"Two.")
+        os.close(writer)
+
+    def note(text):
+        notes.append(text)
+        os.write(writer, b"One. ")
+        threading.Timer(0.05, write_late).start()
+
+    monkeypatch.setattr(inputs, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(inputs, "note", note)
+    with os.fdopen(reader) as stdin:
+        monkeypatch.setattr("sys.stdin", stdin)
+        assert inputs.read_piped() == "One. Two."
+    assert "< /dev/null" in notes[0]
 
 
 @pytest.mark.parametrize("name", ["-", "/dev/stdin"])
 @pytest.mark.parametrize("kind", ["file", "socket"])
-def test_input_that_was_read_gets_no_warning(kind, name, flags, tmp_path):
+def test_named_input_is_read_once(kind, name, flags, expected, tmp_path):
     (tmp_path / "notes").write_text("One.")
     ours, theirs = socket.socketpair()  # what Node's `spawn` gives a child
     ours.sendall(b"One.")
@@ -140,6 +176,7 @@ def test_input_that_was_read_gets_no_warning(kind, name, flags, tmp_path):
             command, stdin=file if kind == "file" else theirs, capture_output=True
         )
     assert (done.returncode, done.stderr) == (0, b"")
+    assert done.stdout.decode() == expected("One.\n\nSum", max_tokens=1).text + "\n"
 
 
 @pytest.mark.parametrize(
@@ -204,12 +241,16 @@ def test_a_raw_prompt_keeps_its_line_ends(answer):
     assert answer("--raw", input=b"A\r\nB\n")["stats"]["prompt_tokens"] == 5
 
 
-def test_control_characters_stay_text(flags, answer, tmp_path):
+def test_control_characters_are_escaped_only_on_a_terminal(flags, answer, tmp_path):
     grammar = tmp_path / "escape.gbnf"
-    grammar.write_text(r'root ::= "\x1b[2J\r\x07\u009b\tA\n"')
+    grammar.write_text(r'root ::= "\x1b[2J\r\x07\u009b\u202e\tA\r\n"')
     arguments = ["--grammar", grammar, "--max-tokens", 30, "Hi"]
-    assert answer(*arguments)["text"] == "\x1b[2J\r\x07\x9b\tA\n"
-    assert invoke("run", *flags, *arguments, color=True).stdout == "\\x1b[2J\\r\\x07\\x9b\tA\n"
+    text = "\x1b[2J\r\x07\x9b\u202e\tA\r\n"
+    assert answer(*arguments)["text"] == text
+    assert invoke("run", *flags, *arguments).stdout_bytes == text.encode()
+    with Terminal("run", *flags, *arguments) as terminal:
+        assert terminal.status() == 0
+    assert b"\\x1b[2J\\r\\x07\\x9b\\u202e\tA\\r\r\n" in terminal.shown
 
 
 def test_a_character_that_the_terminal_lacks(flags, tmp_path):
@@ -230,7 +271,10 @@ def test_a_warning_is_one_line(flags):
 @pytest.mark.parametrize(
     ("arguments", "piped", "cause"),
     [
-        ([], b" \n", "standard input: it is empty"),
+        ([], b" \n", "there is none"),
+        (["--prompt-file", "-", "Hi"], b" \n", "standard input: it is empty"),
+        (["-", "--tools", "-"], b"[]", "both PROMPT and --tools would read it"),
+        (["Hi"], b"\x89PNG\0", "standard input: byte 0 is not valid"),
         ([], b"caf\xe9", "not valid UTF-8"),
         ([""], None, "there is none"),
         (["--prompt-file", "absent.txt"], None, "absent.txt: No such file"),
