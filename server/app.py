@@ -2,21 +2,25 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..formats.errors import DFlashError
 from .access import Access
+from .body import read_body
 from .chat import Chat
 from .completions import Completion
-from .errors import ApiError, internal_error, invalid_body, refusal
-from .exchange import MAX_BODY_BYTES, MAX_BODY_VALUES, Exchange
+from .connections import connection_of
+from .errors import ApiError, client_left, internal_error, invalid_body, refusal
+from .exchange import Ask, Exchange
 from .messages import Messages
 from .reply import Reply, error_response, json_response
 from .responses import Responses
@@ -30,7 +34,7 @@ _APIS: dict[str, type[Exchange[Any]]] = {
 }
 
 
-def build_app(service: Service, access: Access) -> FastAPI:
+def build_app(service: Service, access: Access) -> ASGIApp:
     """Every route checks `access` first."""
 
     async def check_access(request: Request) -> None:
@@ -50,20 +54,30 @@ def build_app(service: Service, access: Access) -> FastAPI:
 
     async def refuse(request: Request, raised: Exception) -> Response:
         error, path = _as_api_error(raised, service), request.scope["path"]
+        if (connection := connection_of(request.scope)).lost and error.status != 500:
+            error = client_left(connection.dropped)
         service.log(path, error.status, error.message)
         return error_response(path, error)
 
-    for kind in (ApiError, DFlashError, ValidationError, RecursionError, HTTPException, Exception):
+    for kind in (ApiError, DFlashError, RecursionError, HTTPException, Exception):
         app.add_exception_handler(kind, refuse)
-    return app
+
+    async def handle(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await app(scope, receive, send)
+        finally:
+            service.limits.release(connection_of(scope))
+
+    return handle
 
 
 def _generating(
     service: Service, api: type[Exchange[Any]]
 ) -> Callable[[Request], Awaitable[Response]]:
     async def generate(request: Request) -> Response:
-        exchange = api(await _read_body(request), service.name, service.target.weights)
-        return Reply(exchange, await service.start(request.scope["path"], exchange.ask()))
+        exchange, ask = await _read_request(request, api, service)
+        run = await service.start(connection_of(request.scope), ask)
+        return Reply(exchange, run, partial(service.log_run, request.scope["path"], run))
 
     return generate
 
@@ -98,26 +112,23 @@ def _add_other_routes(app: FastAPI, service: Service) -> None:
 
     @app.post("/v1/messages/count_tokens")
     async def count_tokens(request: Request) -> Response:
-        ask = Messages(await _read_body(request), service.name, service.target.weights).ask()
-        return json_response({"input_tokens": await service.count_tokens(ask)})
+        _, ask = await _read_request(request, Messages, service)
+        count = await service.count_tokens(connection_of(request.scope), ask)
+        return json_response({"input_tokens": count})
 
 
-async def _read_body(request: Request) -> bytes:
-    body, declared = bytearray(), int(request.headers.get("content-length", 0))
-    try:
-        if declared <= MAX_BODY_BYTES:
-            async for part in request.stream():
-                body += part
-                if len(body) > MAX_BODY_BYTES:
-                    break
-    except ClientDisconnect:
-        raise ApiError(400, "The client left before its body had come.") from None
-    if max(declared, len(body)) > MAX_BODY_BYTES:
-        raise ApiError(413, f"The body is over {MAX_BODY_BYTES >> 20} MiB. Send less.")
-    # Each value takes far longer to check than its bytes take to read.
-    if sum(map(body.count, b",[{")) > MAX_BODY_VALUES:
-        raise ApiError(413, f"The body has over {MAX_BODY_VALUES} commas and brackets. Send less.")
-    return bytes(body)
+async def _read_request(
+    request: Request, api: type[Exchange[Any]], service: Service
+) -> tuple[Exchange[Any], Ask]:
+    def parse(body: bytes) -> tuple[Exchange[Any], Ask]:
+        try:
+            exchange = api(body, service.name, service.target.weights)
+            return exchange, exchange.ask()
+        except ValidationError as error:
+            raise invalid_body(error) from None
+
+    # A large body takes seconds, for which the event loop would serve nobody.
+    return await run_in_threadpool(parse, await read_body(request, service.limits))
 
 
 def _as_api_error(error: Exception, service: Service) -> ApiError:
@@ -127,8 +138,6 @@ def _as_api_error(error: Exception, service: Service) -> ApiError:
         case DFlashError():
             # Before a generation starts, only its messages can make the model's template fail.
             return refusal(error, service.target.file.path, status_if_model=400)
-        case ValidationError():
-            return invalid_body(error)
         case RecursionError():
             return ApiError(400, "The body nests too deeply.")
         case HTTPException():

@@ -7,14 +7,14 @@ from ..runtime.results import Chunk, Logprob, Result
 from ..runtime.text.messages import text_of
 from .choices import Choices, ChoicesBody
 from .driver import Generation
-from .errors import ApiError
+from .errors import ApiError, ListOf
 from .exchange import Ask, Json, event
 
 
 class ChatBody(ChoicesBody):
-    messages: list[Json]
+    messages: ListOf[Json]
     max_completion_tokens: int | None = None
-    tools: list[Json] | None = None
+    tools: ListOf[Json] | None = None
     tool_choice: str | Json | None = None
     parallel_tool_calls: bool = True
     logprobs: bool = False

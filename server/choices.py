@@ -1,6 +1,8 @@
 """What OpenAI's chat and text completions share: choices, usage and the form of a stream."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field
@@ -62,10 +64,13 @@ class Choices(Exchange[B]):
     def _chunk_choice(self, generation: Generation, chunk: Chunk) -> Json: ...
 
     def whole(self) -> Json:
-        choices = [
-            self._choice(g, result.tokens, result) | self._whole_choice(g, result)
-            for g, result in zip(self.generations, self.results, strict=True)
-        ]
+        def choice(generation: Generation, result: Result) -> Json:
+            common = self._choice(generation, result.tokens, result)
+            return common | self._whole_choice(generation, result)
+
+        # One at a time, since logprobs take far more memory as objects than as text.
+        pairs = zip(self.generations, self.results, strict=True)
+        choices = [partial(choice, *pair) for pair in pairs]
         return self._envelope(self.objects[0], choices) | {"usage": self._usage()}
 
     def events(self, generation: Generation, chunk: Chunk) -> str:
@@ -102,7 +107,7 @@ class Choices(Exchange[B]):
         choice: Json = {"index": generation.index, "finish_reason": reason}
         return choice | {"token_ids": tokens} if self.body.return_token_ids else choice
 
-    def _envelope(self, kind: str, choices: list[Json]) -> Json:
+    def _envelope(self, kind: str, choices: Sequence[object]) -> Json:
         names = {"id": self.id, "object": kind, "model": self.name}
         return names | {"created": self.created, "choices": choices}
 

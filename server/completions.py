@@ -10,12 +10,12 @@ from ..runtime.results import Chunk, Logprob, Result
 from ..runtime.text.output import to_logprob
 from .choices import Choices, ChoicesBody
 from .driver import Generation
-from .errors import ApiError
+from .errors import ApiError, ListOf
 from .exchange import Ask, Json
 
 
 class CompletionBody(ChoicesBody):
-    prompt: str | list[StrictInt] | list[str] | list[list[StrictInt]]
+    prompt: str | ListOf[StrictInt] | ListOf[str] | ListOf[ListOf[StrictInt]]
     max_tokens: int = 16
     logprobs: int | None = None
     echo: bool = False

@@ -73,15 +73,21 @@ class Driver:
     def _step(self, active: list[Generation]) -> list[Item]:
         try:
             step(self._engine)
-            return [(g, item) for g in active for item in self._read(g)]
         except DFlashError as error:
-            failure = self.failure = ApiError(503, self._refusal(error).message)
+            self.failure = ApiError(503, self._refusal(error).message)
+            return _fail(active, self.failure)
         except Exception:
             _log.exception("a step failed")
-            failure = internal_error()
+            # Those that only waited go on, since the next step starts with empty caches.
+            return _fail([g for g in active if g.sequence.slot] or active, internal_error())
+        items: list[Item] = []
         for generation in active:
-            generation.ended = generation.sequence.aborted = True
-        return [(generation, failure) for generation in active]
+            try:
+                items += [(generation, item) for item in self._read(generation)]
+            except Exception:
+                _log.exception("reading a generation failed")
+                items += _fail([generation], internal_error())
+        return items
 
     def _read(self, generation: Generation) -> list[Chunk | ApiError]:
         sequence, output = generation.sequence, generation.output
@@ -102,3 +108,9 @@ class Driver:
 
     def _refusal(self, error: DFlashError) -> ApiError:
         return refusal(error, self._target.file.path, status_if_model=500)
+
+
+def _fail(generations: list[Generation], error: ApiError) -> list[Item]:
+    for generation in generations:
+        generation.ended = generation.sequence.aborted = True
+    return [(generation, error) for generation in generations]

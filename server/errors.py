@@ -1,12 +1,18 @@
 """A failed request, in the form of the API that it was made to."""
 
 from pathlib import Path
+from typing import Annotated, TypeVar
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from ..formats.errors import DFlashError
 from ..runtime.text.prompts import PromptTooLong
 
+T = TypeVar("T")
+# A list in a body. Its check ends at the first fault, since listing all could take seconds.
+ListOf = Annotated[list[T], Field(fail_fast=True)]
+
+_CAUSE_LENGTH = 2000
 _TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -43,6 +49,13 @@ def internal_error() -> ApiError:
     return ApiError(500, "The server failed. Its log has the details.")
 
 
+def client_left(dropped: bool) -> ApiError:
+    """For the log alone. 499 is what nginx logs for a client that has left."""
+    if dropped:
+        return ApiError(408, "The client stalled, and its connection was closed.")
+    return ApiError(499, "The client left.")
+
+
 def invalid_body(error: ValidationError) -> ApiError:
     """The first fault that pydantic found."""
     first = error.errors(include_input=False, include_url=False)[0]
@@ -56,6 +69,8 @@ def refusal(error: DFlashError, model: Path, status_if_model: int) -> ApiError:
         # Agents shorten their history when they see this code, or these first words.
         message = f"prompt is too long: {error.cause}. {error.fix}"
         return ApiError(400, message, "prompt", "context_length_exceeded")
+    # It may quote megabytes of the request.
+    cause = error.cause[:_CAUSE_LENGTH]
     if error.subject == str(model):
-        return ApiError(status_if_model, str(DFlashError(model.name, error.cause, error.fix)))
-    return ApiError(400, str(error), error.subject)
+        return ApiError(status_if_model, str(DFlashError(model.name, cause, error.fix)))
+    return ApiError(400, str(DFlashError(error.subject, cause, error.fix)), error.subject)

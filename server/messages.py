@@ -5,7 +5,7 @@ from typing import Literal
 from ..runtime.results import Result
 from .blocks import Block, Blocks
 from .choices import ResponseFormat
-from .errors import ApiError
+from .errors import ApiError, ListOf
 from .exchange import Ask, Body, Fields, Json, Stops, event
 
 # Claude Code opens its system prompt with a line that changes with each request.
@@ -26,12 +26,12 @@ class Part(Fields):
     name: str = ""
     input: Json = {}
     tool_use_id: str = ""
-    content: str | list[Json] | Json = ""
+    content: str | ListOf[Json] | Json = ""
 
 
 class Message(Fields):
     role: Literal["user", "assistant", "system"]
-    content: list[Part] | str
+    content: ListOf[Part] | str
 
 
 class Tool(Fields):
@@ -57,11 +57,11 @@ class OutputConfig(Fields):
 
 
 class MessagesBody(Body):
-    messages: list[Message]
-    system: list[Part] | str = ""
+    messages: ListOf[Message]
+    system: ListOf[Part] | str = ""
     max_tokens: int | None = None
     stop_sequences: Stops = []
-    tools: list[Tool] = []
+    tools: ListOf[Tool] = []
     tool_choice: ToolChoice = ToolChoice()
     thinking: Thinking = Thinking()
     output_config: OutputConfig = OutputConfig()

@@ -3,7 +3,7 @@
 from ..runtime.text.messages import text_of
 from .blocks import Block, Blocks
 from .choices import ResponseFormat
-from .errors import ApiError
+from .errors import ApiError, ListOf
 from .exchange import Ask, Body, Fields, Json, event
 
 # For each kind of block, how the names of its events start.
@@ -17,12 +17,12 @@ _EVENTS = {
 class Item(Fields):
     type: str = "message"
     role: str = "user"
-    content: str | list[Json] = ""
-    summary: list[Json] = []
+    content: str | ListOf[Json] = ""
+    summary: ListOf[Json] = []
     call_id: str = ""
     name: str = ""
     arguments: str | Json = ""
-    output: str | list[Json] | Json = ""
+    output: str | ListOf[Json] | Json = ""
 
 
 class Reasoning(Fields):
@@ -34,10 +34,10 @@ class Text(Fields):
 
 
 class ResponsesBody(Body):
-    input: list[Item] | str
+    input: ListOf[Item] | str
     instructions: str | None = None
     max_output_tokens: int | None = None
-    tools: list[Json] = []
+    tools: ListOf[Json] = []
     tool_choice: str | Json = "auto"
     parallel_tool_calls: bool = True
     reasoning: Reasoning = Reasoning()

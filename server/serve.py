@@ -2,31 +2,38 @@
 
 import asyncio
 import contextlib
-import ctypes
 import logging
 import signal
 import socket
+from functools import partial
+from typing import cast
 
 import uvicorn
 
 from ..formats.errors import DFlashError
-from ..runtime.engine import Engine
+from ..runtime.engine import Engine, scheduler_of
 from ..runtime.text.prompts import render
 from .access import Access
 from .app import build_app
+from .connections import PATIENCE_SECONDS, Connection, accept_connections, room_for_connections
 from .errors import ApiError
-from .service import Service
+from .service import MAX_PREPARING, Service
 
 _log = logging.getLogger(__name__)
 # Kubernetes kills a process 30 seconds after SIGTERM.
 _DRAIN_SECONDS = 25
-_M_MMAP_THRESHOLD = -3
+# Connections beside those of the generations, for uploads and for clients between requests.
+_OTHER_CONNECTIONS = 512
+# The files that are open while a sandbox process starts.
+_FILES_A_SANDBOX = 7
 
 
 class _Server(uvicorn.Server):
     """Requests that outlast the drain end with an error that their clients can read."""
 
-    def __init__(self, service: Service, access: Access) -> None:
+    def __init__(
+        self, service: Service, access: Access, listener: socket.socket, most: int
+    ) -> None:
         config = uvicorn.Config(
             build_app(service, access),
             log_config=None,
@@ -34,33 +41,47 @@ class _Server(uvicorn.Server):
             access_log=False,
             lifespan="off",
             ws="none",
-            # Longer than clients keep a connection, or one may be closed as it is reused.
-            timeout_keep_alive=120,
+            timeout_keep_alive=PATIENCE_SECONDS,
             timeout_graceful_shutdown=_DRAIN_SECONDS + 3,
         )
         super().__init__(config)
-        self._service = service
+        self._service, self._listener, self._most = service, listener, most
+
+    async def main_loop(self) -> None:
+        state = self.server_state
+        connect = partial(Connection, config=self.config, server_state=state, app_state={})
+        async with asyncio.TaskGroup() as tasks:
+            accepting = tasks.create_task(
+                accept_connections(self._listener, connect, state.connections, self._most)
+            )
+            await super().main_loop()
+            accepting.cancel()
+        self._listener.close()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         _log.info("stopping once the requests in progress have ended")
-        error = ApiError(503, "The server is shutting down.")
-        asyncio.get_running_loop().call_later(_DRAIN_SECONDS, self._service.fail_all, error)
+        loop, error = asyncio.get_running_loop(), ApiError(503, "The server is shutting down.")
+        loop.call_later(_DRAIN_SECONDS, self._service.fail_all, error)
+        loop.call_later(_DRAIN_SECONDS + 2, self._drop_all)
         await super().shutdown(sockets)
+
+    def _drop_all(self) -> None:
+        """Else uvicorn would cancel the requests of stalled clients, with a traceback for each."""
+        for connection in list(self.server_state.connections):
+            cast(Connection, connection).drop()
 
 
 def serve(engine: Engine, listener: socket.socket, access: Access, queue: int) -> None:
     """Return after SIGTERM. Ctrl-C drains too, and a second one does not wait."""
-    # A ggml graph reserves megabytes that it hardly touches. Left to itself, glibc moves such
-    # blocks into the heap, which then grows by fragmentation as a draft's graphs are rebuilt.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 128 << 10)
     # uvicorn raises the signal again once it has drained.
     signal.signal(signal.SIGTERM, lambda *_: None)
     asyncio.run(_serve(engine, listener, access, queue))
 
 
 async def _serve(engine: Engine, listener: socket.socket, access: Access, queue: int) -> None:
-    service = Service(engine, queue)
+    wanted = 2 * (scheduler_of(engine).target.parallel + queue) + _OTHER_CONNECTIONS
+    connections = room_for_connections(wanted, spare=MAX_PREPARING * _FILES_A_SANDBOX)
+    service = Service(engine, queue, connections)
     with contextlib.suppress(DFlashError):
         # Starts the sandbox and scans the vocabulary, which the first callers would wait for.
         render(service.target, [{"role": "user", "content": "Hello"}], quote=True)
@@ -69,6 +90,6 @@ async def _serve(engine: Engine, listener: socket.socket, access: Access, queue:
         "serving %r at http://%s:%d", service.name, f"[{host}]" if ":" in host else host, port
     )
     try:
-        await _Server(service, access).serve([listener])
+        await _Server(service, access, listener, connections).serve(sockets=[])
     finally:
         service.driver.stop()

@@ -2,37 +2,45 @@
 
 import asyncio
 import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, cast
+from functools import partial
+from typing import Any, TypeVar, cast
 
 from starlette.concurrency import run_in_threadpool
 
 from ..formats.errors import DFlashError, printable, warn
 from ..runtime.engine import Engine, scheduler_of
 from ..runtime.options import MAX_SEED, Messages, Request, SamplingParams
+from ..runtime.results import Chunk
 from ..runtime.target.model import LanguageModel
 from ..runtime.text.job import Job, prepare
 from ..runtime.text.prompts import render, tokenize
 from ..runtime.text.tools import read_tools
+from .connections import Connection
 from .driver import Driver, Generation, Item
-from .errors import ApiError
+from .errors import ApiError, client_left
 from .exchange import Ask, Json
+from .limits import Limits
 from .metrics import Metrics, describe
+
+T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 # llama-server's, so that a file samples alike in both.
 _SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
-# The status that nginx logs for a client that has left.
-_CLIENT_LEFT = 499
+# How many requests are prepared at once. Each may start a sandbox process.
+MAX_PREPARING = 16
 
 
 class Run:
     """The generations of one request, and the items that its client has yet to get."""
 
-    def __init__(self, route: str, generations: list[Generation]) -> None:
-        self.route, self.generations = route, generations
+    def __init__(self, connection: Connection, generations: list[Generation]) -> None:
+        self.connection, self.generations = connection, generations
         self.items: asyncio.Queue[Item | None] = asyncio.Queue()
-        self.unfinished = len(generations)
+        self.finished = 0
         self.error: ApiError | None = None
 
     def abort(self) -> None:
@@ -51,41 +59,42 @@ class Run:
 class Service:
     """It lives in the event loop. Prompts are prepared in a pool, and run by the driver."""
 
-    def __init__(self, engine: Engine, queue: int) -> None:
+    def __init__(self, engine: Engine, queue: int, connections: int) -> None:
         self._engine, self.target = engine, scheduler_of(engine).target
         self.name = self.target.file.path.stem
         self._defaults = _sampling_defaults(self.target)
-        self._capacity = self.target.parallel + queue
-        self._admitted, self._counting = 0, asyncio.Lock()
+        self.limits = Limits(connections, self.target.parallel + queue, self.target.size)
+        self._preparers, self._counting = asyncio.Semaphore(MAX_PREPARING), asyncio.Lock()
+        self._preparing = 0
         self._runs: dict[Generation, Run] = {}
-        self.metrics = Metrics(self._running, lambda: self._admitted - self._running())
+        self.metrics = Metrics(self._running, self._waiting)
         loop = asyncio.get_running_loop()
         self.driver = Driver(engine, lambda items: loop.call_soon_threadsafe(self._deliver, items))
 
-    async def start(self, route: str, ask: Ask) -> Run:
+    async def start(self, connection: Connection, ask: Ask) -> Run:
         """Queue all of its generations, or none."""
-        count = len(ask.prompts) * ask.choices
-        self._admit(count)
+        with self._admit(connection, len(ask.prompts) * ask.choices):
+            jobs = await self._in_pool(connection, partial(self._prepare, connection, ask))
+        if ask.server_params.prompt_logprobs:
+            self._admit_scoring(connection, jobs)
+        run = Run(connection, [])
         try:
-            jobs = await run_in_threadpool(self._prepare, ask)
+            for index, job in enumerate(jobs):
+                run.generations.append(Generation(self._engine, job, index))
         except BaseException:
-            self._admitted -= count
+            run.abort()
             raise
-        run = Run(route, [Generation(self._engine, job, index) for index, job in enumerate(jobs)])
         for generation in run.generations:
             self._runs[generation] = run
             self.driver.add(generation)
         return run
 
-    async def count_tokens(self, ask: Ask) -> int:
+    async def count_tokens(self, connection: Connection, ask: Ask) -> int:
         """The length of a chat's prompt, whether or not it fits."""
-        self._admit(1)
-        try:
+        with self._admit(connection, 1):
             # One at a time, since a huge text takes much memory.
             async with self._counting:
-                return await run_in_threadpool(self._count_tokens, ask)
-        finally:
-            self._admitted -= 1
+                return await self._in_pool(connection, partial(self._count_tokens, ask))
 
     def fail_all(self, error: ApiError) -> None:
         """End every request with `error`."""
@@ -97,15 +106,42 @@ class Service:
         self.metrics.requests.labels(status).inc()
         _log.info(printable(f"{route[:100]} {status} {text[:400]}"))
 
-    def _admit(self, count: int) -> None:
+    def log_run(self, route: str, run: Run) -> None:
+        """The line of a request whose generations have ended, once its answer is sent or lost."""
+        if run.error:
+            self.log(route, run.error.status, run.error.message)
+        else:
+            status = client_left(run.connection.dropped).status if run.connection.lost else 200
+            self.log(route, status, describe(run.generations))
+
+    @contextmanager
+    def _admit(self, connection: Connection, count: int) -> Iterator[None]:
+        """The request keeps its places in the queue until its answer has been sent."""
         if self.driver.failure:
             raise ApiError(503, self.driver.failure.message)
-        if count > self._capacity:
-            cause = f"It asks for {count} generations, and the server holds {self._capacity}."
+        if count > (size := self.limits.generations.size):
+            cause = f"It asks for {count} generations, and the server holds {size}."
             raise ApiError(400, f"{cause} Send fewer, or raise --queue.", "n")
-        if self._admitted + count > self._capacity:
-            raise ApiError(429, "The queue is full. Try again shortly.", code="rate_limit_exceeded")
-        self._admitted += count
+        self.limits.generations.take(connection, count)
+        self._preparing += count
+        try:
+            yield
+        finally:
+            self._preparing -= count
+
+    def _admit_scoring(self, connection: Connection, jobs: list[Job]) -> None:
+        count = sum(len(job.prompt) * (1 + (job.params.logprobs or 0)) for job in jobs)
+        if count > (size := self.limits.logprobs.size):
+            cause = f"Its prompts have {count} logprobs, and the server holds {size}."
+            raise ApiError(400, f"{cause} Send fewer prompts, or lower n or logprobs.", "logprobs")
+        self.limits.logprobs.take(connection, count)
+
+    async def _in_pool(self, connection: Connection, work: Callable[[], T]) -> T:
+        async with self._preparers:
+            _require_client(connection)
+            done = await run_in_threadpool(work)
+        _require_client(connection)
+        return done
 
     def _count_tokens(self, ask: Ask) -> int:
         messages, tools = cast(Messages, ask.prompts[0]), read_tools(ask.options["tools"]).offered
@@ -120,11 +156,15 @@ class Service:
     def _running(self) -> int:
         return sum(generation.sequence.slot is not None for generation in self._runs)
 
-    def _prepare(self, ask: Ask) -> list[Job]:
+    def _waiting(self) -> int:
+        return self._preparing + len(self._runs) - self._running()
+
+    def _prepare(self, connection: Connection, ask: Ask) -> list[Job]:
         options = _in_range(self._defaults | ask.options, self.target.size)
         options["template_options"] = self._variables(ask)
         jobs = []
         for prompt in ask.prompts:
+            _require_client(connection)
             job = prepare(self.target, Request(prompt, **options), ask.server_params)
             jobs += [_for_choice(job, choice) for choice in range(ask.choices)]
         return jobs
@@ -134,24 +174,31 @@ class Service:
             run = self._runs[generation]
             if isinstance(item, ApiError):
                 run.fail(item)
-            else:
-                run.items.put_nowait((generation, item))
+            elif not run.error:
+                self._hold(run, generation, item)
             if isinstance(item, ApiError) or item.result:
                 self._finish(generation)
 
+    def _hold(self, run: Run, generation: Generation, chunk: Chunk) -> None:
+        """An answer's logprobs count as they come, since most end long before `max_tokens`."""
+        try:
+            if chunk.logprob:
+                self.limits.logprobs.take(run.connection, 1 + len(chunk.logprob.top))
+            run.items.put_nowait((generation, chunk))
+        except ApiError as error:
+            run.fail(ApiError(error.status, error.message, "logprobs", error.code))
+
     def _finish(self, generation: Generation) -> None:
         run = self._runs.pop(generation)
-        self._admitted -= 1
         self.metrics.record(generation)
-        run.unfinished -= 1
-        if run.unfinished:
-            return
-        run.items.put_nowait(None)
-        if run.error:
-            self.log(run.route, run.error.status, run.error.message)
-        else:
-            left = any(g.result and g.result.finish_reason == "cancelled" for g in run.generations)
-            self.log(run.route, _CLIENT_LEFT if left else 200, describe(run.generations))
+        run.finished += 1
+        if run.finished == len(run.generations):
+            run.items.put_nowait(None)
+
+
+def _require_client(connection: Connection) -> None:
+    if connection.lost:
+        raise client_left(connection.dropped)
 
 
 def _sampling_defaults(target: LanguageModel) -> Json:

@@ -9,14 +9,14 @@ from dflash_gguf.server.service import Run
 
 def test_a_stream_is_kept_alive_while_a_tool_call_is_held_back(monkeypatch):
     monkeypatch.setattr("dflash_gguf.server.reply._KEEP_ALIVE_SECONDS", 0.05)
-    generation = SimpleNamespace(prompt=[1], sequence=SimpleNamespace())
-    run, sent = Run("/v1/messages", [generation]), []
+    generation = SimpleNamespace(prompt=[1], sequence=SimpleNamespace(prompt_scores=[]))
+    run, sent = Run(SimpleNamespace(lost=False), [generation]), []
 
     async def send(message):
         sent.append(message.get("body", b""))
 
     async def stream_until_a_ping():
-        reply = Reply(Messages(b'{"messages": [], "stream": true}', "name", None), run)
+        reply = Reply(Messages(b'{"messages": [], "stream": true}', "name", None), run, None)
         task = asyncio.create_task(reply({}, asyncio.Event().wait, send))
         while b"ping" not in b"".join(sent):
             run.items.put_nowait((generation, Chunk("held", 1)))

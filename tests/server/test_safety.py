@@ -107,10 +107,11 @@ def test_a_full_queue_says_so_and_a_disconnect_frees_its_place(stream, small):
 def test_a_client_that_never_reads_holds_up_nobody(small):
     # Megabytes of events, more than the sockets can hold.
     body = ENDLESS | {"stream": True, "max_tokens": 1000, "logprobs": 20, "prompt": "12" * 3000}
+    generated = small.metric("dflash_generated_tokens_total")
     with small.connect("/v1/completions", body | {"echo": True}):
         wait_for(lambda: small.metric("dflash_running"))
         assert complete(small).status_code == 200
-        wait_for(lambda: small.logged("1000 tokens"))
+        wait_for(lambda: small.metric("dflash_generated_tokens_total") == generated + 1003)
 
 
 def test_text_from_a_request_stays_text_in_the_log(small):
