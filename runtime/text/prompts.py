@@ -27,6 +27,7 @@ class PromptTooLong(DFlashError):
 def tokenize(target: LanguageModel, text: str) -> list[int]:
     """The tokens of `text`, after one BOS where the target wants it."""
     check_type("prompt", text, str, "a string")
+    text = target.file.vocabulary.normalised(text)
     try:
         parts = [part.encode() for part in text.split(BREAK)]
     except UnicodeEncodeError:

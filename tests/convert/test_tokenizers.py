@@ -287,7 +287,7 @@ def test_decomposed_text_is_normalised_as_in_transformers(folder, out, kind):
     text = "De\u0301ja\u0300 vu<|end|>\u0338"
     expected = AutoTokenizer.from_pretrained(edited(folder, kind, {})).encode(text)
     vocabulary = read_target(convert_model(folder, output=out)).vocabulary
-    llama = Llama(str(out), vocab_only=True, verbose=False)
-    assert llama.tokenize(vocabulary.normalised(text).encode(), special=True) == expected
+    with dg.Engine(out, threads=1) as engine:
+        assert engine.tokenize(text) == expected
     marks = "\u0301\u0316" * 64
     assert vocabulary.normalised(marks) == marks
