@@ -118,7 +118,7 @@ def write_files(
     done, total = 0, sum(tensor.nbytes for plan in plans for tensor in plan.tensors)
     for plan, path in zip(plans, paths, strict=True):
         with (
-            staged(path, force, _explained(plan.check, path)) as file,
+            staged(path, force, _explained(plan.check, path), plan.inputs) as file,
             closing(encode(plan.tensors)) as pieces,
         ):
             for size in write_gguf(file, plan.entries, plan.tensors, pieces):

@@ -152,5 +152,8 @@ def test_a_model_file_that_changes_fails_the_health_check(files, tmp_path):
     target = shutil.copy(files[0], tmp_path)
     with Server("--target", target) as server:
         os.utime(target, (0, 0))
+        assert complete(server).status_code == 200
+        with open(target, "ab") as file:  # noqa: PTH123
+            file.write(b"more")
         assert [complete(server).status_code for _ in range(2)] == [503, 503]
         assert "has changed" in server.http.get("/health").json()["error"]["message"]
