@@ -90,7 +90,8 @@ def native_failure(error: Exception, path: StrPath, doing: str, fix: str) -> DFl
 @contextmanager
 def native_errors(path: StrPath, doing: str, fix: str, *also: type[Exception]) -> Iterator[None]:
     """Raise `native_failure` for what native code or the system refuses inside, and for `also`."""
+    kinds: tuple[type[Exception], ...] = (*NATIVE_ERRORS, OSError, *also)
     try:
         yield
-    except (*NATIVE_ERRORS, OSError, *also) as error:
+    except kinds as error:
         raise native_failure(error, path, doing, fix) from error

@@ -5,15 +5,13 @@ import time
 import weakref
 from pathlib import Path
 
+import psutil
 from xxhash import xxh3_128
 
 from ..formats.errors import DFlashError
 from ..formats.splits import split_names
-from .system import free_memory
 
 _PIECE_BYTES = 1 << 18
-# A model that does not fit in memory would be read from the disk once more, at every load.
-_SAMPLES, _SAMPLE_BYTES = 4096, 1 << 14
 # File times come from a coarse clock, so a write this soon after another may get the same one.
 _CLOCK_TICK_NS = 10_000_000
 
@@ -24,19 +22,20 @@ class MappedFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
+        # Not at exit, when another thread may still be running a pass.
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
         self._status = self._current_status()
         self._size = self._status[0]
-        fits = self._size * (len(split_names(path.name)) or 1) <= free_memory()
-        self._length = _PIECE_BYTES if fits else _SAMPLE_BYTES
-        self._stride = _PIECE_BYTES if fits else max(self._size // _SAMPLES, _SAMPLE_BYTES)
-        self._loaded = self._digest(self._status)
+        # A model that does not fit in memory would be read from the disk once more at every load.
+        whole = self._size * (len(split_names(path.name)) or 1)
+        self._goes_by_bytes = whole <= psutil.virtual_memory().total
+        self._loaded = self._version(self._status)
         self._unchanged = True
 
     def require_unchanged(self) -> None:
         """Raise if it has other bytes: its weights would be another model's, or missing."""
         if (status := self._current_status()) != self._status:
-            self._unchanged = status[0] == self._size and self._digest(status) == self._loaded
+            self._unchanged = status[0] == self._size and self._version(status) == self._loaded
             self._status = status
         if not self._unchanged:
             fix = "Load it again. To replace a model in use, write another file and rename that."
@@ -47,10 +46,13 @@ class MappedFile:
         status = os.fstat(self._descriptor)
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
-    def _digest(self, status: tuple[int, int, int]) -> int:
+    def _version(self, status: tuple[int, int, int]) -> int:
+        """A digest of its bytes, or else its time of modification."""
+        if not self._goes_by_bytes:
+            return status[1]
         if 0 <= (age := time.time_ns() - status[2]) < _CLOCK_TICK_NS:
             time.sleep((_CLOCK_TICK_NS - age) / 1e9)
         digest = xxh3_128()
-        for offset in range(0, self._size, self._stride):
-            digest.update(os.pread(self._descriptor, self._length, offset))
+        for offset in range(0, self._size, _PIECE_BYTES):
+            digest.update(os.pread(self._descriptor, _PIECE_BYTES, offset))
         return digest.intdigest()

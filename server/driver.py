@@ -1,5 +1,6 @@
 """The one thread that steps the engine. OpenMP's teams belong to the thread that calls them."""
 
+import contextlib
 import logging
 import queue
 import threading
@@ -14,6 +15,7 @@ from ..runtime.text.output import OutputBuilder
 from .errors import ApiError, internal_error, refusal
 
 _log = logging.getLogger(__name__)
+_RETRY_SECONDS = 0.5
 
 
 class Generation:
@@ -61,10 +63,15 @@ class Driver:
     def _run(self) -> None:
         active: list[Generation] = []
         while True:
-            while not (active and self._arrivals.empty()):
-                if (generation := self._arrivals.get()) is None:
-                    return
-                active.append(generation)
+            with contextlib.suppress(queue.Empty):
+                while not (active and self._arrivals.empty()):
+                    # An empty step shows whether a failure has passed, as when a copy has ended.
+                    generation = self._arrivals.get(
+                        timeout=_RETRY_SECONDS if self.failure else None
+                    )
+                    if generation is None:
+                        return
+                    active.append(generation)
             items = self._step(active)
             active = [generation for generation in active if not generation.ended]
             if items:
@@ -80,6 +87,7 @@ class Driver:
             _log.exception("a step failed")
             # Those that only waited go on, since the next step starts with empty caches.
             return _fail([g for g in active if g.sequence.slot] or active, internal_error())
+        self.failure = None
         items: list[Item] = []
         for generation in active:
             try:

@@ -83,9 +83,9 @@ class Scheduler:
 
     def _admit(self) -> list[Sequence]:
         """Give slots to waiting sequences, and return those that run in this step."""
-        for sequence in [sequence for sequence in self.sequences if sequence.finished]:
-            sequence.retire()
-            self.sequences.remove(sequence)
+        for finished in [sequence for sequence in self.sequences if sequence.finished]:
+            finished.retire()
+            self.sequences.remove(finished)
         holders = [sequence for sequence in self.sequences if sequence.slot]
         waiting = [s for s in self.sequences if not (s.slot or s.updates)]
         while sequence := self._next_in_line(waiting, holders):

@@ -63,14 +63,12 @@ def test_a_touch_costs_one_reading(path):
         file.require_unchanged()
 
 
-def test_a_file_larger_than_memory_is_sampled(path, monkeypatch):
-    monkeypatch.setattr(mapped_file, "free_memory", lambda: SIZE - 1)
-    monkeypatch.setattr(mapped_file, "_SAMPLES", 16)
-    with mock.patch("os.pread", wraps=os.pread) as read:
+def test_a_file_larger_than_memory_goes_by_its_time(path, monkeypatch):
+    monkeypatch.setattr(mapped_file.psutil, "virtual_memory", lambda: mock.Mock(total=SIZE - 1))
+    with mock.patch("os.pread", side_effect=AssertionError):
         file = MappedFile(path)
-    assert sum(call.args[1] for call in read.call_args_list) < SIZE // 10
-    path.touch()
-    file.require_unchanged()
-    invert(path, SIZE // 2, SIZE // 16)
-    with refused("it has changed"):
+        path.chmod(0o600)
         file.require_unchanged()
+        os.utime(path, (0, 0))
+        with refused("it has changed"):
+            file.require_unchanged()

@@ -148,7 +148,7 @@ def test_sigterm_lets_answers_end(files):
         assert server.process.wait(60) == 0
 
 
-def test_a_model_file_that_changes_fails_the_health_check(files, tmp_path):
+def test_a_model_file_that_changes_fails_the_health_check_until_it_is_put_back(files, tmp_path):
     target = shutil.copy(files[0], tmp_path)
     with Server("--target", target) as server:
         os.utime(target, (0, 0))
@@ -157,3 +157,6 @@ def test_a_model_file_that_changes_fails_the_health_check(files, tmp_path):
             file.write(b"more")
         assert [complete(server).status_code for _ in range(2)] == [503, 503]
         assert "has changed" in server.http.get("/health").json()["error"]["message"]
+        shutil.copy(files[0], target)
+        wait_for(lambda: server.http.get("/health").status_code == 200)
+        assert complete(server).status_code == 200
