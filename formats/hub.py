@@ -222,7 +222,10 @@ def _download_checkpoint(ref: ModelRef, weights: bool) -> Path:
         return not weights or any(path.suffix in _WEIGHTS for path in inside(cached))
 
     files = inside(list_files(pinned, suffice))
-    endings = (SAFETENSORS,) if any(path.suffix == SAFETENSORS for path in files) else PICKLES
+    # As in transformers, a pickle of the usual name goes before a stray safetensors file.
+    prefix = "model" if any(path.name.startswith("pytorch_model") for path in files) else ""
+    safe = any(path.suffix == SAFETENSORS and path.name.startswith(prefix) for path in files)
+    endings = (SAFETENSORS,) if safe else PICKLES
     for path in files:
         is_weight = path.suffix in endings and not TRAINING_STATE.match(path.name)
         comes_with_weights = is_weight or path.name in (MASK_FILE, CARD_FILE)

@@ -12,7 +12,7 @@ from support.hub import COMMITS, serve_hub
 SPLITS = [f"q8/target-0000{i}-of-00002.gguf" for i in (1, 2)]
 REPOS = {
     "owner/draft": ["config.json", "w.safetensors", "w.bin", "model.py", "old/w.safetensors"],
-    "owner/pickled": ["config.json", "pytorch_model.bin", "optimizer.pt"],
+    "owner/pickled": ["config.json", "pytorch_model.bin", "optimizer.pt", "x.safetensors"],
     "owner/chat": ["config.json", "additional_chat_templates/tools.jinja", "old/chat.jinja"],
     "owner/lora": ["adapter_config.json", "adapter_model.safetensors"],
     "owner/big": ["w.safetensors", "sub/config.json", "sub/d.safetensors", "sub/mask_embedding.pt"],
