@@ -17,6 +17,7 @@ from .remote import fetch_header
 
 CONFIG_FILE = "config.json"
 CARD_FILE = "README.md"
+ADAPTER_CONFIG = "adapter_config.json"
 MASK_FILE = "mask_embedding.pt"
 SAFETENSORS = ".safetensors"
 PICKLES = (".bin", ".pt", ".pth")
@@ -24,7 +25,6 @@ PICKLES = (".bin", ".pt", ".pth")
 TRAINING_STATE = re.compile(r"optimizer|rng_state|scaler|scheduler|training_")
 
 _SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/([0-9a-f]{40})(/.*)?")
-_ADAPTER_CONFIG = "adapter_config.json"
 _TEMPLATES = "additional_chat_templates"
 _DESCRIPTIONS = (".json", ".jinja")
 _WEIGHTS = (SAFETENSORS, *PICKLES)
@@ -81,7 +81,7 @@ def gguf_or_checkpoint(name: StrPath, *, draft: bool = False) -> StrPath | None:
     if not ref:
         path = user_path(name)
         is_part = path.suffix in (".json", *_WEIGHTS) and os.path.isfile(path)  # noqa: PTH113
-        has_config = any(os.path.lexists(path / file) for file in (CONFIG_FILE, _ADAPTER_CONFIG))
+        has_config = any(os.path.lexists(path / file) for file in (CONFIG_FILE, ADAPTER_CONFIG))
         return None if (is_part or has_config) and not names_gguf(name) else name
     if ref.path:
         return name if ref.is_gguf else None
@@ -211,7 +211,7 @@ def _download_checkpoint(ref: ModelRef, weights: bool) -> Path:
         local = download(replace(ref, path=str(folder / CONFIG_FILE))).parent
     except NoSuchFile:
         # An adapter has only this, and whoever reads the folder says what it is.
-        return download(replace(ref, path=str(folder / _ADAPTER_CONFIG))).parent
+        return download(replace(ref, path=str(folder / ADAPTER_CONFIG))).parent
     pinned = replace(ref, revision=origin_of(local)[1])
 
     def inside(files: list[str]) -> list[PurePosixPath]:

@@ -60,7 +60,10 @@ def list_files(ref: ModelRef, suffice: Callable[[list[str]], object]) -> list[st
 def cached_copy(ref: ModelRef) -> Path | None:
     """The file in the hub's cache, unless the hub says that it has other bytes by now."""
     copy, newer = _look_up(ref)
-    return None if copy and newer and copy.resolve().name != newer.etag else copy
+    if not (copy and newer):
+        return copy
+    # This only links it into the new commit's snapshot, where it will be sought from now on.
+    return download(ref) if copy.resolve().name == newer.etag else None
 
 
 def download(ref: ModelRef) -> Path:

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from .config import Config
 from .errors import DFlashError, RoleError
-from .hub import Location
+from .hub import ADAPTER_CONFIG, Location
 from .schemas import draft_view, is_draft_config
 from .schemas.names import role_of
 from .weight_files import read_weights
 
-ADAPTER_CONFIG = "adapter_config.json"
 ELSEWHERE = "Use a published GGUF of it, or make one with llama.cpp's convert_hf_to_gguf.py."
 
 _INSTEAD = "Here, draft with a DFlash draft or with a small model of the target's family."

@@ -174,3 +174,13 @@ def test_a_stall_after_the_first_answer_ends_too(hub, monkeypatch):
         resolve_gguf("owner/xet/m.gguf")
     assert "/stalled-token" in hub.requests
     assert get_session().timeout.read is None
+
+
+def test_a_cached_gguf_is_still_found_offline_after_the_repository_has_moved_on(hub):
+    resolve_gguf("owner/ggufs/other.gguf")
+    hub.main = COMMITS["v2"]
+    for file in ("other.gguf", SPLITS[0]):
+        resolve_gguf(f"owner/ggufs/{file}")
+    hub.stall()
+    assert resolve_gguf("owner/ggufs/other.gguf").read_text() == "other.gguf"
+    assert hub.downloads.count("other.gguf") == 1
