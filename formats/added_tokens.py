@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .config import Config
+from .other_checkpoints import ELSEWHERE
 from .text import read_json
 
 _DECODER = "added_tokens_decoder"
@@ -17,6 +18,8 @@ _CLASS_DEFAULTS = {
     "GPT2Tokenizer": dict.fromkeys(("bos_token", "eos_token", "unk_token"), _END_OF_TEXT),
     "Qwen2Tokenizer": dict.fromkeys(("eos_token", "unk_token", "pad_token"), _END_OF_TEXT),
 }
+# These take all of the tokenizer from `tokenizer.json`.
+_PLAIN_CLASSES = ("", "PreTrainedTokenizer", "TokenizersBackend")
 # A login that was saved with the settings by mistake must not end up in the vocabulary.
 _LOGINS = ("auth_token", "access_token", "api_token", "hf_token", "hub_token")
 _SAVE_AGAIN = "Load the tokenizer in transformers, check its ids, and save it again."
@@ -42,13 +45,19 @@ def optional_json(path: Path) -> Config:
     return Config(path, read_json(path) if os.path.lexists(path) else {})
 
 
-def read_settings(folder: Path) -> Config:
+def read_settings(folder: Path, model_config: Config) -> Config:
     """`tokenizer_config.json`. In the older layout, `special_tokens_map.json` overrides it."""
     settings = optional_json(folder / "tokenizer_config.json")
-    if _DECODER in settings:
-        return settings
-    older = optional_json(folder / "special_tokens_map.json")
-    return settings.with_values(**{key: older.raw(key) for key in older.names()})
+    if _DECODER not in settings:
+        older = optional_json(folder / "special_tokens_map.json")
+        settings = settings.with_values(**{key: older.raw(key) for key in older.names()})
+    usual = "Qwen2Tokenizer" if model_config.text("model_type", "") == "qwen3" else ""
+    name = settings.text("tokenizer_class", "") or model_config.text("tokenizer_class", usual)
+    settings = settings.with_values(tokenizer_class=name)
+    if tokenizer_class(settings) not in (*_CLASS_DEFAULTS, *_PLAIN_CLASSES):
+        cause = f"the tokenizer's class {name[:60]} may split text in a way of its own"
+        raise settings.error(cause, ELSEWHERE)
+    return settings
 
 
 def tokenizer_class(settings: Config) -> str:

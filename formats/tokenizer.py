@@ -36,7 +36,8 @@ def read_tokenizer(folder: Path, model_config: Config, vocab_size: int) -> dict[
     path = folder / "tokenizer.json"
     if not os.path.lexists(path):
         raise DFlashError(folder, f"it has no {path.name}", ELSEWHERE)
-    file, settings = Config(path, read_json(path, MAX_TOKENIZER_BYTES)), read_settings(folder)
+    file = Config(path, read_json(path, MAX_TOKENIZER_BYTES))
+    settings = read_settings(folder, model_config)
     vocab = _base_vocabulary(file)
     added = read_added_tokens(file, settings, vocab, vocab_size)
     templates = read_templates(folder, settings)

@@ -21,9 +21,9 @@ PREPEND_SCHEME = "tokenizer.ggml.metaspace.prepend_scheme"
 MARKED_SPACES = "sarvam-moe"
 END_TOKENS = OWN + "end_token_ids"
 CHAT_TEMPLATE = "tokenizer.chat_template"
-# Left as they are: a stroke that would join the end of a control token, a Kelvin sign that could
+# Left as they are: a stroke that would join the `>` that ends a token, a Kelvin sign that could
 # complete one's name, and long runs of marks, which take Python quadratic time to order.
-_NOT_NORMALISED = re.compile(r"((?<=\|>)\u0338|\u212a|[^\w\x00-\x7f]{64})")
+_NOT_NORMALISED = re.compile(r"((?<=[\w|]>)\u0338|\u212a|[^\w\x00-\x7f]{64})")
 _RESERVED = (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNUSED)
 
 

@@ -98,6 +98,10 @@ CARRIED = {
         {FILE: {"normalizer": None, "pre_tokenizer": FIRST | {"prepend_scheme": "never"}}},
     ),
     "Llama's class": ("sentencepiece", {SETTINGS: {"tokenizer_class": "LlamaTokenizer"}}),
+    "a class in the model's config": (
+        "sentencepiece",
+        {"config.json": {"tokenizer_class": "LlamaTokenizer"}},
+    ),
     "Llama's class without a space": (
         "sentencepiece",
         {SETTINGS: {"tokenizer_class": "LlamaTokenizer", "add_prefix_space": False}},
@@ -125,6 +129,7 @@ REFUSED = {
     "normalized": ("sentencepiece", listed(1, added("<|end|>", True, normalized=True))),
     f"the id 1, and transformers {NEXT}": ("smollm", listed(1, added("<|new|>", True))),
     f"the id 500, and transformers {NEXT}": ("smollm", listed(500, added("<|new|>", True))),
+    "class CodeLlama": ("sentencepiece", {SETTINGS: {"tokenizer_class": "CodeLlamaTokenizer"}}),
     "split_special_tokens": ("smollm", {SETTINGS: {"split_special_tokens": True}}),
     "add_prefix_space": (
         "gpt-2",
@@ -291,3 +296,10 @@ def test_decomposed_text_is_normalised_as_in_transformers(folder, out, kind):
         assert engine.tokenize(text) == expected
     marks = "\u0301\u0316" * 64
     assert vocabulary.normalised(marks) == marks
+
+
+def test_a_qwen3_that_names_no_class_gets_qwens(tmp_path):
+    write_causal_lm(tmp_path / "qwen3", "Qwen3", tokenizer="gpt-2")
+    converted = convert_model(tmp_path / "qwen3", output=tmp_path / "qwen3.gguf")
+    expected = AutoTokenizer.from_pretrained(tmp_path / "qwen3").encode(TEXT)
+    assert dg.Target(converted, threads=1).tokenize(TEXT) == expected
