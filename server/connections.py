@@ -1,6 +1,7 @@
 """Clients' connections: how many there may be, and how long the server waits on one."""
 
 import asyncio
+import contextlib
 import resource
 import socket
 import time
@@ -112,7 +113,8 @@ async def accept_connections(
             while len(current) >= most:
                 await _make_way(current)
             # Else the kernel takes megabytes, and a slow reader looks like one that has stopped.
-            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+            with contextlib.suppress(OSError):
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
             await asyncio.get_running_loop().connect_accepted_socket(connect, client)
         except OSError:
             client.close()

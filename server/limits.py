@@ -21,8 +21,11 @@ class Budget:
         self._total = 0
 
     def take(self, connection: Connection, amount: int) -> None:
-        """Stalled clients make way. If that leaves too little, this raises a 429."""
+        """Stalled clients make way. If that leaves too little, this raises a 429, or a 400 for one
+        that could never fit."""
         held = self._held.get(connection, 0) + amount
+        if held > self.size:
+            raise ApiError(400, self._refusal)
         while self._total + amount > self.size and held > self._small:
             others = (other for other in self._held if other is not connection)
             slowest = max(others, key=lambda other: other.lag, default=None)

@@ -124,7 +124,7 @@ def test_pipelined_requests_are_answered_but_not_hoarded(crowded):
 
 def test_a_body_counts_by_its_values_too(crowded):
     assert status(crowded, SHORT | {"padding": "0 " * 20_000}) == 200
-    assert status(crowded, SHORT | {"padding": [0] * 20_000}) == 429
+    assert status(crowded, SHORT | {"padding": [0] * 20_000}) == 400
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -143,7 +143,7 @@ def test_logprobs_have_a_bound(crowded):
     assert status(crowded, LARGE | {"prompt": [LARGE["prompt"]] * 2, "n": 2}) == 400
     # Its prompts just fit, so its answers do not.
     growing = LARGE | {"prompt": [65] * 1190, "n": 4, "max_tokens": 50, "ignore_eos": True}
-    assert status(crowded, growing) == 429
+    assert status(crowded, growing) == 400
     assert status(crowded, LARGE) == 200
 
 
