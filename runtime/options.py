@@ -112,6 +112,7 @@ def _grammar(name: str, value: object) -> None:
         raise DFlashError(name, "it is empty or not text", "Give a GBNF grammar.")
     if "\0" in value:
         raise DFlashError(name, "it holds a zero byte", r"Write that as \x00.")
+    check_json(name, value, "Pass it as UTF-8.")
 
 
 def _event(name: str, value: object) -> None:

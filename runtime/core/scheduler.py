@@ -13,7 +13,7 @@ from ..proposers.protocol import Proposal, Proposer
 from ..target.model import LanguageModel
 from .runner import run_batch
 from .sequence import Sequence
-from .slots import SlotPool
+from .slots import BLOCK, SlotPool
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,8 @@ class Scheduler:
         for slot in reversed(self.slots.idle(seated)):
             # A small model's twin of the slot may still hold a round's guesses.
             if len(slot.tokens) + MAX_WIDTH > free:
-                kept = slot.rewind(free)
+                # At a block, or the caller who needs the cells could choose where a text ends.
+                kept = slot.rewind(free - free % BLOCK)
                 if self.draft:
                     self.draft.rewind(slot, kept)
                 free -= kept

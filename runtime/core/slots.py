@@ -77,24 +77,30 @@ class SlotPool:
         """A length that the next turn after `prompt` will be able to reuse."""
         length = len(prompt) - _REWRITTEN
         # If that turn rewrites the prompt's end, it matches up to where the answer's message opens.
-        opening = self._after_mark(prompt, max(len(prompt) - 2 * _REWRITTEN, 0), len(prompt) - 1)
-        return min(length, opening or length)
+        if opening := self._after_mark(prompt, max(length - _REWRITTEN, 0), len(prompt) - 1):
+            return min(length, opening)
+        return self._boundary(prompt, max(length, 0)) or length
 
     def _match(self, slot: Slot, tokens: list[int], salt: str, idle: bool) -> int:
         """How many leading `tokens` may come from `slot`.
 
         Whoever sends them learns that number, from the usage or the time taken. If it grew with
         each right token, they could guess another's text a token at a time. So it stops at the end
-        of a block, of a message, of the slot's prompt, or of its finished answer.
+        of a block, of a message, of the slot's prompt, or of all its text once it is idle.
         """
         use = self._uses[slot]
         if salt != use.salt:
             return 0
         same = shared_prefix(tokens, slot.tokens)
-        if idle and same == len(slot.tokens) >= use.prompt_length:
+        if idle and same == len(slot.tokens):
             return same
-        end = max(same - same % BLOCK, use.prompt_length if same >= use.prompt_length else 0)
-        return self._after_mark(tokens, end, same) or end
+        whole_prompt = use.prompt_length if same >= use.prompt_length else 0
+        return max(self._boundary(tokens, same), whole_prompt)
+
+    def _boundary(self, tokens: list[int], length: int) -> int:
+        """The last end of a block or of a message within `length`."""
+        block = length - length % BLOCK
+        return self._after_mark(tokens, block, length) or block
 
     def _after_mark(self, tokens: list[int], start: int, end: int) -> int:
         """The position after the last mark from `start` up to `end`, or 0."""

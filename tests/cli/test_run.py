@@ -57,7 +57,8 @@ def test_every_option_of_the_api_has_a_flag():
         *inspect.signature(dg.Engine.stream).parameters,
     }
     names -= {parameter.name for parameter in run.command.params}
-    assert names == {"self", "parallel", "conversations", "cancel", "progress", "template_options"}
+    for_many_callers = {"parallel", "conversations", "cache_salt"}
+    assert names == {"self", "cancel", "progress", "template_options", *for_many_callers}
 
 
 @pytest.mark.parametrize(

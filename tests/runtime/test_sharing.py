@@ -90,6 +90,22 @@ def test_a_hybrid_keeps_its_cache_when_the_next_turn_rewrites_the_prompts_end(op
     assert cached(engine, opening + some_tokens(30, 1)) == 102
 
 
+def test_a_hybrid_keeps_whole_blocks_of_a_raw_prompt_whose_end_changes(open_engine):
+    engine, prompt = open_engine("qwen35"), some_tokens(300)
+    assert [cached(engine, text) for text in (prompt, [*prompt[:-1], OTHER])] == [0, 256]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen35"])
+def test_a_prompt_that_was_cut_short_goes_on_where_it_was(architecture, open_engine):
+    engine, prompt = open_engine(architecture, None), [*some_tokens(9), EOS, *some_tokens(600, 1)]
+    cached(engine, prompt[:11])
+    (sequence,) = queue(engine, prompt)
+    step(engine)
+    read, sequence.aborted = sequence.cached, True
+    assert read % BLOCK
+    assert cached(engine, prompt) == read
+
+
 def test_forks_of_a_cache_that_copies_only_whole_sequences(tmp_path):
     target, prompt = write_deepseek4(tmp_path / "target.gguf"), some_tokens(141)
     with recorded_logits() as alone:
@@ -98,7 +114,7 @@ def test_forks_of_a_cache_that_copies_only_whole_sequences(tmp_path):
     with recorded_logits() as together:
         twins = queue(engine, prompt, 3, max_tokens=6)
         steps_until(engine, lambda: all(twin.finished for twin in twins))
-    assert [twin.cached_tokens for twin in twins] == [0, 133, 133]
+    assert [twin.cached_tokens for twin in twins] == [0, 128, 128]
     assert [twin.tokens[141:] for twin in twins] == [truth] * 3
     np.testing.assert_allclose(together, alone * 3, atol=0.02)
 

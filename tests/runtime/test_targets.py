@@ -8,7 +8,6 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.formats.target_file import TargetFile
-from dflash_gguf.runtime.core.slots import SlotPool
 from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.proposers.dflash.model import DraftCache
 from dflash_gguf.runtime.target.model import LanguageModel
@@ -101,10 +100,8 @@ def test_a_refused_rollback_runs_the_text_again(architecture, open_engine):
 
     engine, refusals = open_engine(architecture), []
     truth = answer(open_engine(architecture), width=1).tokens
-    scheduler = scheduler_of(engine)
-    target = scheduler.target
-    target.slots[0] = type(target.slots[0])(Refusing(), 0)
-    scheduler.slots = SlotPool(target.slots)
+    target = scheduler_of(engine).target
+    target.slots[0]._context = Refusing()
     Chains(PROMPT + truth).install(engine)
     assert answer(engine).tokens == truth
     assert any(refusals)
