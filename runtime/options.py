@@ -226,8 +226,6 @@ class ServerParams(_Options):
     # Whether the prompt's tokens get `logprobs` too.
     prompt_logprobs: bool = False
     parallel_tool_calls: bool = True
-    # Whether the names of control tokens in messages stay text.
-    quote: bool = False
     # How the answer begins.
     prefill: str = ""
     # The same for all generations of one request, which together get no more than their share.

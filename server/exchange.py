@@ -157,7 +157,6 @@ class Exchange(ABC, Generic[B]):
         extra = ServerParams(
             min_tokens=MAX_POSITION if body.ignore_eos else body.min_tokens,
             cache_prompt=body.cache_prompt,
-            quote=True,
             group=self.id,
             **server_params,
         )

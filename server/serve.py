@@ -84,7 +84,7 @@ async def _serve(engine: Engine, listener: socket.socket, access: Access, queue:
     service = Service(engine, queue, connections)
     with contextlib.suppress(DFlashError):
         # Starts the sandbox and scans the vocabulary, which the first callers would wait for.
-        render(service.target, [{"role": "user", "content": "Hello"}], quote=True)
+        render(service.target, [{"role": "user", "content": "Hello"}])
     host, port = listener.getsockname()[:2]
     _log.info(
         "serving %r at http://%s:%d", service.name, f"[{host}]" if ":" in host else host, port

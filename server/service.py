@@ -145,7 +145,7 @@ class Service:
 
     def _count_tokens(self, ask: Ask) -> int:
         messages, tools = cast(Messages, ask.prompts[0]), read_tools(ask.options["tools"]).offered
-        text = render(self.target, messages, self._variables(ask), tools, quote=True)
+        text = render(self.target, messages, self._variables(ask), tools)
         return len(tokenize(self.target, text + ask.server_params.prefill))
 
     def _variables(self, ask: Ask) -> Json:

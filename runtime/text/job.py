@@ -36,7 +36,7 @@ def prepare(
     tools = read_tools(request.tools, request.tool_choice, extra.parallel_tool_calls)
     subject = _constrained_by(request, tools, extra)
     if (messages := chat_messages(request)) is not None:
-        text = render(target, messages, request.template_options, tools.offered, extra.quote)
+        text = render(target, messages, request.template_options, tools.offered)
         format = _reply_format(target.file.chat_template or "", text, tools, subject)
         if extra.prefill:
             text, format = _prefilled(text, format, quoted(extra.prefill, control_names(target)))

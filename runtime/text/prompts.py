@@ -102,9 +102,8 @@ def render(
     messages: Messages,
     options: Mapping[str, object] | None = None,
     tools: Sequence[Tool] = (),
-    quote: bool = False,
 ) -> str:
-    """`messages` through the target's chat template. With `quote`, they hold no control token."""
+    """`messages` through the target's chat template. None of their text is a control token."""
     model, file = target.weights, target.file
     if file.chat_template is None:
         raise DFlashError(file.path, "it has no chat template", "Pass the prompt raw (--raw).")
@@ -112,8 +111,7 @@ def render(
         model.piece(token, special=True).decode(errors="replace") if token >= 0 else ""
         for token in (model.bos, model.eos)
     )
-    names = control_names(target) if quote else None
-    template = ChatTemplate(file.chat_template, file.path, bos, eos, names)
+    template = ChatTemplate(file.chat_template, file.path, bos, eos, control_names(target))
     text = template.render(messages, options, tools)
     for name in options or ():
         if not file.template_mentions(name):

@@ -1,4 +1,4 @@
-"""Keeping the names of control tokens in a client's messages from becoming those tokens."""
+"""Keeping the names of control tokens in messages from becoming those tokens."""
 
 import re
 import secrets
