@@ -21,7 +21,7 @@ class _Worker:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
 
-    def ask(self, request: str) -> tuple[str, str]:
+    def ask(self, request: str, again: bool = True) -> tuple[str, str]:
         try:
             reply = self._exchange(request)
         except OSError as error:
@@ -38,6 +38,9 @@ class _Worker:
             return "failed", "it takes too long"
         if status in (-signal.SIGSEGV, -signal.SIGBUS):
             return "failed", "it nests too deeply"
+        if again:
+            # Something else killed it, such as the system when memory ran short.
+            return self.ask(request, again=False)
         return "failed", f"the process that runs it ended with status {status}"
 
     def stop(self) -> int | None:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dflash_gguf.formats.errors import DFlashError
+from dflash_gguf.runtime.text import sandbox
 from dflash_gguf.runtime.text.chat_template import ChatTemplate
 from support.tokenizer import CHAT_TEMPLATE
 
@@ -147,3 +148,17 @@ sys.exit(bool(child and os.waitpid(child, 0)[1]))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_a_worker_that_is_killed_from_outside_costs_no_answer():
+    worker, exchange = sandbox._Worker(), sandbox._Worker._exchange
+
+    def killed_once(request):
+        del worker._exchange
+        exchange(worker, request)
+        worker._process.kill()
+        return worker._process.stdout.readline()
+
+    worker._exchange = killed_once
+    assert worker.ask('["render", "Hi", {}]') == ("text", "Hi")
+    worker.stop()
