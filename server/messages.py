@@ -3,6 +3,7 @@
 from typing import Literal
 
 from ..runtime.results import Result
+from ..runtime.text.messages import text_of
 from .blocks import Block, Blocks
 from .choices import ResponseFormat
 from .errors import ApiError, ListOf
@@ -27,6 +28,7 @@ class Part(Fields):
     input: Json = {}
     tool_use_id: str = ""
     content: str | ListOf[Json] | Json = ""
+    is_error: bool = False
 
 
 class Message(Fields):
@@ -166,7 +168,7 @@ def _turns(message: Message) -> list[Json]:
     if any(part.type in ("image", "document") for part in parts):
         raise ApiError(400, "messages: a part of its content is not text. Send only text.")
     results = [
-        {"role": "tool", "tool_call_id": part.tool_use_id, "content": part.content}
+        {"role": "tool", "tool_call_id": part.tool_use_id, "content": _result(part)}
         for part in parts
         if part.type == "tool_result"
     ]
@@ -181,6 +183,13 @@ def _turns(message: Message) -> list[Json]:
         ],
     }
     return [*results, turn] if turn["content"] or not results else [*results]
+
+
+def _result(part: Part) -> object:
+    """Templates have no place for `is_error`, so the text says it."""
+    if not part.is_error:
+        return part.content
+    return f"Error: {text_of('messages', part.content, from_tool=True)}"
 
 
 def _content(block: Block) -> Json:

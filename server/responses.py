@@ -1,5 +1,7 @@
 """`/v1/responses`, without stored state."""
 
+from functools import cached_property
+
 from ..runtime.text.messages import text_of
 from .blocks import Block, Blocks
 from .choices import ResponseFormat
@@ -21,8 +23,17 @@ class Item(Fields):
     summary: ListOf[Json] = []
     call_id: str = ""
     name: str = ""
+    namespace: str = ""
     arguments: str | Json = ""
     output: str | ListOf[Json] | Json = ""
+
+
+class Namespace(Fields):
+    """A group of functions, in which Codex sends those of each MCP server."""
+
+    name: str
+    description: str = ""
+    tools: ListOf[Json] = []
 
 
 class Reasoning(Fields):
@@ -80,7 +91,7 @@ class Responses(Blocks[ResponsesBody]):
         reasoning = self.generations[0].output.reasoning_tokens
         complete = result.finish_reason == "stop"
         return self._response("completed" if complete else "incomplete") | {
-            "output": [_item(block, "completed") for block in self.blocks],
+            "output": [self._item(block, "completed") for block in self.blocks],
             "incomplete_details": None if complete else {"reason": "max_output_tokens"},
             "usage": {
                 "input_tokens": prompt,
@@ -108,7 +119,7 @@ class Responses(Blocks[ResponsesBody]):
         return self._event("response.failed", response=self._response("failed") | details)
 
     def _start(self, block: Block) -> str:
-        item = _item(block, "in_progress")
+        item = self._item(block, "in_progress")
         added = self._event("response.output_item.added", output_index=block.index, item=item)
         return added + self._part_event("added", block)
 
@@ -116,10 +127,10 @@ class Responses(Blocks[ResponsesBody]):
         return self._event(f"{_EVENTS[block.kind]}.delta", **_place(block), delta=text, logprobs=[])
 
     def _stop(self, block: Block) -> str:
+        item = self._item(block, "completed")
         done: Json = {"text": block.text, "logprobs": []}
         if block.call:
-            done = {"name": block.call.name, "arguments": block.text}
-        item = _item(block, "completed")
+            done = {"name": item["name"], "arguments": block.text}
         return (
             self._event(f"{_EVENTS[block.kind]}.done", **_place(block), **done)
             + self._part_event("done", block)
@@ -136,7 +147,30 @@ class Responses(Blocks[ResponsesBody]):
         return event({"type": kind, "sequence_number": self._sent - 1, **fields}, kind)
 
     def _functions(self) -> list[Json]:
-        return [tool for tool in self.body.tools if tool.get("type") == "function"]
+        """The model knows one from a namespace by both names, and is told what that is for."""
+        functions = _of_type("function", self.body.tools)
+        for name, (group, tool) in self._namespaced.items():
+            # Once, since a long one times many functions would fill memory.
+            opening = group.description if tool is group.tools[0] else ""
+            description = f"{opening} {tool.get('description') or ''}".strip()
+            functions.append(tool | {"name": name, "description": description})
+        return functions
+
+    @cached_property
+    def _namespaced(self) -> dict[str, tuple[Namespace, Json]]:
+        groups = map(Namespace.model_validate, _of_type("namespace", self.body.tools))
+        return {
+            _full_name(group.name, tool.get("name")): (group, tool)
+            for group in groups
+            for tool in _of_type("function", group.tools)
+        }
+
+    def _item(self, block: Block, status: str) -> Json:
+        item = _item(block, status)
+        if block.call and block.call.name in self._namespaced:
+            group, tool = self._namespaced[block.call.name]
+            item |= {"namespace": group.name, "name": tool.get("name")}
+        return item
 
     def _response(self, status: str) -> Json:
         body = self.body
@@ -148,10 +182,18 @@ class Responses(Blocks[ResponsesBody]):
             "status": status,
             "error": None,
             "output": [],
-            "tools": self._functions(),
+            "tools": _of_type("function", body.tools) + _of_type("namespace", body.tools),
             "tool_choice": body.tool_choice,
             "parallel_tool_calls": body.parallel_tool_calls,
         }
+
+
+def _of_type(kind: str, tools: list[Json]) -> list[Json]:
+    return [tool for tool in tools if tool.get("type") == kind]
+
+
+def _full_name(namespace: str, name: object) -> str:
+    return f"{namespace}__{name}" if namespace else str(name)
 
 
 def _messages(items: list[Item]) -> list[Json]:
@@ -171,7 +213,7 @@ def _messages(items: list[Item]) -> list[Json]:
 
 def _add_to_turn(message: Json, item: Item) -> None:
     if item.type == "function_call":
-        function = {"name": item.name, "arguments": item.arguments}
+        function = {"name": _full_name(item.namespace, item.name), "arguments": item.arguments}
         message["tool_calls"].append({"id": item.call_id, "function": function})
     elif item.type == "reasoning":
         message["reasoning"] = text_of("input", item.content or item.summary)

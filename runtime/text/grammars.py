@@ -10,7 +10,7 @@ from ...cython_ext.model import Model
 from ..options import SamplingParams
 from .families import CHANNEL, END, FINAL, GPT_OSS, MESSAGE, START
 from .reply import ReplyFormat
-from .schemas import enforceable
+from .schemas import enforceable, unwrapped
 from .tools import Tool
 
 # With fixed spacing more tokens are forced, and a model cannot fill its answer with blanks.
@@ -25,7 +25,7 @@ def reply_grammar(model: Model, params: SamplingParams, format: ReplyFormat) -> 
     if not format.tools.required:
         channel = _literal(model, FINAL) if format.family is GPT_OSS else ""
         if params.json_schema is not None:
-            rules.append(f"content: {_json(params.json_schema)}")
+            rules.append(f"content: {_json(unwrapped(params.json_schema))}")
         else:
             rules.append(f"content: /{regex_to_lark(params.regex or '', 'dw')}/")
         answers.append(f"{channel} content")

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ..results import ToolCall
@@ -36,7 +37,7 @@ class Parts:
 
 
 class ReplyParser:
-    """A call comes whole, once it has ended. One that cannot be read becomes content."""
+    """A call comes whole, once it has ended. One that is unreadable or not allowed is content."""
 
     def __init__(self, format: ReplyFormat) -> None:
         self._format, self._family = format, format.family
@@ -75,9 +76,7 @@ class ReplyParser:
         if (yield from self._scanner.peek("{")):
             text: list[str] = []
             yield from self._scanner.rest(text.append)
-            calls = self._calls_in("".join(text))
-            # With no marker, only the name tells a call from other JSON.
-            if calls and all(name in self._tools for name, _ in calls):
+            if (calls := self._calls_in("".join(text))) and self._allows(calls):
                 self._add_calls(calls)
             else:
                 self._add_content("".join(text))
@@ -88,6 +87,8 @@ class ReplyParser:
         while True:
             closed = yield from self._scanner.until(closing, text.append)
             if calls := self._calls_in("".join(text)):
+                if not self._allows(calls):
+                    return self._add_content(opening + "".join(text) + closing * closed)
                 self._add_calls(calls)
                 return (yield from self._scanner.skip_space())
             if not closed:
@@ -109,9 +110,12 @@ class ReplyParser:
             emit = text.append if recipient else self._add_content
             yield from scanner.rest(emit) if self._format.constrained else scanner.until(END, emit)
             if recipient:
-                try:
-                    self._add_calls([checked_call(recipient[1], "".join(text))])
-                except (ValueError, RecursionError):
+                calls = []
+                with suppress(ValueError, RecursionError):
+                    calls.append(checked_call(recipient[1], "".join(text)))
+                if calls and self._allows(calls):
+                    self._add_calls(calls)
+                else:
                     self._add_content("".join(text))
                 text = []
         # A header that was cut off, unless the model wrote none at all.
@@ -123,6 +127,10 @@ class ReplyParser:
             return self._family.read_calls(text, self._tools)
         except (ValueError, RecursionError):
             return []
+
+    def _allows(self, calls: list[Call]) -> bool:
+        """The caller would run whatever comes back as a call."""
+        return all(name in self._tools for name, _ in calls)
 
     def _add_reasoning(self, text: str) -> None:
         self._parts.reasoning += text

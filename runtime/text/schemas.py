@@ -1,6 +1,7 @@
 """Restating an ordinary JSON Schema so that llguidance takes it."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 _FORMATS = (
@@ -10,6 +11,14 @@ _NOT_REGULAR = re.compile(r"\(\?<?[=!]|\\[1-9]")
 # The keywords whose values are schemas, lists of them, or names of them.
 _NESTING = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
 _NAMING = ("properties", "patternProperties", "$defs", "definitions")
+
+
+def unwrapped(schema: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The schema inside OpenAI's `response_format`. As a schema, that would allow any JSON."""
+    match schema:
+        case {"json_schema": dict(inner)} | {"schema": dict(inner)}:
+            return unwrapped(inner)
+    return schema
 
 
 def enforceable(schema: Any, lenient: bool) -> Any:

@@ -9,6 +9,8 @@ from ...formats.errors import DFlashError
 from ..checks import check_json, checked_list
 
 _NAME = re.compile(r'[^\s<>"]+')
+# As OpenAI, Anthropic and MCP name it.
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _FIX = 'Give [{"type": "function", "function": {"name": ..., "parameters": ...}}].'
 
 
@@ -66,7 +68,8 @@ def _read_tool(subject: str, tool: object) -> Tool:
         raise DFlashError(subject, "it is not a function", _FIX)
     function = _inner(tool, "function")
     check_json(subject, dict(function), _FIX)
-    name, parameters = function.get("name"), function.get("parameters") or {}
+    name = function.get("name")
+    parameters = next(filter(None, map(function.get, _SCHEMA_KEYS)), {})
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise DFlashError(subject, "its name is missing, or has spaces, quotes or brackets", _FIX)
     if not (isinstance(parameters, dict) and isinstance(parameters.get("properties", {}), dict)):

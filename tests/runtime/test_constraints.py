@@ -138,3 +138,20 @@ def test_a_long_chain_of_references_is_followed(engine):
 @pytest.mark.parametrize("pattern", ["a/b", "x\ny", "", r"é{2}\\/"])
 def test_a_regex_may_hold_what_lark_would_read(pattern, engine):
     assert re.fullmatch(pattern, engine.generate(PROMPT, regex=pattern).text)
+
+
+OSLO = {"properties": {"city": {"const": "Oslo"}}, "required": ["city"], "type": "object"}
+
+
+@pytest.mark.parametrize("key", ["parameters", "input_schema", "inputSchema"])
+def test_a_tools_schema_under_any_of_its_names(key, engine):
+    tools = [{"name": "go", key: OSLO}]
+    result = engine.generate("Hi", tools=tools, tool_choice="go", max_tokens=60)
+    assert [call.arguments for call in result.tool_calls] == [{"city": "Oslo"}]
+
+
+def test_a_schema_in_openais_wrapper(engine):
+    named = {"name": "place", "strict": True, "schema": OSLO | {"additionalProperties": False}}
+    for wrapped in (named, {"type": "json_schema", "json_schema": named}):
+        result = engine.generate("Hi", json_schema=wrapped, max_tokens=40)
+        assert result.content == '{"city": "Oslo"}'

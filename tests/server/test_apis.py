@@ -374,3 +374,41 @@ def test_metrics_count_what_usage_reports(server):
     chat(server, max_tokens=7, n=2)
     assert [server.metric(name) - x for name, x in zip(names, before, strict=True)] == [14, 1]
     assert server.metric("dflash_running") == server.metric("dflash_waiting") == 0
+
+
+def test_a_call_of_a_tool_that_was_not_allowed_is_only_text(agent):
+    other = {"type": "function", "function": {"name": "get_time"}}
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [other]}}
+    answer = agent.openai.chat.completions.create(
+        messages=HELLO, tools=[*TOOLS, other], tool_choice=choice, **GREEDY
+    )
+    message = answer.choices[0].message
+    assert not message.tool_calls
+    assert message.content.count("get_weather") == 2
+
+
+def test_a_function_in_a_namespace_comes_back_under_both_names(server):
+    function = {"type": "function", "name": "find", "parameters": {"properties": {}}}
+    notes = {"type": "namespace", "name": "notes", "description": "Mine.", "tools": [function]}
+    body = {"input": "Hi", "tool_choice": "required", "parallel_tool_calls": False} | GREEDY
+    answer = server.http.post("/v1/responses", json=body | {"tools": [notes]}).json()
+    call = answer["output"][-1]
+    assert (call["namespace"], call["name"]) == ("notes", "find")
+
+    def prompt_tokens(tool, call):
+        turns = {"input": [*HELLO, call], "tools": [tool], "max_output_tokens": 1}
+        return server.http.post("/v1/responses", json=turns).json()["usage"]["input_tokens"]
+
+    flat = function | {"name": "notes__find", "description": "Mine."}
+    flat_call = call | {"namespace": None, "name": "notes__find"}
+    assert prompt_tokens(notes, call) == prompt_tokens(flat, flat_call)
+
+
+def test_a_failed_tool_is_said_to_have_failed(server):
+    def tokens(**result):
+        content = [{"type": "tool_result", "tool_use_id": "1", **result}]
+        messages = [{"role": "user", "content": content}]
+        return server.anthropic.messages.count_tokens(model="any", messages=messages).input_tokens
+
+    failed = tokens(content=[{"type": "text", "text": "No."}], is_error=True)
+    assert failed == tokens(content="Error: No.") > tokens(content="No.")
