@@ -30,7 +30,8 @@ def open_engine(flags: Flags) -> "Engine":
 
     # A wrong flag should cost no download.
     EngineConfig(**setup_arguments(flags))
-    return Engine(*gguf_pair(flags["target"], flags["draft"]), **setup_arguments(flags))
+    pair, template = gguf_pair(flags["target"], flags["draft"]), flags.get("chat_template_file")
+    return Engine(*pair, chat_template_file=template, **setup_arguments(flags))
 
 
 def gguf_pair(target: StrPath, draft: StrPath | None) -> tuple[StrPath, StrPath | None]:

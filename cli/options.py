@@ -74,6 +74,9 @@ width_option = click.option(
 thinking_option = click.option(
     "--thinking/--no-thinking", default=None, help="Set the chat template's enable_thinking."
 )
+template_file_option = click.option(
+    "--chat-template-file", metavar="FILE", help="A Jinja template to use in place of the model's."
+)
 
 setup_options = _together(
     click.option(
@@ -121,6 +124,7 @@ generation_options = _together(
     click.option("--max-tokens", type=int, metavar="N", help="Cut an answer off after this many."),
     click.option("--system", metavar="TEXT", help="A system message."),
     thinking_option,
+    template_file_option,
     click.option(
         "--template-option",
         multiple=True,
@@ -175,8 +179,10 @@ def request_arguments(flags: Flags) -> Flags:
     variables = _last_of_each(
         "--template-option", [*map(_template_variable, flags["template_option"]), *thinking]
     )
-    if flags.get("raw") and (variables or flags["system"] is not None):
-        fix = "Leave out --system, --thinking and --template-option, or --raw."
+    if flags.get("raw") and (
+        variables or flags["system"] is not None or flags["chat_template_file"]
+    ):
+        fix = "Leave out --system, --thinking and the template's flags, or --raw."
         raise DFlashError("--raw", "a raw prompt does not go through the chat template", fix)
     arguments["template_options"] = variables
     SamplingParams(**arguments)

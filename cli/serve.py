@@ -9,7 +9,7 @@ from ..formats.errors import DFlashError, warn
 from ..runtime.options import MAX_PARALLEL
 from .listening import host_option, is_loopback, listen, port_option
 from .models import open_engine
-from .options import draft_option, setup_options, target_option, width_option
+from .options import draft_option, setup_options, target_option, template_file_option, width_option
 
 
 @click.command("serve")
@@ -44,6 +44,10 @@ from .options import draft_option, setup_options, target_option, width_option
     metavar="N",
     help="Generations that may wait. More get status 429.",
 )
+@click.option(
+    "--alias", metavar="NAME", help="The model's name in answers.  [default: its file's name]"
+)
+@template_file_option
 @width_option
 @setup_options
 def command(
@@ -67,4 +71,4 @@ def command(
         logging.getLogger("dflash_gguf").setLevel(logging.INFO)
         access = Access(api_key, tuple(origin.rstrip("/") for origin in origins))
         with open_engine(flags) as engine:
-            serve(engine, listener, access, queue)
+            serve(engine, listener, access, queue, flags["alias"])

@@ -5,6 +5,7 @@ import math
 import queue
 import threading
 from collections.abc import Generator, Mapping
+from dataclasses import replace
 from typing import Self
 
 from ..cython_ext.openmp import release_team
@@ -16,6 +17,7 @@ from .loading import load_scheduler, open_pair
 from .options import EngineArgs, Messages, Request, takes_fields_of
 from .results import Chunk, Result
 from .stream import Stream
+from .text.chat_template import read_template
 from .text.job import Job, prepare
 from .text.output import OutputBuilder
 from .text.prompts import render, tokenize
@@ -36,7 +38,12 @@ class Engine:
 
     @takes_fields_of(EngineArgs)
     def __init__(self, args: EngineArgs) -> None:
+        template = (
+            None if args.chat_template_file is None else read_template(args.chat_template_file)
+        )
         target, draft = open_pair(args.target, args.draft)
+        if template:
+            target = replace(target, chat_template=template)
         scheduler = load_scheduler(target, draft, args)
         release_team()
         self._width = args.width

@@ -6,7 +6,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import KW_ONLY, MISSING, dataclass, fields
 from functools import partial
 from typing import Annotated, Concatenate, Literal, ParamSpec, TypeVar, cast, get_args, get_origin
 
@@ -173,6 +173,8 @@ class EngineArgs(EngineConfig):
 
     target: Annotated[StrPath, _path]
     draft: Annotated[StrPath | None, _path] = None
+    _: KW_ONLY
+    chat_template_file: Annotated[StrPath | None, _path] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -71,17 +71,21 @@ class _Server(uvicorn.Server):
             cast(Connection, connection).drop()
 
 
-def serve(engine: Engine, listener: socket.socket, access: Access, queue: int) -> None:
+def serve(
+    engine: Engine, listener: socket.socket, access: Access, queue: int, alias: str | None
+) -> None:
     """Return after SIGTERM. Ctrl-C drains too, and a second one does not wait."""
     # uvicorn raises the signal again once it has drained.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    asyncio.run(_serve(engine, listener, access, queue))
+    asyncio.run(_serve(engine, listener, access, queue, alias))
 
 
-async def _serve(engine: Engine, listener: socket.socket, access: Access, queue: int) -> None:
+async def _serve(
+    engine: Engine, listener: socket.socket, access: Access, queue: int, alias: str | None
+) -> None:
     wanted = 2 * (scheduler_of(engine).target.parallel + queue) + _OTHER_CONNECTIONS
     connections = room_for_connections(wanted, spare=MAX_PREPARING * _FILES_A_SANDBOX)
-    service = Service(engine, queue, connections)
+    service = Service(engine, queue, connections, alias)
     with contextlib.suppress(DFlashError):
         # Starts the sandbox and scans the vocabulary, which the first callers would wait for.
         render(service.target, [{"role": "user", "content": "Hello"}])

@@ -59,9 +59,9 @@ class Run:
 class Service:
     """It lives in the event loop. Prompts are prepared in a pool, and run by the driver."""
 
-    def __init__(self, engine: Engine, queue: int, connections: int) -> None:
+    def __init__(self, engine: Engine, queue: int, connections: int, alias: str | None) -> None:
         self._engine, self.target = engine, scheduler_of(engine).target
-        self.name = self.target.file.path.stem
+        self.name = alias or self.target.file.path.stem
         self._defaults = _sampling_defaults(self.target)
         self.limits = Limits(connections, self.target.parallel + queue, self.target.size)
         self._preparers, self._counting = asyncio.Semaphore(MAX_PREPARING), asyncio.Lock()

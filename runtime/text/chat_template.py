@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from ...formats.errors import DFlashError, StrPath
+from ...formats.files import user_path
+from ...formats.text import read_text
 from ..checks import check_json
 from .families import UNKNOWN, family_of
 from .messages import declaration, template_messages
@@ -56,6 +58,16 @@ class ChatTemplate:
             raise DFlashError(self.subject, f"its chat template failed: {text}", _TEMPLATE_FIX)
         check_json(self.subject, text, _TEMPLATE_FIX)
         return text
+
+
+def read_template(name: StrPath) -> str:
+    """A template to use in place of a model's own. One that does not compile is refused now."""
+    source = read_text(user_path(name))
+    outcome, cause = ask_sandbox("compile", source)
+    if outcome == "failed" or "messages" not in source:
+        cause = cause or "it never mentions messages"
+        raise DFlashError(name, f"it is no chat template: {cause}", "Give a Jinja template.")
+    return source
 
 
 def _checked_options(options: object) -> dict[str, object]:

@@ -14,6 +14,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -67,6 +68,11 @@ def _render(source: str, variables: dict[str, object]) -> str:
     return _compile(source).render(variables)
 
 
+def _try_template(source: str) -> str:
+    _compile(source)
+    return ""
+
+
 def _try_grammar(lark: str) -> str:
     """Only whether this process survives counts. The parent finds the grammar's faults itself."""
     from llguidance import LLMatcher, LLTokenizer
@@ -81,11 +87,18 @@ def _try_grammar(lark: str) -> str:
     return ""
 
 
+_TASKS: dict[str, Callable[..., str]] = {
+    "render": _render,
+    "compile": _try_template,
+    "grammar": _try_grammar,
+}
+
+
 def _answer(request: bytes) -> tuple[str, str]:
     """The outcome, and the text or the cause."""
     try:
         task, *arguments = json.loads(request)
-        text = _render(*arguments) if task == "render" else _try_grammar(*arguments)
+        text = _TASKS[task](*arguments)
     except _Refusal as refusal:
         return "refused", str(refusal)[:_CAUSE_LENGTH]
     except TemplateSyntaxError as error:

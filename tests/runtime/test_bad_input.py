@@ -248,3 +248,14 @@ def test_a_stale_capture_is_an_error(engine):
     context.clear()
     with pytest.raises(RuntimeError, match="did not show"):
         context.features([0])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [(None, "no such file"), ("{% for m in messages %}", "line 1"), ("chatml", "never mentions")],
+)
+def test_a_bad_template_file_is_refused_at_load(text, cause, open_engine, tmp_path):
+    if text:
+        (tmp_path / "own.jinja").write_text(text)
+    with refused(f"own.jinja: .*{cause}"):
+        open_engine(chat_template_file=tmp_path / "own.jinja")

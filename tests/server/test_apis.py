@@ -412,3 +412,13 @@ def test_a_failed_tool_is_said_to_have_failed(server):
 
     failed = tokens(content=[{"type": "text", "text": "No."}], is_error=True)
     assert failed == tokens(content="Error: No.") > tokens(content="No.")
+
+
+def test_an_alias_and_a_template_from_a_file(files, library, tmp_path):
+    template = tmp_path / "own.jinja"
+    template.write_bytes("Q: {{ messages[0].content }}\r\nA:".encode("utf-8-sig"))
+    with Server("--target", files[0], "--alias", "mine", "--chat-template-file", template) as own:
+        answer = own.openai.chat.completions.create(messages=HELLO, max_tokens=9, **GREEDY)
+        assert [model.id for model in own.openai.models.list()] == [answer.model] == ["mine"]
+    expected = library.generate("Q: Hello\nA:", raw=True, max_tokens=9)
+    assert answer.choices[0].message.content == expected.text
