@@ -39,6 +39,10 @@ def tokenize(target: LanguageModel, text: str) -> list[int]:
         tokens = model.tokenize(parts[0])
         for part in parts[1:]:
             tokens += model.tokenize(part, midway=True)
+    if min(tokens, default=0) < 0:
+        # libllama's stand-in for an unknown character, in a vocabulary that has no token for one.
+        cause = "the target's tokenizer has no token for one of its characters"
+        raise DFlashError("prompt", cause, "Leave that character out.")
     if model.adds_bos and model.bos >= 0 and tokens[:1] != [model.bos]:
         tokens.insert(0, model.bos)
     return tokens

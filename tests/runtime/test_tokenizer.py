@@ -5,6 +5,7 @@ import ctypes
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import llama_cpp
@@ -101,3 +102,12 @@ def test_a_long_chat_log_keeps_its_special_tokens(engine):
 def test_a_tokenizer_that_aborts_on_blanks_is_refused_at_load(pair, tmp_path):
     with refused("aborts"):
         dg.Engine(with_tokenizer("whitespace", pair, tmp_path), threads=1)
+
+
+def test_a_character_with_no_token_is_refused(pair, tmp_path):
+    engine = dg.Engine(with_tokenizer("soprano", pair, tmp_path), threads=1)
+    with refused("^prompt: .*no token for"):
+        engine.generate("a b", raw=True)
+    with suppress(dg.DFlashError):
+        engine.generate([300], regex="a b c", max_tokens=4)
+    assert len(engine.generate("ab", raw=True, max_tokens=2).tokens) == 2
