@@ -69,7 +69,7 @@ def _read_tool(subject: str, tool: object) -> Tool:
     function = _inner(tool, "function")
     check_json(subject, dict(function), _FIX)
     name = function.get("name")
-    parameters = next(filter(None, map(function.get, _SCHEMA_KEYS)), {})
+    parameters: object = next(filter(None, map(function.get, _SCHEMA_KEYS)), {})
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise DFlashError(subject, "its name is missing, or has spaces, quotes or brackets", _FIX)
     if not (isinstance(parameters, dict) and isinstance(parameters.get("properties", {}), dict)):

@@ -146,7 +146,8 @@ OSLO = {"properties": {"city": {"const": "Oslo"}}, "required": ["city"], "type":
 @pytest.mark.parametrize("key", ["parameters", "input_schema", "inputSchema"])
 def test_a_tools_schema_under_any_of_its_names(key, engine):
     tools = [{"name": "go", key: OSLO}]
-    result = engine.generate("Hi", tools=tools, tool_choice="go", max_tokens=60)
+    options = {"max_tokens": 60, "template_options": {"enable_thinking": False}}
+    result = engine.generate("Hi", tools=tools, tool_choice="go", **options)
     assert [call.arguments for call in result.tool_calls] == [{"city": "Oslo"}]
 
 

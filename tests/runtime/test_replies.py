@@ -194,7 +194,20 @@ CALLED = [("get_weather", {"city": "x"})]
     ],
 )
 def test_odd_replies(name, text, parts):
-    assert parse(real_template(name), text) == parts
+    assert parse(real_template(name), text, [*TOOLS, {"name": "a-b"}, {"name": "f"}]) == parts
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("qwen3", f"<tool_call>{CALL}</tool_call>"),
+        ("llama3.1", CALL),
+        ("gpt-oss", '<|channel|>commentary to=functions.get_weather json<|message|>{"city":"x"}'),
+    ],
+)
+def test_a_call_of_another_tool_is_content(name, text):
+    _, content, calls = parse(real_template(name), text, [{"name": "get_time"}])
+    assert content and text.endswith(content) and not calls
 
 
 @pytest.mark.parametrize("name", ["qwen3", "qwen3.5", "gpt-oss", "gemma4", "llama3.1", "lfm2"])
