@@ -17,6 +17,7 @@ from ..runtime.options import THINKING, Prompt, ServerParams
 from ..runtime.results import Chunk, Result
 from .driver import Generation
 from .errors import ApiError
+from .foreign_fields import restated
 
 MAX_BODY_BYTES = 8 << 20
 MAX_BODY_VALUES = 1 << 18
@@ -36,7 +37,7 @@ class Fields(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, data: object) -> object:
-        return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
+        return _without_nulls(data) if isinstance(data, dict) else data
 
 
 class Sampling(Fields):
@@ -74,6 +75,11 @@ class Body(Sampling):
     user_id: Any = Field(None, validation_alias=AliasPath("metadata", "user_id"))
     chat_template_kwargs: Json = {}
     grammar: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _restate(cls, data: object) -> object:
+        return restated(_without_nulls(data)) if isinstance(data, dict) else data
 
 
 @dataclass
@@ -161,6 +167,10 @@ class Exchange(ABC, Generic[B]):
             **server_params,
         )
         return Ask(prompts, given, extra, template_options=variables | body.chat_template_kwargs)
+
+
+def _without_nulls(data: Json) -> Json:
+    return {name: value for name, value in data.items() if value is not None}
 
 
 def _without_half_characters(data: bytes) -> bytes:

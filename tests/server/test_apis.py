@@ -391,7 +391,8 @@ def test_a_function_in_a_namespace_comes_back_under_both_names(server):
     function = {"type": "function", "name": "find", "parameters": {"properties": {}}}
     notes = {"type": "namespace", "name": "notes", "description": "Mine.", "tools": [function]}
     body = {"input": "Hi", "tool_choice": "required", "parallel_tool_calls": False} | GREEDY
-    answer = server.http.post("/v1/responses", json=body | {"tools": [notes]}).json()
+    body |= {"tools": [notes], "reasoning": {"effort": "none"}}
+    answer = server.http.post("/v1/responses", json=body).json()
     call = answer["output"][-1]
     assert (call["namespace"], call["name"]) == ("notes", "find")
 
@@ -422,3 +423,36 @@ def test_an_alias_and_a_template_from_a_file(files, library, tmp_path):
         assert [model.id for model in own.openai.models.list()] == [answer.model] == ["mine"]
     expected = library.generate("Q: Hello\nA:", raw=True, max_tokens=9)
     assert answer.choices[0].message.content == expected.text
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"guided_json": {"const": 7}}, "7"),
+        ({"guided_json": '{"const": 7}'}, "7"),
+        ({"guided_regex": "ab{2}"}, "abb"),
+        ({"guided_choice": ["a-b & #1. (é)~\n"]}, "a-b & #1. (é)~\n"),
+        ({"structured_outputs": {"choice": ["yes"], "json": None}}, "yes"),
+        ({"regex": "a{9}", "n_predict": 1, "mirostat": 0, "typical_p": 1.0, "lora": None}, "aa"),
+    ],
+)
+def test_other_servers_fields_are_obeyed(fields, expected, server):
+    answer = server.http.post("/v1/completions", json={"prompt": "Hi", "n_predict": 40} | fields)
+    assert answer.json()["choices"][0]["text"] == expected
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"mirostat": 2},
+        {"stop_token_ids": [5]},
+        {"guided_json": "{"},
+        {"guided_choice": [1]},
+        {"structured_outputs": []},
+        {"guided_regex": "a", "regex": "b"},
+    ],
+    ids=str,
+)
+def test_other_servers_fields_are_never_ignored(fields, server):
+    answer = server.http.post("/v1/chat/completions", json={"messages": HELLO} | fields)
+    assert (answer.status_code, answer.json()["error"]["param"]) == (400, next(iter(fields)))
