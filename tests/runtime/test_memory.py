@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import dflash_gguf as dg
+from dflash_gguf.runtime.engine import scheduler_of
 from support.scripts import some_tokens
 
 STATUS = Path("/proc/self/status")
@@ -70,6 +71,9 @@ def test_200_generations_cancelled_at_random(architecture, open_engine):
 def test_1000_batched_requests(proposer, pair):
     target, draft = pair()
     engine = dg.Engine(target, draft if proposer == "dflash" else target, threads=1, parallel=4)
+    # Measured times would size the prompts' chunks, and a chunk of a new size gets a new graph.
+    costs = scheduler_of(engine).planner.costs
+    costs.record = costs.record_prompt = lambda *_: None
 
     def ten_requests():
         # The same ten each time, so that the same graphs are alive at the start and at the end.
