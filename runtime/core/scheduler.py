@@ -105,7 +105,7 @@ class Scheduler:
         return running
 
     def _next_in_line(self, waiting: list[Sequence], holders: list[Sequence]) -> Sequence | None:
-        """The earliest among those whose request has fewest slots. None gets the last slot too."""
+        """The earliest of those whose request holds fewest slots. No request gets every slot."""
         held = Counter(holder.group for holder in holders)
         for sequence in sorted(waiting, key=lambda sequence: held[sequence.group]):
             has_its_share = held[sequence.group] >= max(self.target.parallel - 1, 1)
