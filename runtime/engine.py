@@ -14,14 +14,12 @@ from .core.scheduler import Scheduler
 from .core.sequence import Sequence, Update
 from .guard import Guard
 from .loading import load_scheduler, open_pair
-from .options import EngineArgs, Messages, Request, takes_fields_of
+from .options import Effort, EngineArgs, Messages, Request, takes_fields_of
 from .results import Chunk, Result
 from .stream import Stream
 from .text.chat_template import read_template
-from .text.job import Job, prepare
-from .text.output import OutputBuilder
-from .text.prompts import render, tokenize
-from .text.tools import read_tools
+from .text.job import Job, full_prompt, prepare
+from .text.output import OutputBuilder, to_logprob
 
 # A waiting caller also looks this often, in seconds, whether it was cancelled.
 _PATIENCE = 0.05
@@ -84,12 +82,19 @@ class Engine:
         *,
         tools: Messages | None = None,
         template_options: Mapping[str, object] | None = None,
+        reasoning_effort: Effort | None = None,
+        continue_final_message: bool = False,
     ) -> list[int]:
         """The token ids of a raw text, or of messages after the chat template, however long."""
-        target = self._guard.state.target
-        if not isinstance(prompt, str):
-            prompt = render(target, prompt, template_options, read_tools(tools).offered)
-        return tokenize(target, prompt)
+        request = Request(
+            prompt,
+            raw=True,
+            tools=tools,
+            template_options=template_options,
+            reasoning_effort=reasoning_effort,
+            continue_final_message=continue_final_message,
+        )
+        return full_prompt(self._guard.state.target, request)[1]
 
     def _submit(self, job: Job, lead: float) -> Sequence:
         scheduler = self._guard.state
@@ -116,7 +121,14 @@ class Engine:
             # No lock: the garbage collector may close a stream in any thread, at any time.
             sequence.aborted = True
             release_team()
-        yield output.close()
+        yield self._with_prompt_logprobs(output.close(), sequence)
+
+    def _with_prompt_logprobs(self, last: Chunk, sequence: Sequence) -> Chunk:
+        if not (last.result and sequence.prompt_scores):
+            return last
+        model = self._guard.state.target.weights
+        logprobs = [to_logprob(scores, model) for scores in sequence.prompt_scores]
+        return replace(last, result=replace(last.result, prompt_logprobs=logprobs))
 
     def _next_update(self, sequence: Sequence, aborted: threading.Event) -> Update | None:
         """None once it is cancelled."""

@@ -33,9 +33,12 @@ CacheType = Literal["f16", "f32", "q8_0"]
 Kernels = Literal[
     "auto", "ggml", "avx2", "avx512", "avx-vnni", "avx512-vnni", "neon", "generic", "vnni-emulated"
 ]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 CACHE_TYPES = {name: Type[name.upper()] for name in get_args(CacheType)}
 KERNELS: tuple[str, ...] = get_args(Kernels)
+# From the least reasoning to the most.
+EFFORTS: tuple[str, ...] = get_args(Effort)
 # The chat templates' variable that turns thinking on and off.
 THINKING = "enable_thinking"
 MAX_CONTEXT = 1 << 24
@@ -182,8 +185,13 @@ class SamplingParams(_Options):
     """How one answer is made. By default greedily, and to its end."""
 
     max_tokens: Annotated[int | None, _whole(1, MAX_POSITION)] = None
+    min_tokens: Annotated[int, _whole(0, MAX_POSITION)] = 0
+    ignore_eos: Annotated[bool, _switch] = False
     raw: bool = False
     template_options: Mapping[str, object] | None = None
+    continue_final_message: Annotated[bool, _switch] = False
+    reasoning_effort: Annotated[Effort | None, partial(check_choice, choices=EFFORTS)] = None
+    reasoning_budget: Annotated[int | None, _whole(0, MAX_POSITION)] = None
     stop: Annotated[str | Sequence[str] | None, _stops] = ()
     temperature: Annotated[float, _temperature] = 0.0
     top_k: Annotated[int, _whole(0, MAX_POSITION)] = 0
@@ -199,8 +207,11 @@ class SamplingParams(_Options):
     regex: Annotated[str | None, _regex] = None
     tools: Sequence[Mapping[str, object]] | None = None
     tool_choice: str | Mapping[str, object] = "auto"
+    parallel_tool_calls: Annotated[bool, _switch] = True
     logit_bias: Annotated[Mapping[int, float] | None, _biases] = None
     logprobs: Annotated[int | None, _whole(0, MAX_LOGPROBS)] = None
+    prompt_logprobs: Annotated[bool, _switch] = False
+    cache_prompt: Annotated[bool, _switch] = True
     cache_salt: Annotated[str, _salt] = ""
     width: Annotated[Width | None, check_width] = None
     cancel: Annotated[threading.Event | None, _event] = None
@@ -217,21 +228,6 @@ class Request(SamplingParams):
     """The arguments of `Engine.generate` and `Engine.stream`."""
 
     prompt: Prompt
-
-
-@dataclass(frozen=True, kw_only=True)
-class ServerParams(_Options):
-    """What only the server's clients can ask of a generation."""
-
-    min_tokens: Annotated[int, _whole(0, MAX_POSITION)] = 0
-    cache_prompt: bool = True
-    # Whether the prompt's tokens get `logprobs` too.
-    prompt_logprobs: bool = False
-    parallel_tool_calls: bool = True
-    # How the answer begins.
-    prefill: str = ""
-    # The same for all generations of one request, which together get no more than their share.
-    group: object = None
 
 
 P = ParamSpec("P")

@@ -63,6 +63,8 @@ class Result:
     content: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     logprobs: list[Logprob] = field(default_factory=list)
+    # From the prompt's second token on, since nothing predicts the first.
+    prompt_logprobs: list[Logprob] = field(default_factory=list)
 
     @property
     def message(self) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from collections import Counter
 from functools import cached_property
 
 from ..runtime.results import Chunk, Logprob, Result
-from ..runtime.text.messages import text_of
 from .choices import Choices, ChoicesBody
 from .driver import Generation
 from .errors import ApiError, ListOf
@@ -44,17 +43,11 @@ class Chat(Choices[ChatBody]):
             "tools": body.tools,
             "tool_choice": body.tool_choice,
             "logprobs": body.top_logprobs if body.logprobs else None,
+            "parallel_tool_calls": body.parallel_tool_calls,
+            "reasoning_effort": body.reasoning_effort,
+            "continue_final_message": body.continue_final_message,
         }
-        messages, prefill = body.messages, ""
-        if body.continue_final_message and messages and messages[-1].get("role") == "assistant":
-            messages, prefill = messages[:-1], text_of("messages", messages[-1].get("content"))
-        return self._ask(
-            [messages],
-            options,
-            body.reasoning_effort,
-            parallel_tool_calls=body.parallel_tool_calls,
-            prefill=prefill,
-        )
+        return self._ask([body.messages], options)
 
     def opening(self) -> str:
         delta = {"delta": {"role": "assistant", "content": ""}}

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
@@ -90,12 +90,10 @@ class Choices(Exchange[B]):
     def failure(self, error: ApiError) -> str:
         return super().failure(error) + _DONE
 
-    def _ask(
-        self, prompts: list[Prompt], options: Json, effort: str | None = None, **server_params: Any
-    ) -> Ask:
+    def _ask(self, prompts: list[Prompt], options: Json) -> Ask:
         body = self.body
         shared = {"stop": body.stop or None, "json_schema": body.response_format.to_schema()}
-        ask = super()._ask(prompts, shared | options, effort, **server_params)
+        ask = super()._ask(prompts, shared | options)
         ask.choices = body.n
         return ask
 

@@ -37,7 +37,7 @@ class Completion(Choices[CompletionBody]):
         limit = 1 if self._only_echo else body.max_tokens
         options = {"raw": True, "max_tokens": limit, "logprobs": body.logprobs}
         scored = body.echo and body.logprobs is not None
-        return self._ask(self._prompts, options, prompt_logprobs=scored)
+        return self._ask(self._prompts, options | {"prompt_logprobs": scored})
 
     @cached_property
     def _prompts(self) -> list[Prompt]:

@@ -6,14 +6,13 @@ import re
 import secrets
 import time
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, StringConstraints, model_validator
 
 from ..cython_ext.model import Model
-from ..runtime.checks import MAX_POSITION
-from ..runtime.options import THINKING, Prompt, ServerParams
+from ..runtime.options import Prompt
 from ..runtime.results import Chunk, Result
 from .driver import Generation
 from .errors import ApiError
@@ -59,15 +58,15 @@ class Sampling(Fields):
     logit_bias: Annotated[dict[int, float], Field(fail_fast=True)] | None = None
     json_schema: Json | None = None
     regex: str | None = None
+    ignore_eos: bool | None = None
+    min_tokens: int | None = None
+    cache_prompt: bool | None = None
 
 
 class Body(Sampling):
     """The fields of every route that generates."""
 
     stream: bool = False
-    ignore_eos: bool = False
-    min_tokens: int = 0
-    cache_prompt: bool = True
     # Whose request it is. After `user` come OpenAI's newer name for it, and Anthropic's.
     cache_salt: Any = None
     user: Any = None
@@ -88,9 +87,8 @@ class Ask:
 
     prompts: list[Prompt]
     options: Json
-    server_params: ServerParams
+    template_options: Json
     choices: int = 1
-    template_options: Json = field(default_factory=dict)
 
 
 B = TypeVar("B", bound=Body)
@@ -141,10 +139,8 @@ class Exchange(ABC, Generic[B]):
         """Those of the generations that have ended."""
         return [generation.result for generation in self.generations if generation.result]
 
-    def _ask(
-        self, prompts: list[Prompt], options: Json, effort: str | None = None, **server_params: Any
-    ) -> Ask:
-        """An API's own `options`, with those that all share. `effort` is that of the reasoning."""
+    def _ask(self, prompts: list[Prompt], options: Json) -> Ask:
+        """An API's own `options`, with those that all share."""
         body = self.body
         if body.grammar:
             message = "grammar: GBNF is not served. Use response_format or regex."
@@ -157,16 +153,7 @@ class Exchange(ABC, Generic[B]):
                 raise ApiError(400, message, name)
         owner = body.cache_salt, body.user, body.safety_identifier, body.user_id
         given["cache_salt"] = hashlib.sha256(json.dumps(owner).encode()).hexdigest()
-        variables: Json = {} if effort is None else {THINKING: effort != "none"}
-        if effort in ("low", "medium", "high"):
-            variables["reasoning_effort"] = effort
-        extra = ServerParams(
-            min_tokens=MAX_POSITION if body.ignore_eos else body.min_tokens,
-            cache_prompt=body.cache_prompt,
-            group=self.id,
-            **server_params,
-        )
-        return Ask(prompts, given, extra, template_options=variables | body.chat_template_kwargs)
+        return Ask(prompts, given, body.chat_template_kwargs)
 
 
 def _without_nulls(data: Json) -> Json:

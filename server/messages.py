@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from ..runtime.options import THINKING
 from ..runtime.results import Result
 from ..runtime.text.messages import text_of
 from .blocks import Block, Blocks
@@ -80,9 +81,8 @@ class Messages(Blocks[MessagesBody]):
         messages = [turn for message in body.messages for turn in _turns(message)]
         if system := "\n".join(filter(None, map(_instructions, _parts(body.system)))):
             messages.insert(0, {"role": "system", "content": system})
-        prefill = ""
-        if messages and messages[-1]["role"] == "assistant" and not messages[-1]["tool_calls"]:
-            prefill = messages.pop()["content"]
+        last = messages[-1] if messages else {}
+        unfinished = last.get("role") == "assistant" and not last["tool_calls"]
         named = {"auto": "auto", "none": "none", "any": "required", "tool": {"name": choice.name}}
         options = {
             "max_tokens": body.max_tokens,
@@ -94,15 +94,16 @@ class Messages(Blocks[MessagesBody]):
             ],
             "tool_choice": named[choice.type],
             "json_schema": body.output_config.format.to_schema(),
+            "parallel_tool_calls": not choice.disable_parallel_tool_use,
+            "continue_final_message": unfinished,
+            "reasoning_effort": body.output_config.effort,
         }
-        effort = body.output_config.effort or body.thinking.type or None
-        return self._ask(
-            [messages],
-            options,
-            "none" if body.thinking.type == "disabled" else effort,
-            parallel_tool_calls=not choice.disable_parallel_tool_use,
-            prefill=prefill,
-        )
+        if body.thinking.type == "disabled":
+            options["reasoning_effort"] = "none"
+        ask = self._ask([messages], options)
+        if body.thinking.type not in ("", "disabled"):
+            ask.template_options = {THINKING: True} | ask.template_options
+        return ask
 
     def whole(self) -> Json:
         content = [_content(block) for block in self.blocks]

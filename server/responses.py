@@ -79,11 +79,10 @@ class Responses(Blocks[ResponsesBody]):
             "tools": self._functions(),
             "tool_choice": body.tool_choice,
             "json_schema": body.text.format.to_schema(),
+            "parallel_tool_calls": body.parallel_tool_calls,
+            "reasoning_effort": body.reasoning.effort,
         }
-        parallel = body.parallel_tool_calls
-        return self._ask(
-            [_messages(items)], options, body.reasoning.effort, parallel_tool_calls=parallel
-        )
+        return self._ask([_messages(items)], options)
 
     def whole(self) -> Json:
         result = self.results[0]

@@ -12,7 +12,8 @@ import uvicorn
 
 from ..formats.errors import DFlashError
 from ..runtime.engine import Engine, scheduler_of
-from ..runtime.text.prompts import render
+from ..runtime.options import Request
+from ..runtime.text.job import full_prompt
 from .access import Access
 from .app import build_app
 from .connections import PATIENCE_SECONDS, Connection, accept_connections, room_for_connections
@@ -88,7 +89,7 @@ async def _serve(
     service = Service(engine, queue, connections, alias)
     with contextlib.suppress(DFlashError):
         # Starts the sandbox and scans the vocabulary, which the first callers would wait for.
-        render(service.target, [{"role": "user", "content": "Hello"}])
+        full_prompt(service.target, Request("Hello"))
     host, port = listener.getsockname()[:2]
     _log.info(
         "serving %r at http://%s:%d", service.name, f"[{host}]" if ":" in host else host, port

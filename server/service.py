@@ -6,18 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from starlette.concurrency import run_in_threadpool
 
 from ..formats.errors import DFlashError, printable, warn
 from ..runtime.engine import Engine, scheduler_of
-from ..runtime.options import MAX_SEED, Messages, Request, SamplingParams
+from ..runtime.options import MAX_SEED, Prompt, Request, SamplingParams
 from ..runtime.results import Chunk
 from ..runtime.target.model import LanguageModel
-from ..runtime.text.job import Job, prepare
-from ..runtime.text.prompts import render, tokenize
-from ..runtime.text.tools import read_tools
+from ..runtime.text.job import Job, full_prompt, prepare
 from .connections import Connection
 from .driver import Driver, Generation, Item
 from .errors import ApiError, client_left
@@ -75,7 +73,7 @@ class Service:
         """Queue all of its generations, or none."""
         with self._admit(connection, len(ask.prompts) * ask.choices):
             jobs = await self._in_pool(connection, partial(self._prepare, connection, ask))
-        if ask.server_params.prompt_logprobs:
+        if jobs[0].params.prompt_logprobs:
             self._admit_scoring(connection, jobs)
         run = Run(connection, [])
         try:
@@ -144,9 +142,11 @@ class Service:
         return done
 
     def _count_tokens(self, ask: Ask) -> int:
-        messages, tools = cast(Messages, ask.prompts[0]), read_tools(ask.options["tools"]).offered
-        text = render(self.target, messages, self._variables(ask), tools)
-        return len(tokenize(self.target, text + ask.server_params.prefill))
+        return len(full_prompt(self.target, self._request(ask, ask.prompts[0]))[1])
+
+    def _request(self, ask: Ask, prompt: Prompt) -> Request:
+        options = _in_range(self._defaults | ask.options, self.target.size)
+        return Request(prompt, **options, template_options=self._variables(ask))
 
     def _variables(self, ask: Ask) -> Json:
         """Clients send the same to every model, so those that this one lacks get no warning."""
@@ -160,12 +160,10 @@ class Service:
         return self._preparing + len(self._runs) - self._running()
 
     def _prepare(self, connection: Connection, ask: Ask) -> list[Job]:
-        options = _in_range(self._defaults | ask.options, self.target.size)
-        options["template_options"] = self._variables(ask)
-        jobs = []
+        jobs, group = [], object()
         for prompt in ask.prompts:
             _require_client(connection)
-            job = prepare(self.target, Request(prompt, **options), ask.server_params)
+            job = replace(prepare(self.target, self._request(ask, prompt)), group=group)
             jobs += [_for_choice(job, choice) for choice in range(ask.choices)]
         return jobs
 

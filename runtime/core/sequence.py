@@ -40,15 +40,18 @@ class Sequence:
     """
 
     def __init__(self, model: Model, job: Job, width: Width, context: int, lead: float) -> None:
-        prompt, params, self._server_params = job.prompt, job.params, job.server_params
+        prompt, params = job.prompt, job.params
         self.tokens, self.prompt_length = prompt.copy(), len(prompt)
         self.params, self.width, self._context = params, width, context
         # The request that it is part of. The server's can have several sequences.
-        self.group = job.server_params.group or object()
+        self.group = job.group or object()
         self.max_length = min(len(prompt) + (params.max_tokens or context), context)
         seed = secrets.randbelow(2**32 - 1) if params.seed is None else params.seed
         self.constraint = job.constraint.copy() if job.constraint else None
-        least = job.server_params.min_tokens
+        least = self.max_length if params.ignore_eos else params.min_tokens
+        if params.grammar is not None:
+            # Like any constraint, it may leave nothing but the end.
+            least = 0
         # It appends to `tokens`, and advances `constraint`.
         self.sampler = Sampler(
             model, params, seed, self.tokens, self.max_length, self.constraint, least
@@ -88,13 +91,12 @@ class Sequence:
     @property
     def scoring(self) -> bool:
         """Whether logprobs of its prompt are still wanted."""
-        wanted = self._server_params.prompt_logprobs
-        return wanted and len(self.prompt_scores) < self.prompt_length - 1
+        return self.params.prompt_logprobs and len(self.prompt_scores) < self.prompt_length - 1
 
     @property
     def reusable(self) -> int:
         """How many of its tokens may come from a slot's last text."""
-        if self.scoring or not (self.started or self._server_params.cache_prompt):
+        if self.scoring or not (self.started or self.params.cache_prompt):
             return len(self.prompt_scores)
         return len(self.tokens)
 

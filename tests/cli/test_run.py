@@ -44,6 +44,7 @@ def test_json(answer, expected):
     result, truth = answer("--width", 4, PROMPT), expected(PROMPT, max_tokens=12)
     stats = result.pop("stats")
     parts = {"reasoning": "", "content": truth.text, "tool_calls": [], "logprobs": []}
+    parts["prompt_logprobs"] = []
     assert result == {"text": truth.text, "tokens": truth.tokens, "finish_reason": "length"} | parts
     assert sum(stats["round_lengths"]) == 11
     assert stats["tokens_per_round"] == 11 / len(stats["round_lengths"])

@@ -9,7 +9,7 @@ import pytest
 import dflash_gguf as dg
 from dflash_gguf.runtime.core.slots import BLOCK
 from dflash_gguf.runtime.engine import scheduler_of, step, submit
-from dflash_gguf.runtime.options import Request, ServerParams
+from dflash_gguf.runtime.options import Request
 from dflash_gguf.runtime.target.model import LanguageModel
 from dflash_gguf.runtime.text.job import prepare
 from support.deepseek4 import write_deepseek4
@@ -28,7 +28,7 @@ def cached(engine, prompt, **options):
 def queue(engine, prompt, count=1, group=None, **options):
     """The sequences of one request, as the server submits them."""
     job = prepare(scheduler_of(engine).target, Request(prompt, width=1, **options))
-    job = replace(job, server_params=ServerParams(group=group))
+    job = replace(job, group=group)
     return [submit(engine, job) for _ in range(count)]
 
 
