@@ -2,9 +2,8 @@
 
 import random
 
-import dflash_gguf as dg
 from dflash_gguf.runtime.core.sequence import Sequence
-from dflash_gguf.runtime.engine import scheduler_of
+from dflash_gguf.runtime.engine_core import EngineCore
 from dflash_gguf.runtime.proposers.dflash.proposer import DFlash
 from dflash_gguf.runtime.proposers.protocol import Choices
 
@@ -24,8 +23,8 @@ def hit_rate(tokens_per_round: float) -> float:
 class Simulated(DFlash):
     """Each choice is right as often as its probability says. Slots are independent."""
 
-    def __init__(self, engine: dg.Engine, tokens_per_round: float) -> None:
-        scheduler = scheduler_of(engine)
+    def __init__(self, engine: EngineCore, tokens_per_round: float) -> None:
+        scheduler = engine.scheduler
         real = scheduler.draft
         assert isinstance(real, DFlash)
         super().__init__(real.model, scheduler.target.context, scheduler.target.file.path)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import dflash_gguf as dg
 from dflash_gguf.runtime.core.sequence import Sequence
-from dflash_gguf.runtime.engine import scheduler_of
-from dflash_gguf.runtime.options import Width
+from dflash_gguf.runtime.engine_core import EngineCore
+from dflash_gguf.runtime.options import EngineArgs, Request, Width
 from dflash_gguf.runtime.proposers.dflash.proposer import DFlash
 from dflash_gguf.runtime.proposers.protocol import DraftBudget, Proposal, Proposer
 from simulated import Simulated
@@ -24,8 +24,8 @@ class NoLookup(Proposer):
         return Proposal(dict.fromkeys(sequences, lambda _: []))
 
 
-def leave_out(engine: dg.Engine, trick: str | None) -> None:
-    scheduler = scheduler_of(engine)
+def leave_out(engine: EngineCore, trick: str | None) -> None:
+    scheduler = engine.scheduler
     if trick == "lookup":
         scheduler.lookup = NoLookup()
     elif trick == "trimmed-head" and isinstance(scheduler.draft, DFlash):
@@ -46,22 +46,22 @@ def main() -> None:
     )
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
-    open_engine = functools.partial(dg.Engine, args.target, context=CONTEXT, threads=args.threads)
-    plain = open_engine(width=1)
+    setup = {"context": CONTEXT, "threads": args.threads}
+    plain = dg.Engine(args.target, width=1, **setup)
 
     @functools.cache
     def answer(prompt: str) -> list[int]:
         return plain.generate(prompt, max_tokens=args.max_tokens).tokens
 
     def contender(width: Width, trick: str | None = None) -> Start:
-        engine = open_engine(args.draft, width=width)
+        engine = EngineCore(EngineArgs(args.target, args.draft, width=width, **setup))
         simulated = Simulated(engine, args.simulate) if args.simulate else None
         leave_out(engine, trick)
 
         def start(prompt: str) -> Iterator[dg.Chunk]:
             if simulated:
                 simulated.answer = answer(prompt)
-            return engine.stream(prompt, max_tokens=args.max_tokens)
+            return engine.stream(Request(prompt, max_tokens=args.max_tokens))
 
         return start
 

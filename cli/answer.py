@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ..formats.errors import printable, warn
-from ..runtime.options import Prompt
+from ..runtime.options import Prompt, Request
 from ..runtime.results import Chunk, Result
 from ..validate.findings import fill_fix
 from .options import Flags
@@ -21,7 +21,7 @@ from .progress import progress_bar
 from .terminal import note
 
 if TYPE_CHECKING:
-    from ..runtime.engine import Engine
+    from ..runtime.engine_core import EngineCore
 
 
 class _Output:
@@ -70,7 +70,7 @@ class _Printer:
 
 
 def answer(
-    engine: "Engine",
+    engine: "EngineCore",
     prompt: Prompt,
     options: Flags,
     *,
@@ -82,23 +82,23 @@ def answer(
 
     With `apart`, reasoning goes to stderr, and each tool call is a line of JSON.
     """
-    from ..runtime.engine import scheduler_of
     from ..runtime.text.prompts import context_advice
 
     with (
         closing(_Printer()) as printer,
         _cancel_on_interrupt() as cancel,
         progress_bar("Reading the prompt") as progress,
-        closing(engine.stream(prompt, **options, cancel=cancel, progress=progress)) as chunks,
     ):
-        for chunk in chunks:
-            if show and apart:
-                printer.write_parts(chunk)
-            elif show:
-                printer.write(chunk.text, highlight=colour and chunk.from_draft)
+        request = Request(prompt, **options, cancel=cancel, progress=progress)
+        with closing(engine.stream(request)) as chunks:
+            for chunk in chunks:
+                if show and apart:
+                    printer.write_parts(chunk)
+                elif show:
+                    printer.write(chunk.text, highlight=colour and chunk.from_draft)
     assert chunk.result is not None
     if chunk.result.finish_reason == "context":
-        target = scheduler_of(engine).target
+        target = engine.target
         advice = context_advice(target, needed=target.size, wanted=2 * target.size)
         warn(f"the answer was cut off because the context is full; {advice}")
     return chunk.result

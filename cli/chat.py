@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..formats.errors import DFlashError
+from ..runtime.options import Request
 from .answer import answer, show_stats
 from .inputs import STDIN, claims_stdin, is_piped, read_input
 from .models import open_engine
@@ -15,7 +16,7 @@ from .options import Flags, file_flags, generation_options, opening_messages, re
 from .terminal import note
 
 if TYPE_CHECKING:
-    from ..runtime.engine import Engine
+    from ..runtime.engine_core import EngineCore
 
 Messages = list[dict[str, Any]]
 
@@ -73,7 +74,7 @@ def _next_turn(turns: Messages, text: str) -> dict[str, Any]:
 
 
 def _reply(
-    engine: "Engine", opening: Messages, turns: Messages, options: Flags, piped: bool
+    engine: "EngineCore", opening: Messages, turns: Messages, options: Flags, piped: bool
 ) -> Messages:
     """Print the answer, once every call has its result. Returns the turns to go on from."""
     if _unanswered_calls(turns):
@@ -90,17 +91,19 @@ def _reply(
     return [*kept, result.message]
 
 
-def _latest_turns(engine: "Engine", opening: Messages, turns: Messages, options: Flags) -> Messages:
+def _latest_turns(
+    engine: "EngineCore", opening: Messages, turns: Messages, options: Flags
+) -> Messages:
     """As many as leave room for the answer, and at least the last question."""
-    from ..runtime.engine import scheduler_of
+    from ..runtime.text.job import full_prompt
 
-    context = scheduler_of(engine).target.size
+    context = engine.target.size
     room = min(options["max_tokens"] or context // 4, context // 2)
-    template = {name: options[name] for name in ("tools", "template_options")}
     while len(questions := [at for at, turn in enumerate(turns) if turn["role"] == "user"]) > 1:
         with warnings.catch_warnings(action="ignore"):  # the answer gives them
-            if len(engine.tokenize([*opening, *turns], **template)) + room <= context:
-                break
+            _, tokens = full_prompt(engine.target, Request([*opening, *turns], **options))
+        if len(tokens) + room <= context:
+            break
         # Half at once, since all that is left has to be read again.
         turns = turns[questions[max((len(questions) - 1) // 2, 1)] :]
     return turns

@@ -66,14 +66,15 @@ def _validate(draft: Path, target: Path) -> None:
 
 
 def _generate(draft: Path, target: Path, threads: int | None) -> None:
-    from ..runtime.engine import Engine
+    from ..runtime.engine_core import EngineCore
     from ..runtime.measure.bench import Contender, Name, compare, timed
+    from ..runtime.options import EngineArgs
 
     prompts = {kind: PROMPTS[kind][0] for kind in _KINDS}
     table = figures(
         "Prompt", "Plain tokens/s", "Drafted", "Speed-up", "Tokens a round", "Same text"
     )
-    with Engine(target, draft, threads=threads) as engine:
+    with EngineCore(EngineArgs(target, draft, threads=threads)) as engine:
         click.echo(
             f"\nA code prompt, where drafts do best. {guessed('Accepted guesses')} are green."
         )

@@ -14,24 +14,24 @@ from ..formats.files import user_path
 from ..formats.hub import gguf_or_checkpoint, names_gguf
 from ..formats.model_ref import ModelRef
 from ..formats.swap import checkpoint_role, noticing_a_swap
-from ..runtime.options import EngineConfig
+from ..runtime.options import EngineArgs, EngineConfig
 from ..validate.findings import fill_fix
 from .options import Flags, setup_arguments
 from .progress import progress_bar
 from .terminal import note
 
 if TYPE_CHECKING:
-    from ..runtime.engine import Engine
+    from ..runtime.engine_core import EngineCore
 
 
-def open_engine(flags: Flags) -> "Engine":
+def open_engine(flags: Flags) -> "EngineCore":
     """The engine that a command's flags ask for."""
-    from ..runtime.engine import Engine
+    from ..runtime.engine_core import EngineCore
 
     # A wrong flag should cost no download.
     EngineConfig(**setup_arguments(flags))
     pair, template = gguf_pair(flags["target"], flags["draft"]), flags.get("chat_template_file")
-    return Engine(*pair, chat_template_file=template, **setup_arguments(flags))
+    return EngineCore(EngineArgs(*pair, chat_template_file=template, **setup_arguments(flags)))
 
 
 def gguf_pair(target: StrPath, draft: StrPath | None) -> tuple[StrPath, StrPath | None]:

@@ -37,15 +37,13 @@ def command(prompt: str | None, prompt_file: str | None, as_json: bool, **flags:
     messages = opening_messages(flags)
     messages.append({"role": "user", "content": text})
 
-    from ..runtime.engine import scheduler_of
-
     with open_engine(flags) as engine:
         request = text if flags["raw"] else messages
         # A script gets the text as the model wrote it, unless it has asked for a form.
         shaped = any(flags[name] is not None for name in ("json_schema", "regex", "tools"))
         apart = shaped or (sys.stdout is not None and sys.stdout.isatty())
         result = answer(engine, request, options, show=not as_json, apart=apart)
-        keeps_missing = scheduler_of(engine).draft_hits.keeps_missing
+        keeps_missing = engine.scheduler.draft_hits.keeps_missing
     if as_json:
         print_json(result.to_dict())
     if result.finish_reason == "cancelled":

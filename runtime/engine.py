@@ -1,30 +1,13 @@
 """`Engine`: text in, text out, for any number of conversations and threads."""
 
-import contextlib
-import math
-import queue
-import threading
-from collections.abc import Generator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Self
 
-from ..cython_ext.openmp import release_team
-from ..formats.errors import DFlashError
-from .core.scheduler import Scheduler
-from .core.sequence import Sequence, Update
-from .guard import Guard
-from .loading import load_scheduler, open_pair
+from .engine_core import EngineCore
 from .options import Effort, EngineArgs, Messages, Request, takes_fields_of
-from .results import Chunk, Result
+from .results import Result
 from .stream import Stream
-from .text.chat_template import read_template
-from .text.job import Job, full_prompt, prepare
-from .text.output import OutputBuilder, to_logprob
-
-# A waiting caller also looks this often, in seconds, whether it was cancelled.
-_PATIENCE = 0.05
-# The steps that a stream runs ahead of its reader before it pauses.
-_STREAM_LEAD = 4
+from .text.job import full_prompt
 
 
 class Engine:
@@ -36,17 +19,7 @@ class Engine:
 
     @takes_fields_of(EngineArgs)
     def __init__(self, args: EngineArgs) -> None:
-        template = (
-            None if args.chat_template_file is None else read_template(args.chat_template_file)
-        )
-        target, draft = open_pair(args.target, args.draft)
-        if template:
-            target = replace(target, chat_template=template)
-        scheduler = load_scheduler(target, draft, args)
-        release_team()
-        self._width = args.width
-        paths = [*target.paths, *(draft.paths if draft else ())]
-        self._guard = Guard(scheduler, paths, scheduler.target.compute, Scheduler.close)
+        self._core = EngineCore(args)
 
     def __enter__(self) -> Self:
         return self
@@ -56,15 +29,17 @@ class Engine:
 
     def close(self) -> None:
         """Free the models, once any round in progress has ended. Unfinished generations fail."""
-        self._guard.close()
+        self._core.close()
+
+    @property
+    def context(self) -> int:
+        """How many tokens a prompt and its answer may have together."""
+        return self._core.target.size
 
     @takes_fields_of(Request)
     def generate(self, request: Request) -> Result:
         """Answer `prompt`: a user message, a list of messages, or token ids."""
-        job = prepare(self._guard.state.target, request)
-        *_, last = self._run(job, math.inf, threading.Event())
-        assert last.result is not None
-        return last.result
+        return self._core.generate(request)
 
     @takes_fields_of(Request)
     def stream(self, request: Request) -> Stream:
@@ -72,9 +47,7 @@ class Engine:
 
         Closing the stream ends the generation.
         """
-        # A bad request is refused now. Its sequence begins when the first chunk is asked for.
-        job, aborted = prepare(self._guard.state.target, request), threading.Event()
-        return Stream(self._run(job, _STREAM_LEAD, aborted), aborted.set)
+        return self._core.stream(request)
 
     def tokenize(
         self,
@@ -94,82 +67,4 @@ class Engine:
             reasoning_effort=reasoning_effort,
             continue_final_message=continue_final_message,
         )
-        return full_prompt(self._guard.state.target, request)[1]
-
-    def _submit(self, job: Job, lead: float) -> Sequence:
-        scheduler = self._guard.state
-        target = scheduler.target
-        # Guesses would change the text of a target that is not causal.
-        width = (job.params.width or self._width) if target.context.causal else 1
-        sequence = Sequence(target.weights, job, width, target.size, lead)
-        scheduler.sequences.append(sequence)
-        return sequence
-
-    def _run(self, job: Job, lead: float, aborted: threading.Event) -> Generator[Chunk, None, None]:
-        sequence, params = self._submit(job, lead), job.params
-        try:
-            output = OutputBuilder(sequence, job.format)
-            while not output.finish_reason and (update := self._next_update(sequence, aborted)):
-                reading = not output.begun
-                chunks = output.add(update, self._guard.state.target.weights)
-                sequence.aborted = output.finish_reason is not None
-                if reading and params.progress:
-                    done = sequence.prompt_length if chunks else update.cached
-                    params.progress(done, sequence.prompt_length)
-                yield from chunks
-        finally:
-            # No lock: the garbage collector may close a stream in any thread, at any time.
-            sequence.aborted = True
-            release_team()
-        yield self._with_prompt_logprobs(output.close(), sequence)
-
-    def _with_prompt_logprobs(self, last: Chunk, sequence: Sequence) -> Chunk:
-        if not (last.result and sequence.prompt_scores):
-            return last
-        model = self._guard.state.target.weights
-        logprobs = [to_logprob(scores, model) for scores in sequence.prompt_scores]
-        return replace(last, result=replace(last.result, prompt_logprobs=logprobs))
-
-    def _next_update(self, sequence: Sequence, aborted: threading.Event) -> Update | None:
-        """None once it is cancelled."""
-        while not (sequence.params.cancelled or aborted.is_set()):
-            # Read first, since its last update comes before it retires.
-            retired = sequence.retired
-            if sequence.updates:
-                return sequence.updates.popleft()
-            if retired:
-                if error := sequence.error:
-                    raise DFlashError(error.subject, error.cause, error.fix)
-                self._guard.require_open()
-                break
-            self._step_or_wait(sequence)
-        return None
-
-    def _step_or_wait(self, sequence: Sequence) -> None:
-        """Whichever caller needs a token runs the next step, for all."""
-        sequence.reader = threading.get_ident()
-        if not self._guard.try_run(Scheduler.step):
-            with contextlib.suppress(queue.Empty):
-                sequence.doorbell.get(timeout=_PATIENCE)
-            return
-        others = [s for s in self._guard.state.sequences.copy() if s.reader != sequence.reader]
-        if others:
-            release_team()
-        for other in others:
-            if other.doorbell.empty():
-                other.doorbell.put(None)
-
-
-def scheduler_of(engine: Engine) -> Scheduler:
-    """What an open engine runs on. This and what follows are no part of the interface."""
-    return engine._guard.state
-
-
-def submit(engine: Engine, job: Job) -> Sequence:
-    """Queue a sequence that never waits for its reader. For the server, as `step` is."""
-    return engine._submit(job, math.inf)
-
-
-def step(engine: Engine) -> None:
-    """Run one pass for all that has been submitted."""
-    engine._guard.run(Scheduler.step)
+        return full_prompt(self._core.target, request)[1]

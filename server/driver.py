@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from ..formats.errors import DFlashError
-from ..runtime.engine import Engine, scheduler_of, step, submit
+from ..runtime.engine_core import EngineCore
 from ..runtime.results import Chunk, Result
 from ..runtime.text.job import Job
 from ..runtime.text.output import OutputBuilder
@@ -21,10 +21,10 @@ _RETRY_SECONDS = 0.5
 class Generation:
     """One choice of a request. Its last item is a chunk with the result, or an error."""
 
-    def __init__(self, engine: Engine, job: Job, index: int) -> None:
+    def __init__(self, engine: EngineCore, job: Job, index: int) -> None:
         self.index, self.prompt = index, job.prompt
         self.submitted = time.perf_counter()
-        self.sequence = submit(engine, job)
+        self.sequence = engine.submit(job)
         self.output = OutputBuilder(self.sequence, job.format)
         self.ended = False
         self.result: Result | None = None
@@ -42,9 +42,9 @@ Item = tuple[Generation, Chunk | ApiError]
 class Driver:
     """It never waits for a client: `deliver` gets each step's items, in this thread."""
 
-    def __init__(self, engine: Engine, deliver: Callable[[list[Item]], object]) -> None:
+    def __init__(self, engine: EngineCore, deliver: Callable[[list[Item]], object]) -> None:
         self._engine, self._deliver = engine, deliver
-        self._target = scheduler_of(engine).target
+        self._target = engine.target
         # What keeps the engine from running at all, such as a model file that has changed.
         self.failure: ApiError | None = None
         self._arrivals: queue.SimpleQueue[Generation | None] = queue.SimpleQueue()
@@ -79,7 +79,7 @@ class Driver:
 
     def _step(self, active: list[Generation]) -> list[Item]:
         try:
-            step(self._engine)
+            self._engine.step()
         except DFlashError as error:
             self.failure = ApiError(503, self._refusal(error).message)
             return _fail(active, self.failure)

@@ -11,7 +11,7 @@ from typing import cast
 import uvicorn
 
 from ..formats.errors import DFlashError
-from ..runtime.engine import Engine, scheduler_of
+from ..runtime.engine_core import EngineCore
 from ..runtime.options import Request
 from ..runtime.text.job import full_prompt
 from .access import Access
@@ -73,7 +73,7 @@ class _Server(uvicorn.Server):
 
 
 def serve(
-    engine: Engine, listener: socket.socket, access: Access, queue: int, alias: str | None
+    engine: EngineCore, listener: socket.socket, access: Access, queue: int, alias: str | None
 ) -> None:
     """Return after SIGTERM. Ctrl-C drains too, and a second one does not wait."""
     # uvicorn raises the signal again once it has drained.
@@ -82,9 +82,9 @@ def serve(
 
 
 async def _serve(
-    engine: Engine, listener: socket.socket, access: Access, queue: int, alias: str | None
+    engine: EngineCore, listener: socket.socket, access: Access, queue: int, alias: str | None
 ) -> None:
-    wanted = 2 * (scheduler_of(engine).target.parallel + queue) + _OTHER_CONNECTIONS
+    wanted = 2 * (engine.target.parallel + queue) + _OTHER_CONNECTIONS
     connections = room_for_connections(wanted, spare=MAX_PREPARING * _FILES_A_SANDBOX)
     service = Service(engine, queue, connections, alias)
     with contextlib.suppress(DFlashError):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from starlette.concurrency import run_in_threadpool
 
 from ..formats.errors import DFlashError, printable, warn
-from ..runtime.engine import Engine, scheduler_of
+from ..runtime.engine_core import EngineCore
 from ..runtime.options import MAX_SEED, Prompt, Request, SamplingParams
 from ..runtime.results import Chunk
 from ..runtime.target.model import LanguageModel
@@ -57,8 +57,8 @@ class Run:
 class Service:
     """It lives in the event loop. Prompts are prepared in a pool, and run by the driver."""
 
-    def __init__(self, engine: Engine, queue: int, connections: int, alias: str | None) -> None:
-        self._engine, self.target = engine, scheduler_of(engine).target
+    def __init__(self, engine: EngineCore, queue: int, connections: int, alias: str | None) -> None:
+        self._engine, self.target = engine, engine.target
         self.name = alias or self.target.file.path.stem
         self._defaults = _sampling_defaults(self.target)
         self.limits = Limits(connections, self.target.parallel + queue, self.target.size)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 from typing import Any, Literal
@@ -12,9 +12,9 @@ from ...formats.errors import DFlashError, StrPath
 from ...validate.memory import AUTO_ROWS
 from ..checks import MAX_POSITION, check_whole
 from ..core.scheduler import RoundTime
-from ..engine import Engine, scheduler_of
+from ..engine_core import EngineCore
 from ..loading import open_pair
-from ..options import THINKING, Progress, Width, check_width
+from ..options import THINKING, EngineArgs, Progress, Request, Width, check_width
 from ..results import Result
 from .acceptance import acceptance_by_position
 from .bench_results import Benchmark, Comparison, Setting, verdict
@@ -38,10 +38,10 @@ Contender = Callable[..., Run]
 Name = Width | Literal["ggml"]
 
 
-def timed(engine: Engine, width: Width, prompt: str, **options: Any) -> Run:
+def timed(engine: EngineCore, width: Width, prompt: str, **options: Any) -> Run:
     """With its first two arguments given, a `Contender`."""
-    rounds = scheduler_of(engine).round_times = []
-    return Run(engine.generate(prompt, width=width, **options), rounds)
+    rounds = engine.scheduler.round_times = []
+    return Run(engine.generate(Request(prompt, width=width, **options)), rounds)
 
 
 def benchmark(
@@ -87,11 +87,11 @@ def benchmark(
 
     draft = draft_file.path if draft_file else None
     with ExitStack() as engines:
-        engine = engines.enter_context(Engine(target_file.path, draft, width=rows, **config))
+        args = EngineArgs(target_file.path, draft, width=rows, **config)
+        engine = engines.enter_context(EngineCore(args))
         contenders: dict[Name, Contender] = {w: partial(timed, engine, w) for w in (1, *drafted)}
-        if scheduler_of(engine).target.compute.kernels:
-            config["kernels"] = "ggml"
-            stock = Engine(target_file.path, width=1, **config)
+        if engine.target.compute.kernels:
+            stock = EngineCore(replace(args, draft=None, width=1, kernels="ggml"))
             contenders["ggml"] = partial(timed, engines.enter_context(stock), 1)
         for mode in modes:
             options = {

@@ -3,7 +3,7 @@ from dflash_gguf.cli.answer import answer
 
 
 class Scripted:
-    def stream(self, prompt, **options):
+    def stream(self, request):
         yield Chunk("right", 1, from_draft=True)
         yield Chunk(" own", 2)
         yield Chunk("", result=Result("right own", [1, 2], "stop", Stats([2], 2, 1, 1, 1, 0)))
@@ -20,7 +20,7 @@ def test_only_accepted_guesses_are_coloured(capsys, monkeypatch):
 
 
 class Interleaved:
-    def stream(self, prompt, **options):
+    def stream(self, request):
         yield Chunk("", content="\x1b[1mone")
         yield Chunk("", reasoning="\x1b[2J")
         yield Chunk("", content="\rtwo", result=Result("", [], "stop", Stats([], 0, 0, 0, 1, 0)))

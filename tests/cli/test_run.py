@@ -12,6 +12,7 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.cli import inputs, run
+from dflash_gguf.runtime.engine_core import EngineCore
 from support.commands import PATIENCE, PROGRAM, Terminal, assert_one_error, invoke
 from support.gguf_edit import Gguf
 from support.speakers import write_speaker
@@ -305,7 +306,7 @@ def test_ctrl_c_ends_the_run_and_the_bar_shows_first(flags):
 
 
 def test_ctrl_c_stops_within_a_round(flags, monkeypatch):
-    stream = dg.Engine.stream
+    stream = EngineCore.stream
 
     def interrupted(*arguments, **options):
         for count, chunk in enumerate(stream(*arguments, **options), 1):
@@ -313,7 +314,7 @@ def test_ctrl_c_stops_within_a_round(flags, monkeypatch):
                 os.kill(os.getpid(), signal.SIGINT)
             yield chunk
 
-    monkeypatch.setattr(dg.Engine, "stream", interrupted)
+    monkeypatch.setattr(EngineCore, "stream", interrupted)
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     result = invoke("run", *flags, "--width", 1, "--json", "Hi")
     assert signal.signal(signal.SIGINT, usual) is signal.default_int_handler

@@ -8,12 +8,12 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.formats.spec import Rope
-from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.options import EngineConfig, SamplingParams
 from dflash_gguf.runtime.text import prompts
 from support import targets
 from support.checkpoints import refused
 from support.drafts import FEATURES
+from support.engines import scheduler_of
 from support.gguf_edit import Gguf, draft_gguf
 from support.native import needs_our_kernels
 from support.targets import CONTEXT, LAYERS, VOCAB

@@ -11,9 +11,9 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.runtime.core.scheduler import Scheduler
-from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.target.model import LanguageModel
 from support.checkpoints import refused
+from support.engines import scheduler_of
 from support.gguf_edit import Gguf
 from support.interrupts import interrupt
 from support.logits import recorded_logits

@@ -11,6 +11,7 @@ from dflash_gguf.runtime.measure.acceptance import acceptance_by_position
 from dflash_gguf.runtime.measure.bench import Run, benchmark, compare, timed
 from dflash_gguf.runtime.measure.bench_results import Comparison, Setting, verdict
 from dflash_gguf.runtime.measure.sample_prompts import PROMPTS, spread
+from support.engines import core_of
 from support.native import needs_our_kernels
 
 
@@ -70,7 +71,7 @@ def test_rounds_are_timed_by_part(pair, monkeypatch):
         monkeypatch.setattr(module, "time", Ticks)
     with dg.Engine(*pair(), threads=1) as engine:
         for width in (1, 4):
-            run = timed(engine, width, "Hi", max_tokens=12)
+            run = timed(core_of(engine), width, "Hi", max_tokens=12)
             assert len(run.rounds) == len(run.result.stats.round_lengths)
             assert run.rounds[0] == RoundTime(draft=1, verify=1, whole=5, rows=width)
 

@@ -7,9 +7,9 @@ from gguf import GGMLQuantizationType as Type
 
 import dflash_gguf as dg
 from dflash_gguf.formats.draft_file import open_draft
-from dflash_gguf.runtime.engine import scheduler_of
 from support.checkpoints import refused
 from support.drafts import write_checkpoint
+from support.engines import scheduler_of
 from support.gguf_edit import Gguf, Tensor
 from support.targets import HIDDEN, VOCAB, target_io
 

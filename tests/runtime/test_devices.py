@@ -10,9 +10,9 @@ from dflash_gguf.cython_ext import compute, kernels, single_op
 from dflash_gguf.formats.errors import NativeError
 from dflash_gguf.formats.tensor_types import BLOCKS
 from dflash_gguf.runtime import devices, self_check, system
-from dflash_gguf.runtime.engine import scheduler_of
 from support.blocks import WEIGHT_TYPES
 from support.checkpoints import refused
+from support.engines import scheduler_of
 from support.native import every_set, needs_our_kernels
 from support.scripts import some_tokens
 from support.targets import Q8_0

@@ -11,10 +11,10 @@ import dflash_gguf as dg
 from dflash_gguf.convert.conversion import WRITABLE_DIALECTS
 from dflash_gguf.convert.types import RECIPES
 from dflash_gguf.formats.dialects import DIALECTS
-from dflash_gguf.runtime.engine import scheduler_of
 from support import authors, reference
 from support.checkpoints import raw, stored
 from support.drafts import FEATURES, draft_weights, write_checkpoint
+from support.engines import scheduler_of
 from support.gguf_edit import Gguf, draft_gguf
 from support.targets import target_io
 

@@ -7,9 +7,9 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.cython_ext.compute import device_names
-from dflash_gguf.runtime.engine import scheduler_of
 from support import reference
 from support.drafts import FEATURES, draft_weights
+from support.engines import scheduler_of
 from support.scripts import Chains, some_tokens
 from support.targets import target_io
 

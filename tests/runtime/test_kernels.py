@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.engine import scheduler_of
 from support.blocks import WEIGHT_TYPES
+from support.engines import scheduler_of
 from support.native import every_set, needs_our_kernels
 from support.scripts import Chains, some_tokens
 from support.targets import VOCAB, Model, RandomBlocks, Sizes

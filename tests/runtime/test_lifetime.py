@@ -15,9 +15,9 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.runtime import devices
-from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.target.model import LanguageModel
 from support.checkpoints import refused
+from support.engines import scheduler_of
 from support.scripts import some_tokens
 
 PROMPT = some_tokens(9)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.engine import scheduler_of
+from support.engines import scheduler_of
 from support.scripts import some_tokens
 
 STATUS = Path("/proc/self/status")

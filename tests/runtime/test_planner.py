@@ -8,7 +8,6 @@ import pytest
 
 from dflash_gguf.runtime.core.batch import Outcome, Verdict
 from dflash_gguf.runtime.core.slots import shared_prefix
-from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.planning.calibration import DRAFT_FIRST, LOOKUP, Calibration
 from dflash_gguf.runtime.planning.costs import PassCosts
 from dflash_gguf.runtime.planning.planner import Planner
@@ -18,6 +17,7 @@ from dflash_gguf.runtime.proposers.dflash.block_size import BlockSize
 from dflash_gguf.runtime.proposers.lookup import Lookup
 from dflash_gguf.runtime.proposers.matcher import Matcher
 from dflash_gguf.runtime.proposers.protocol import Proposal
+from support.engines import scheduler_of
 
 NOVEL = list(range(1000, 3000))
 

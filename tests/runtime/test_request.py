@@ -34,6 +34,10 @@ def test_the_end_can_be_put_off(options, length, plain):
     assert len(result.tokens) == length
 
 
+def test_an_engine_knows_its_context(plain, open_engine):
+    assert (plain.context, open_engine(case=None, context=100).context) == (2048, 100)
+
+
 def test_the_cache_can_be_passed_over(plain):
     cached = [
         plain.generate(some_tokens(30), max_tokens=1, cache_prompt=reuse).stats.cached_tokens

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 import dflash_gguf as dg
 from dflash_gguf.cython_ext.compute import Compute
 from dflash_gguf.cython_ext.ring import Ring
-from dflash_gguf.runtime.engine import scheduler_of
 from support import reference
 from support.checkpoints import refused
 from support.drafts import FEATURES, draft_weights
+from support.engines import scheduler_of
 from support.targets import target_io
 
 ANCHOR = 300

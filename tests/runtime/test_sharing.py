@@ -8,11 +8,11 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.runtime.core.slots import BLOCK
-from dflash_gguf.runtime.engine import scheduler_of, step, submit
 from dflash_gguf.runtime.options import Request
 from dflash_gguf.runtime.target.model import LanguageModel
 from dflash_gguf.runtime.text.job import prepare
 from support.deepseek4 import write_deepseek4
+from support.engines import core_of, scheduler_of
 from support.gguf_edit import Gguf
 from support.logits import recorded_logits
 from support.scripts import some_tokens
@@ -29,12 +29,12 @@ def queue(engine, prompt, count=1, group=None, **options):
     """The sequences of one request, as the server submits them."""
     job = prepare(scheduler_of(engine).target, Request(prompt, width=1, **options))
     job = replace(job, group=group)
-    return [submit(engine, job) for _ in range(count)]
+    return [core_of(engine).submit(job) for _ in range(count)]
 
 
 def steps_until(engine, done):
     for count in range(1, 200):
-        step(engine)
+        core_of(engine).step()
         if done():
             return count
     raise AssertionError("it never happened")
@@ -77,7 +77,7 @@ def test_salts_share_nothing(architecture, open_engine):
 def test_a_prompt_waits_for_its_twin_only_under_the_same_salt(open_engine):
     engine, prompt = open_engine(case=None, parallel=3), some_tokens(600)
     _, twin, stranger = (queue(engine, prompt, cache_salt=salt)[0] for salt in "aab")
-    step(engine)
+    core_of(engine).step()
     assert (twin.slot, bool(stranger.slot)) == (None, True)
     steps_until(engine, lambda: twin.slot)
     assert (twin.cached_tokens, stranger.cached_tokens) == (599, 0)
@@ -100,7 +100,7 @@ def test_a_prompt_that_was_cut_short_goes_on_where_it_was(architecture, open_eng
     engine, prompt = open_engine(architecture, None), [*some_tokens(9), EOS, *some_tokens(600, 1)]
     cached(engine, prompt[:11])
     (sequence,) = queue(engine, prompt)
-    step(engine)
+    core_of(engine).step()
     read, sequence.aborted = sequence.cached, True
     assert read % BLOCK
     assert cached(engine, prompt) == read
@@ -124,7 +124,7 @@ def test_forks_of_a_cache_that_copies_only_whole_sequences(tmp_path):
 def test_a_short_prompt_is_read_before_a_long_one_goes_on(architecture, choices, open_engine):
     engine = open_engine(architecture, None, parallel=4)
     queue(engine, some_tokens(1500), choices, "long")
-    step(engine)
+    core_of(engine).step()
     (short,) = queue(engine, some_tokens(10, 1))
     # A hybrid stops once on the way, to save its state.
     assert steps_until(engine, lambda: len(short.tokens) > 10) == 1 + (architecture == "qwen35")
@@ -135,7 +135,7 @@ def test_shorter_prompts_cannot_keep_a_long_one_waiting(open_engine):
     (long,) = queue(engine, some_tokens(1024), max_tokens=1)
     for seed in range(1, 9):
         queue(engine, some_tokens(256, seed), max_tokens=1)
-        step(engine)
+        core_of(engine).step()
     assert long.finished
 
 
@@ -144,7 +144,7 @@ def test_one_request_leaves_a_slot_and_the_request_with_fewest_gets_the_next(ope
 
     def seated(*requests):
         for _ in range(3):
-            step(engine)
+            core_of(engine).step()
         return [sum(bool(sequence.slot) for sequence in request) for request in requests]
 
     first = queue(engine, some_tokens(9), 16, "first")

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.proposers.dflash.shortlist import Shortlist
 from support.drafts import FEATURES
+from support.engines import scheduler_of
 from support.native import needs_our_kernels
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.proposers.protocol import DraftBudget
 from support.checkpoints import refused
 from support.commands import invoke
+from support.engines import scheduler_of
 from support.gguf_edit import Gguf
 from support.native import needs_our_kernels
 from support.scripts import some_tokens

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.engine import scheduler_of
 from support.checkpoints import refused
+from support.engines import scheduler_of
 from support.logits import recorded_logits
 from support.scripts import Chains, some_tokens
 

@@ -8,9 +8,9 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.formats.target_file import TargetFile
-from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.proposers.dflash.model import DraftCache
 from dflash_gguf.runtime.target.model import LanguageModel
+from support.engines import scheduler_of
 from support.logits import recorded_logits
 from support.native import needs_our_kernels
 from support.scripts import Chains, some_tokens

@@ -6,22 +6,22 @@ from unittest import mock
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.options import Request
 from dflash_gguf.runtime.text.job import prepare
 from dflash_gguf.server.driver import Driver, Generation
 from dflash_gguf.server.errors import ApiError
 from support.commands import PATIENCE
+from support.engines import core_of, scheduler_of
 
 
 def outcomes(engine, prompts, spoil=lambda generations: None):
     """The text or the status of each prompt, from a driver that has them all from the start."""
     target, delivered, ends = scheduler_of(engine).target, queue.SimpleQueue(), {}
     jobs = [prepare(target, Request(prompt, max_tokens=5)) for prompt in prompts]
-    generations = [Generation(engine, job, index) for index, job in enumerate(jobs)]
+    generations = [Generation(core_of(engine), job, index) for index, job in enumerate(jobs)]
     spoil(generations)
     with mock.patch("threading.Thread.start"):
-        driver = Driver(engine, delivered.put)
+        driver = Driver(core_of(engine), delivered.put)
     for generation in generations:
         driver.add(generation)
     driver._thread.start()

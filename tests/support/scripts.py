@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dflash_gguf.runtime.engine import scheduler_of
 from dflash_gguf.runtime.planning.planner import Planner
 from dflash_gguf.runtime.planning.rows import verify_entries
 
+from .engines import scheduler_of
 from .targets import VOCAB
 from .tokenizer import FIRST_MERGE
 

@@ -1,0 +1,148 @@
+"""`EngineCore`: loaded models and their scheduler, for any number of conversations and threads."""
+
+import contextlib
+import math
+import queue
+import threading
+from collections.abc import Generator
+from dataclasses import replace
+from typing import Self
+
+from ..cython_ext.openmp import release_team
+from ..formats.errors import DFlashError
+from .core.scheduler import Scheduler
+from .core.sequence import Sequence, Update
+from .guard import Guard
+from .loading import load_scheduler, open_pair
+from .options import EngineArgs, Request
+from .results import Chunk, Result
+from .stream import Stream
+from .target.model import LanguageModel
+from .text.chat_template import read_template
+from .text.job import Job, prepare
+from .text.output import OutputBuilder, to_logprob
+
+# A waiting caller also looks this often, in seconds, whether it was cancelled.
+_PATIENCE = 0.05
+# The steps that a stream runs ahead of its reader before it pauses.
+_STREAM_LEAD = 4
+
+
+class EngineCore:
+    """What `Engine`, the commands and the server run on.
+
+    `generate` and `stream` step the scheduler in their caller's thread. The server has one thread
+    for that, so it uses `submit` and `step`.
+    """
+
+    def __init__(self, args: EngineArgs) -> None:
+        template = (
+            None if args.chat_template_file is None else read_template(args.chat_template_file)
+        )
+        target, draft = open_pair(args.target, args.draft)
+        if template:
+            target = replace(target, chat_template=template)
+        scheduler = load_scheduler(target, draft, args)
+        release_team()
+        self._width = args.width
+        paths = [*target.paths, *(draft.paths if draft else ())]
+        self._guard = Guard(scheduler, paths, scheduler.target.compute, Scheduler.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Free the models, once any round in progress has ended. Unfinished generations fail."""
+        self._guard.close()
+
+    @property
+    def scheduler(self) -> Scheduler:
+        """For its measurements. Only `step` may run it."""
+        return self._guard.state
+
+    @property
+    def target(self) -> LanguageModel:
+        """Any thread may read its file, its sizes and its vocabulary."""
+        return self.scheduler.target
+
+    def generate(self, request: Request) -> Result:
+        """The whole answer."""
+        *_, last = self._run(prepare(self.target, request), math.inf, threading.Event())
+        assert last.result is not None
+        return last.result
+
+    def stream(self, request: Request) -> Stream:
+        """A bad request is refused now. Its sequence begins when the first chunk is asked for."""
+        job, aborted = prepare(self.target, request), threading.Event()
+        return Stream(self._run(job, _STREAM_LEAD, aborted), aborted.set)
+
+    def submit(self, job: Job, lead: float = math.inf) -> Sequence:
+        """Queue a sequence, which pauses while `lead` of its updates are unread."""
+        scheduler = self.scheduler
+        target = scheduler.target
+        # Guesses would change the text of a target that is not causal.
+        width = (job.params.width or self._width) if target.context.causal else 1
+        sequence = Sequence(target.weights, job, width, target.size, lead)
+        scheduler.sequences.append(sequence)
+        return sequence
+
+    def step(self) -> None:
+        """Run one pass for all that has been submitted."""
+        self._guard.run(Scheduler.step)
+
+    def _run(self, job: Job, lead: float, aborted: threading.Event) -> Generator[Chunk, None, None]:
+        sequence, params = self.submit(job, lead), job.params
+        try:
+            output = OutputBuilder(sequence, job.format)
+            while not output.finish_reason and (update := self._next_update(sequence, aborted)):
+                reading = not output.begun
+                chunks = output.add(update, self.target.weights)
+                sequence.aborted = output.finish_reason is not None
+                if reading and params.progress:
+                    done = sequence.prompt_length if chunks else update.cached
+                    params.progress(done, sequence.prompt_length)
+                yield from chunks
+        finally:
+            # No lock: the garbage collector may close a stream in any thread, at any time.
+            sequence.aborted = True
+            release_team()
+        yield self._with_prompt_logprobs(output.close(), sequence)
+
+    def _with_prompt_logprobs(self, last: Chunk, sequence: Sequence) -> Chunk:
+        if not (last.result and sequence.prompt_scores):
+            return last
+        model = self.target.weights
+        logprobs = [to_logprob(scores, model) for scores in sequence.prompt_scores]
+        return replace(last, result=replace(last.result, prompt_logprobs=logprobs))
+
+    def _next_update(self, sequence: Sequence, aborted: threading.Event) -> Update | None:
+        """None once it is cancelled."""
+        while not (sequence.params.cancelled or aborted.is_set()):
+            # Read first, since its last update comes before it retires.
+            retired = sequence.retired
+            if sequence.updates:
+                return sequence.updates.popleft()
+            if retired:
+                if error := sequence.error:
+                    raise DFlashError(error.subject, error.cause, error.fix)
+                self._guard.require_open()
+                break
+            self._step_or_wait(sequence)
+        return None
+
+    def _step_or_wait(self, sequence: Sequence) -> None:
+        """Whichever caller needs a token runs the next step, for all."""
+        sequence.reader = threading.get_ident()
+        if not self._guard.try_run(Scheduler.step):
+            with contextlib.suppress(queue.Empty):
+                sequence.doorbell.get(timeout=_PATIENCE)
+            return
+        others = [s for s in self.scheduler.sequences.copy() if s.reader != sequence.reader]
+        if others:
+            release_team()
+        for other in others:
+            if other.doorbell.empty():
+                other.doorbell.put(None)
