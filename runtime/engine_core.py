@@ -89,9 +89,9 @@ class EngineCore:
         scheduler.sequences.append(sequence)
         return sequence
 
-    def step(self) -> None:
-        """Run one pass for all that has been submitted."""
-        self._guard.run(Scheduler.step)
+    def step(self) -> bool:
+        """Run one pass for all that has been submitted, or return False if none of it can run."""
+        return self._guard.run(Scheduler.step)
 
     def _run(self, job: Job, lead: float, aborted: threading.Event) -> Generator[Chunk, None, None]:
         sequence, params = self.submit(job, lead), job.params

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Literal
 
 from ..runtime.results import Chunk, Result, ToolCall
-from .driver import Generation
 from .exchange import B, Exchange, new_id
+from .generation import Generation
 
 Kind = Literal["reasoning", "text", "call"]
 _ID_PREFIXES = {"reasoning": "rs_", "text": "msg_", "call": "fc_"}

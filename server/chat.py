@@ -5,9 +5,9 @@ from functools import cached_property
 
 from ..runtime.results import Chunk, Logprob, Result
 from .choices import Choices, ChoicesBody
-from .driver import Generation
 from .errors import ApiError, ListOf
 from .exchange import Ask, Json, event
+from .generation import Generation
 
 
 class ChatBody(ChoicesBody):

@@ -9,9 +9,9 @@ from pydantic import Field
 
 from ..runtime.options import Prompt
 from ..runtime.results import Chunk, Result
-from .driver import Generation
 from .errors import ApiError
 from .exchange import MAX_CHOICES, Ask, Body, Exchange, Fields, Json, Stop, Stops, event
+from .generation import Generation
 
 _DONE = "data: [DONE]\n\n"
 

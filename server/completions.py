@@ -9,9 +9,9 @@ from ..runtime.options import Prompt
 from ..runtime.results import Chunk, Logprob, Result
 from ..runtime.text.output import to_logprob
 from .choices import Choices, ChoicesBody
-from .driver import Generation
 from .errors import ApiError, ListOf
 from .exchange import Ask, Json
+from .generation import Generation
 
 
 class CompletionBody(ChoicesBody):

@@ -14,9 +14,9 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field, StringConstraint
 from ..cython_ext.model import Model
 from ..runtime.options import Prompt
 from ..runtime.results import Chunk, Result
-from .driver import Generation
 from .errors import ApiError
 from .foreign_fields import restated
+from .generation import Generation
 
 MAX_BODY_BYTES = 8 << 20
 MAX_BODY_VALUES = 1 << 18

@@ -9,9 +9,9 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from .driver import Item
 from .errors import ApiError, internal_error
 from .exchange import Exchange
+from .generation import Item
 from .service import Run
 
 _KEEP_ALIVE_SECONDS = 10

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -17,9 +17,10 @@ from ..runtime.results import Chunk
 from ..runtime.target.model import LanguageModel
 from ..runtime.text.job import Job, full_prompt, prepare
 from .connections import Connection
-from .driver import Driver, Generation, Item
+from .driver import Driver
 from .errors import ApiError, client_left
 from .exchange import Ask, Json
+from .generation import Generation, Item
 from .limits import Limits
 from .metrics import Metrics, describe
 
@@ -66,8 +67,8 @@ class Service:
         self._preparing = 0
         self._runs: dict[Generation, Run] = {}
         self.metrics = Metrics(self._running, self._waiting)
-        loop = asyncio.get_running_loop()
-        self.driver = Driver(engine, lambda items: loop.call_soon_threadsafe(self._deliver, items))
+        self._loop = asyncio.get_running_loop()
+        self.driver = Driver(engine)
 
     async def start(self, connection: Connection, ask: Ask) -> Run:
         """Queue all of its generations, or none."""
@@ -78,7 +79,7 @@ class Service:
         run = Run(connection, [])
         try:
             for index, job in enumerate(jobs):
-                run.generations.append(Generation(self._engine, job, index))
+                run.generations.append(Generation(self._engine, job, index, self._post))
         except BaseException:
             run.abort()
             raise
@@ -166,6 +167,11 @@ class Service:
             job = replace(prepare(self.target, self._request(ask, prompt)), group=group)
             jobs += [_for_choice(job, choice) for choice in range(ask.choices)]
         return jobs
+
+    def _post(self, items: list[Item]) -> None:
+        """From a reader's thread, which a slow parse can keep alive after the loop has closed."""
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._deliver, items)
 
     def _deliver(self, items: list[Item]) -> None:
         for generation, item in items:

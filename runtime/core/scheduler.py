@@ -42,8 +42,11 @@ class Scheduler:
         self.slots = SlotPool(target.slots, target.marks_message)
         self._caches_sound = True
 
-    def step(self) -> None:
-        """Run one pass of the target. After any exception, the next step starts afresh."""
+    def step(self) -> bool:
+        """Run one pass of the target, or return False if no sequence can run.
+
+        After any exception, the next step starts afresh.
+        """
         if not self._caches_sound:
             self._start_over()
         self._caches_sound = False
@@ -55,6 +58,7 @@ class Scheduler:
             self._caches_sound = True
         except NATIVE_ERRORS as error:
             self._blame(running or self.sequences.copy(), error)
+        return bool(running)
 
     def close(self) -> None:
         """Retire every sequence, finished or not."""
