@@ -29,7 +29,7 @@ Ctrl-C  stops an answer, or clears what you have typed
 
 
 @click.command("chat")
-@generation_options
+@generation_options()
 def command(**flags: Any) -> None:
     """Hold a conversation.
 
@@ -98,7 +98,7 @@ def _latest_turns(
     from ..runtime.text.job import full_prompt
 
     context = engine.target.size
-    room = min(options["max_tokens"] or context // 4, context // 2)
+    room = min(options.get("max_tokens") or context // 4, context // 2)
     while len(questions := [at for at, turn in enumerate(turns) if turn["role"] == "user"]) > 1:
         with warnings.catch_warnings(action="ignore"):  # the answer gives them
             _, tokens = full_prompt(engine.target, Request([*opening, *turns], **options))

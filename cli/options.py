@@ -3,12 +3,21 @@
 import json
 from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from typing import Any, TypeVar
 
 import click
 
 from ..formats.errors import DFlashError, warn
-from ..runtime.options import CACHE_TYPES, KERNELS, THINKING, EngineConfig, SamplingParams, Width
+from ..runtime.options import (
+    CACHE_TYPES,
+    EFFORTS,
+    KERNELS,
+    THINKING,
+    EngineConfig,
+    SamplingParams,
+    Width,
+)
 from .inputs import read_input, read_json_input
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,12 +45,16 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
-def _number(flag: str, help: str) -> Callable[[Any], Any]:
-    """An option with the type and the default of its field."""
+def _number(flag: str, help: str, show_default: bool = True) -> Callable[[Any], Any]:
+    """An option with the type of its field. It is None unless it is given."""
     name = flag.removeprefix("--").replace("-", "_")
     default = getattr(SamplingParams if hasattr(SamplingParams, name) else EngineConfig, name)
-    metavar = "N" if isinstance(default, int) else "X"
-    return click.option(flag, default=default, show_default=True, metavar=metavar, help=help)
+    return click.option(
+        flag,
+        type=type(default),
+        metavar="N" if isinstance(default, int) else "X",
+        help=f"{help}  [default: {default}]" if show_default else help,
+    )
 
 
 target_option = click.option(
@@ -117,40 +130,76 @@ setup_options = _together(
     click.option("--rpc", multiple=True, metavar="HOST:PORT", help="An RPC server. Repeatable."),
 )
 
-generation_options = _together(
-    target_option,
-    draft_option,
-    width_option,
-    click.option("--max-tokens", type=int, metavar="N", help="Cut an answer off after this many."),
-    click.option("--system", metavar="TEXT", help="A system message."),
-    thinking_option,
-    template_file_option,
-    click.option(
-        "--template-option",
-        multiple=True,
-        metavar="NAME=VALUE",
-        help="Set a variable of the chat template to JSON or text. Repeatable.",
-    ),
-    click.option("--stop", multiple=True, metavar="TEXT", help="End before this. Repeatable."),
-    click.option("--grammar", metavar="FILE", help="Keep the answer to this GBNF grammar."),
-    click.option("--json-schema", metavar="FILE", help="Keep the answer to this JSON Schema."),
-    click.option("--regex", metavar="PATTERN", help="Keep the answer to this regular expression."),
-    click.option("--tools", metavar="FILE", help="A JSON list of functions that it may call."),
-    click.option("--tool-choice", metavar="auto|none|required|NAME", help="Which it has to call."),
-    click.option(
-        "--logit-bias", multiple=True, metavar="ID=X", help="Add X to a token's logit. Repeatable."
-    ),
-    _number("--temperature", "0 is greedy."),
-    _number("--top-k", "Sample from this many tokens; 0 is all."),
-    _number("--top-p", "Sample from the likeliest tokens that add up to this."),
-    _number("--min-p", "Drop tokens below this share of the likeliest."),
-    _number("--repeat-penalty", "Divides the logits of recent tokens."),
-    _number("--frequency-penalty", "Taken off a logit for each recent use."),
-    _number("--presence-penalty", "Taken off the logits of recent tokens."),
-    _number("--penalty-window", "How many tokens count as recent."),
-    click.option("--seed", type=int, metavar="N", help="Make sampling repeatable."),
-    setup_options,
-)
+
+def generation_options(show_defaults: bool = True) -> Callable[[F], F]:
+    """The flags of `run`, `chat` and `serve`. The last has other defaults for sampling."""
+    number = partial(_number, show_default=show_defaults)
+    return _together(
+        target_option,
+        draft_option,
+        width_option,
+        click.option(
+            "--max-tokens", type=int, metavar="N", help="Cut an answer off after this many."
+        ),
+        click.option(
+            "--min-tokens", type=int, metavar="N", help="Let no answer end before this many."
+        ),
+        click.option(
+            "--ignore-eos", is_flag=True, default=None, help="Never let the model end it."
+        ),
+        click.option("--system", metavar="TEXT", help="A system message."),
+        thinking_option,
+        click.option(
+            "--reasoning-effort",
+            type=click.Choice(EFFORTS),
+            metavar="LEVEL",
+            help=f"One of {', '.join(EFFORTS)}. The template gets the nearest that it has.",
+        ),
+        click.option(
+            "--reasoning-budget",
+            type=click.IntRange(-1),
+            metavar="N",
+            help="Close the reasoning after this many tokens; -1 is no limit.",
+        ),
+        template_file_option,
+        click.option(
+            "--template-option",
+            multiple=True,
+            metavar="NAME=VALUE",
+            help="Set a variable of the chat template to JSON or text. Repeatable.",
+        ),
+        click.option("--stop", multiple=True, metavar="TEXT", help="End before this. Repeatable."),
+        click.option("--grammar", metavar="FILE", help="Keep the answer to this GBNF grammar."),
+        click.option("--json-schema", metavar="FILE", help="Keep the answer to this JSON Schema."),
+        click.option(
+            "--regex", metavar="PATTERN", help="Keep the answer to this regular expression."
+        ),
+        click.option("--tools", metavar="FILE", help="A JSON list of functions that it may call."),
+        click.option(
+            "--tool-choice", metavar="auto|none|required|NAME", help="Which it has to call."
+        ),
+        click.option(
+            "--parallel-tool-calls/--no-parallel-tool-calls",
+            default=None,
+            help="Whether one answer may make several calls.",
+        ),
+        click.option(
+            "--logit-bias",
+            multiple=True,
+            metavar="ID=X",
+            help="Add X to a token's logit. Repeatable.",
+        ),
+        number("--temperature", "0 is greedy."),
+        number("--top-k", "Sample from this many tokens; 0 is all."),
+        number("--top-p", "Sample from the likeliest tokens that add up to this."),
+        number("--min-p", "Drop tokens below this share of the likeliest."),
+        number("--repeat-penalty", "Divides the logits of recent tokens."),
+        number("--frequency-penalty", "Taken off a logit for each recent use."),
+        number("--presence-penalty", "Taken off the logits of recent tokens."),
+        number("--penalty-window", "How many tokens count as recent."),
+        click.option("--seed", type=int, metavar="N", help="Make sampling repeatable."),
+        setup_options,
+    )
 
 
 def setup_arguments(flags: Flags) -> Flags:
@@ -165,7 +214,7 @@ def file_flags(flags: Flags) -> dict[str, str | None]:
 
 
 def request_arguments(flags: Flags) -> Flags:
-    """The keyword arguments of `Engine.stream`, checked before a model is loaded."""
+    """The options of a `Request` that were given, checked before a model is loaded."""
     arguments = {
         field.name: flags[field.name] for field in fields(SamplingParams) if field.name in flags
     }
@@ -179,14 +228,27 @@ def request_arguments(flags: Flags) -> Flags:
     variables = _last_of_each(
         "--template-option", [*map(_template_variable, flags["template_option"]), *thinking]
     )
-    if flags.get("raw") and (
-        variables or flags["system"] is not None or flags["chat_template_file"]
-    ):
-        fix = "Leave out --system, --thinking and the template's flags, or --raw."
-        raise DFlashError("--raw", "a raw prompt does not go through the chat template", fix)
-    arguments["template_options"] = variables
+    if flags["reasoning_budget"] == -1:
+        arguments["reasoning_budget"] = None
+    arguments["template_options"] = variables or None
+    _refuse_contradictions(flags, variables)
+    arguments = {name: value for name, value in arguments.items() if value is not None}
     SamplingParams(**arguments)
     return arguments
+
+
+def _refuse_contradictions(flags: Flags, variables: Flags) -> None:
+    of_a_chat = "system", "chat_template_file", "reasoning_effort"
+    has_budget = flags["reasoning_budget"] not in (None, -1)
+    if flags.get("raw") and (
+        variables or has_budget or any(flags[x] is not None for x in of_a_chat)
+    ):
+        fix = "Leave out --system and the flags for reasoning and the template, or --raw."
+        raise DFlashError("--raw", "a raw prompt does not go through the chat template", fix)
+    effort, thinking = flags["reasoning_effort"], flags["thinking"]
+    if effort is not None and thinking == (effort == "none"):
+        other = "--thinking" if thinking else "--no-thinking"
+        raise DFlashError("--reasoning-effort", f"{effort} contradicts {other}", "Leave one out.")
 
 
 def opening_messages(flags: Flags) -> list[dict[str, object]]:

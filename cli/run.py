@@ -15,10 +15,11 @@ from .terminal import note, print_json
 
 @click.command("run")
 @click.argument("prompt", required=False)
-@generation_options
+@generation_options()
 @click.option("--prompt-file", metavar="FILE", help="Text to go first in the prompt.")
 @click.option("--raw", is_flag=True, help="Continue the prompt as it is, without a chat template.")
 @click.option("--logprobs", type=int, metavar="N", help="Give logprobs in --json, and N others.")
+@click.option("--prompt-logprobs", is_flag=True, help="Give the prompt's logprobs in --json.")
 @click.option("--json", "as_json", is_flag=True, help="Print the text, tokens and timing as JSON.")
 def command(prompt: str | None, prompt_file: str | None, as_json: bool, **flags: Any) -> None:
     """Answer one prompt.
@@ -33,6 +34,8 @@ def command(prompt: str | None, prompt_file: str | None, as_json: bool, **flags:
     options = request_arguments(flags)
     if flags["logprobs"] is not None and not as_json:
         raise DFlashError("--logprobs", "only --json shows them", "Add --json.")
+    if flags["prompt_logprobs"] and not as_json:
+        raise DFlashError("--prompt-logprobs", "only --json shows them", "Add --json.")
     text = _prompt_text(prompt, prompt_file, flags["raw"], read_pipe=not claimed)
     messages = opening_messages(flags)
     messages.append({"role": "user", "content": text})

@@ -7,14 +7,14 @@ import click
 
 from ..formats.errors import DFlashError, warn
 from ..runtime.options import MAX_PARALLEL
+from .inputs import claims_stdin
 from .listening import host_option, is_loopback, listen, port_option
 from .models import open_engine
-from .options import draft_option, setup_options, target_option, template_file_option, width_option
+from .options import file_flags, generation_options, request_arguments
 
 
 @click.command("serve")
-@target_option
-@draft_option
+@generation_options(show_defaults=False)
 @host_option
 @port_option(8080)
 @click.option(
@@ -47,13 +47,19 @@ from .options import draft_option, setup_options, target_option, template_file_o
 @click.option(
     "--alias", metavar="NAME", help="The model's name in answers.  [default: its file's name]"
 )
-@template_file_option
-@width_option
-@setup_options
+@click.option(
+    "--cache-prompt/--no-cache-prompt", default=None, help="Whether a prompt may reuse cached text."
+)
 def command(
     host: str, port: int, api_key: str | None, origins: tuple[str, ...], queue: int, **flags: Any
 ) -> None:
-    """Answer over HTTP, with the APIs of OpenAI and Anthropic."""
+    """Answer over HTTP, with the APIs of OpenAI and Anthropic.
+
+    The flags that shape an answer are defaults, which a request can override. Where neither says
+    how to sample, the GGUF does, or else llama-server's defaults hold.
+    """
+    claims_stdin(file_flags(flags))
+    options = request_arguments(flags)
     if api_key is not None and not (api_key.isascii() and api_key.split() == [api_key]):
         raise DFlashError("--api-key", "it is empty, or not one word of ASCII", "Give another.")
     if flags["conversations"] is None:
@@ -63,6 +69,7 @@ def command(
             warn(f"anyone who can reach {host} can use this server; set --api-key")
 
         from ..server.access import Access
+        from ..server.defaults import Defaults
         from ..server.serve import serve
 
         logging.basicConfig(
@@ -71,4 +78,5 @@ def command(
         logging.getLogger("dflash_gguf").setLevel(logging.INFO)
         access = Access(api_key, tuple(origin.rstrip("/") for origin in origins))
         with open_engine(flags) as engine:
-            serve(engine, listener, access, queue, flags["alias"])
+            defaults = Defaults(engine.target, options, flags["system"])
+            serve(engine, defaults, listener, access, queue, flags["alias"])

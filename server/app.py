@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..formats.errors import DFlashError
+from . import tokens
 from .access import Access
 from .body import read_body
 from .chat import Chat
@@ -21,8 +22,9 @@ from .completions import Completion
 from .connections import connection_of
 from .errors import ApiError, client_left, internal_error, invalid_body, refusal
 from .exchange import Ask, Exchange
+from .fields import Json
 from .messages import Messages
-from .reply import Reply, error_response, json_response
+from .reply import InSlices, Reply, error_response, json_response
 from .responses import Responses
 from .service import Service
 
@@ -31,6 +33,12 @@ _APIS: dict[str, type[Exchange[Any]]] = {
     "/v1/completions": Completion,
     "/v1/responses": Responses,
     "/v1/messages": Messages,
+}
+_TOKEN_ROUTES = {
+    "/v1/messages/count_tokens": tokens.count_tokens,
+    "/apply-template": tokens.apply_template,
+    "/tokenize": tokens.tokenize,
+    "/detokenize": tokens.detokenize,
 }
 
 
@@ -50,6 +58,8 @@ def build_app(service: Service, access: Access) -> ASGIApp:
         if api is not Messages:
             # As in llama-server, a base URL may lack the version.
             app.add_api_route(path.removeprefix("/v1"), _generating(service, api), methods=["POST"])
+    for path, answer in _TOKEN_ROUTES.items():
+        app.add_api_route(path, _tokenizing(service, answer), methods=["POST"])
     _add_other_routes(app, service)
 
     async def refuse(request: Request, raised: Exception) -> Response:
@@ -59,7 +69,7 @@ def build_app(service: Service, access: Access) -> ASGIApp:
         service.log(path, error.status, error.message)
         return error_response(path, error)
 
-    for kind in (ApiError, DFlashError, RecursionError, HTTPException, Exception):
+    for kind in (ApiError, DFlashError, ValidationError, RecursionError, HTTPException, Exception):
         app.add_exception_handler(kind, refuse)
 
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
@@ -80,6 +90,19 @@ def _generating(
         return Reply(exchange, run, partial(service.log_run, request.scope["path"], run))
 
     return generate
+
+
+def _tokenizing(
+    service: Service, answer: Callable[[Service, bytes], Json]
+) -> Callable[[Request], Awaitable[Response]]:
+    async def route(request: Request) -> Response:
+        body, connection = await read_body(request, service.limits), connection_of(request.scope)
+        whole = await service.tokenizing(connection, lambda: json_response(answer(service, body)))
+        # It can be many times as large as the body, and is held until the client has read it.
+        service.limits.body_bytes.take(connection, len(whole.body))
+        return InSlices(whole)
+
+    return route
 
 
 def _add_other_routes(app: FastAPI, service: Service) -> None:
@@ -110,22 +133,13 @@ def _add_other_routes(app: FastAPI, service: Service) -> None:
     async def one_model() -> Response:
         return json_response(model)
 
-    @app.post("/v1/messages/count_tokens")
-    async def count_tokens(request: Request) -> Response:
-        _, ask = await _read_request(request, Messages, service)
-        count = await service.count_tokens(connection_of(request.scope), ask)
-        return json_response({"input_tokens": count})
-
 
 async def _read_request(
     request: Request, api: type[Exchange[Any]], service: Service
 ) -> tuple[Exchange[Any], Ask]:
     def parse(body: bytes) -> tuple[Exchange[Any], Ask]:
-        try:
-            exchange = api(body, service.name, service.target.weights)
-            return exchange, exchange.ask()
-        except ValidationError as error:
-            raise invalid_body(error) from None
+        exchange = api(body, service.name, service.target.weights)
+        return exchange, exchange.ask()
 
     # A large body takes seconds, for which the event loop would serve nobody.
     return await run_in_threadpool(parse, await read_body(request, service.limits))
@@ -138,6 +152,8 @@ def _as_api_error(error: Exception, service: Service) -> ApiError:
         case DFlashError():
             # Before a generation starts, only its messages can make the model's template fail.
             return refusal(error, service.target.file.path, status_if_model=400)
+        case ValidationError():
+            return invalid_body(error)
         case RecursionError():
             return ApiError(400, "The body nests too deeply.")
         case HTTPException():

@@ -23,6 +23,8 @@ class Block:
     kind: Kind
     call: ToolCall | None
     text: str = ""
+    # The answer reached its limit inside it.
+    cut_off: bool = False
 
 
 class Blocks(Exchange[B]):
@@ -40,11 +42,14 @@ class Blocks(Exchange[B]):
     @cached_property
     def blocks(self) -> list[Block]:
         """Those that have been streamed, or else all of the result's."""
-        pieces = [] if self.body.stream else _pieces(self.results[0])
-        return [
+        if self.body.stream:
+            return []
+        blocks = [
             Block(new_id(_ID_PREFIXES[kind]), index, kind, call, text)
-            for index, (kind, text, call) in enumerate(pieces)
+            for index, (kind, text, call) in enumerate(_pieces(self.results[0]))
         ]
+        _mark_the_end(blocks, self.results[0])
+        return blocks
 
     def events(self, generation: Generation, chunk: Chunk) -> str:
         events, blocks = "", self.blocks
@@ -55,7 +60,16 @@ class Blocks(Exchange[B]):
                 events += self._start(blocks[-1])
             blocks[-1].text += text
             events += self._delta(blocks[-1], text)
-        return events + self._stop(blocks[-1]) if chunk.result and blocks else events
+        if chunk.result and blocks:
+            _mark_the_end(blocks, chunk.result)
+            events += self._stop(blocks[-1])
+        return events
+
+
+def _mark_the_end(blocks: list[Block], result: Result) -> None:
+    # A call comes whole or not at all.
+    if blocks and not blocks[-1].call:
+        blocks[-1].cut_off = result.finish_reason != "stop"
 
 
 def _pieces(parts: Chunk | Result) -> list[tuple[Kind, str, ToolCall | None]]:

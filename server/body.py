@@ -4,7 +4,7 @@ from starlette.requests import ClientDisconnect, Request
 
 from .connections import connection_of
 from .errors import ApiError, client_left
-from .exchange import MAX_BODY_BYTES, MAX_BODY_VALUES
+from .fields import MAX_BODY_BYTES, MAX_BODY_VALUES
 from .limits import Limits
 
 # About what a JSON value takes once it has been parsed.

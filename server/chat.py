@@ -6,7 +6,8 @@ from functools import cached_property
 from ..runtime.results import Chunk, Logprob, Result
 from .choices import Choices, ChoicesBody
 from .errors import ApiError, ListOf
-from .exchange import Ask, Json, event
+from .exchange import Ask, event
+from .fields import Json
 from .generation import Generation
 
 
@@ -15,11 +16,11 @@ class ChatBody(ChoicesBody):
     max_completion_tokens: int | None = None
     tools: ListOf[Json] | None = None
     tool_choice: str | Json | None = None
-    parallel_tool_calls: bool = True
+    parallel_tool_calls: bool | None = None
     logprobs: bool = False
     top_logprobs: int = 0
-    reasoning_effort: str | None = None
     continue_final_message: bool = False
+    include_reasoning: bool = True
 
 
 class Chat(Choices[ChatBody]):
@@ -35,16 +36,12 @@ class Chat(Choices[ChatBody]):
             raise ApiError(
                 400, "top_logprobs: it needs logprobs. Set that to true.", "top_logprobs"
             )
-        limit = (
-            body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
-        )
         options = {
-            "max_tokens": limit,
-            "tools": body.tools,
+            "max_tokens": body.max_completion_tokens,
+            "tools": body.tools or None,
             "tool_choice": body.tool_choice,
             "logprobs": body.top_logprobs if body.logprobs else None,
             "parallel_tool_calls": body.parallel_tool_calls,
-            "reasoning_effort": body.reasoning_effort,
             "continue_final_message": body.continue_final_message,
         }
         return self._ask([body.messages], options)
@@ -56,7 +53,9 @@ class Chat(Choices[ChatBody]):
 
     def _whole_choice(self, generation: Generation, result: Result) -> Json:
         message = result.message
-        if result.reasoning:
+        if not self.body.include_reasoning:
+            message.pop("reasoning_content", None)
+        elif result.reasoning:
             message["reasoning"] = result.reasoning
         if result.tool_calls and not result.content:
             message["content"] = None
@@ -64,7 +63,7 @@ class Chat(Choices[ChatBody]):
 
     def _chunk_choice(self, generation: Generation, chunk: Chunk) -> Json:
         delta: Json = {"content": chunk.content}
-        if chunk.reasoning:
+        if chunk.reasoning and self.body.include_reasoning:
             delta["reasoning_content"] = delta["reasoning"] = chunk.reasoning
         for call in chunk.tool_calls:
             index = {"index": self._calls_sent[generation]}

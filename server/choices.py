@@ -3,14 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, TypeVar
 
 from pydantic import Field
 
 from ..runtime.options import Prompt
 from ..runtime.results import Chunk, Result
 from .errors import ApiError
-from .exchange import MAX_CHOICES, Ask, Body, Exchange, Fields, Json, Stop, Stops, event
+from .exchange import Ask, Exchange, event
+from .fields import MAX_CHOICES, Body, Fields, Json
 from .generation import Generation
 
 _DONE = "data: [DONE]\n\n"
@@ -21,28 +22,8 @@ class StreamOptions(Fields):
     continuous_usage_stats: bool = False
 
 
-class Schema(Fields):
-    content: Json = Field(default={}, alias="schema")
-
-
-class ResponseFormat(Schema):
-    """Chat nests the schema in `json_schema`. Responses and Messages do not."""
-
-    type: Literal["text", "json_object", "json_schema"] = "text"
-    json_schema: Schema | None = None
-
-    def to_schema(self) -> Json | None:
-        """What the answer has to match."""
-        if self.type == "text":
-            return None
-        return (self.json_schema or self).content or {"type": "object"}
-
-
 class ChoicesBody(Body):
     n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
-    max_tokens: int | None = None
-    stop: Stop | Stops = []
-    response_format: ResponseFormat = ResponseFormat()
     stream_options: StreamOptions = StreamOptions()
     return_token_ids: bool = False
 
@@ -91,10 +72,8 @@ class Choices(Exchange[B]):
         return super().failure(error) + _DONE
 
     def _ask(self, prompts: list[Prompt], options: Json) -> Ask:
-        body = self.body
-        shared = {"stop": body.stop or None, "json_schema": body.response_format.to_schema()}
-        ask = super()._ask(prompts, shared | options)
-        ask.choices = body.n
+        ask = super()._ask(prompts, options)
+        ask.choices = self.body.n
         return ask
 
     def _choice(self, generation: Generation, tokens: list[int], result: Result | None) -> Json:

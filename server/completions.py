@@ -10,13 +10,13 @@ from ..runtime.results import Chunk, Logprob, Result
 from ..runtime.text.output import to_logprob
 from .choices import Choices, ChoicesBody
 from .errors import ApiError, ListOf
-from .exchange import Ask, Json
+from .exchange import Ask
+from .fields import Json
 from .generation import Generation
 
 
 class CompletionBody(ChoicesBody):
     prompt: str | ListOf[StrictInt] | ListOf[str] | ListOf[ListOf[StrictInt]]
-    max_tokens: int = 16
     logprobs: int | None = None
     echo: bool = False
     suffix: str = ""

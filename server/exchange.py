@@ -1,84 +1,23 @@
-"""What the APIs share: the fields that shape a generation, their limits, and `Exchange`."""
+"""`Exchange`: a body becomes an `Ask`, and its generations an answer."""
 
 import hashlib
 import json
-import re
 import secrets
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, TypeVar
-
-from pydantic import AliasChoices, AliasPath, BaseModel, Field, StringConstraints, model_validator
+from typing import Generic, TypeVar
 
 from ..cython_ext.model import Model
 from ..runtime.options import Prompt
 from ..runtime.results import Chunk, Result
 from .errors import ApiError
-from .foreign_fields import restated
+from .fields import ANY_OBJECT, Body, Json, Sampling
 from .generation import Generation
+from .unsupported import unsupported
 
-MAX_BODY_BYTES = 8 << 20
-MAX_BODY_VALUES = 1 << 18
 MAX_SCHEMA_BYTES = 128 << 10
-MAX_CHOICES = 16
-
-_SURROGATE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.I)
-
-Json = dict[str, Any]
-Stop = Annotated[str, StringConstraints(max_length=256)]
-Stops = Annotated[list[Stop], Field(max_length=64)]
-
-
-class Fields(BaseModel):
-    """Part of a body. Unknown fields are ignored, and null stands for the default."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_nulls(cls, data: object) -> object:
-        return _without_nulls(data) if isinstance(data, dict) else data
-
-
-class Sampling(Fields):
-    """The fields that are options of the library under the same name."""
-
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    min_p: float | None = None
-    repeat_penalty: float | None = Field(
-        None, validation_alias=AliasChoices("repeat_penalty", "repetition_penalty")
-    )
-    frequency_penalty: float | None = None
-    presence_penalty: float | None = None
-    penalty_window: int | None = Field(
-        None, validation_alias=AliasChoices("penalty_window", "repeat_last_n")
-    )
-    seed: int | None = None
-    logit_bias: Annotated[dict[int, float], Field(fail_fast=True)] | None = None
-    json_schema: Json | None = None
-    regex: str | None = None
-    ignore_eos: bool | None = None
-    min_tokens: int | None = None
-    cache_prompt: bool | None = None
-
-
-class Body(Sampling):
-    """The fields of every route that generates."""
-
-    stream: bool = False
-    # Whose request it is. After `user` come OpenAI's newer name for it, and Anthropic's.
-    cache_salt: Any = None
-    user: Any = None
-    safety_identifier: Any = None
-    user_id: Any = Field(None, validation_alias=AliasPath("metadata", "user_id"))
-    chat_template_kwargs: Json = {}
-    grammar: str = ""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _restate(cls, data: object) -> object:
-        return restated(_without_nulls(data)) if isinstance(data, dict) else data
 
 
 @dataclass
@@ -101,7 +40,7 @@ class Exchange(ABC, Generic[B]):
     id_prefix: str
 
     def __init__(self, data: bytes, name: str, model: Model) -> None:
-        self.body = self.body_type.model_validate_json(_without_half_characters(data))
+        self.body = self.body_type.parse(data)
         self.name, self.model = name, model
         self.id, self.created = new_id(self.id_prefix), int(time.time())
         self.generations: list[Generation] = []
@@ -145,26 +84,30 @@ class Exchange(ABC, Generic[B]):
         if body.grammar:
             message = "grammar: GBNF is not served. Use response_format or regex."
             raise ApiError(400, message, "grammar")
+        if body.add_special_tokens not in (None, options.get("raw", False)):
+            raise unsupported("add_special_tokens")
         given = {name: getattr(body, name) for name in Sampling.model_fields}
         given = {name: x for name, x in [*given.items(), *options.items()] if x is not None}
+        schemas = body.json_schema, options.get("json_schema"), body.response_format.to_schema()
+        if (schema := _one_schema(schemas)) is not None:
+            given["json_schema"] = schema
         for name in ("json_schema", "regex"):
             if len(json.dumps(given.get(name))) > MAX_SCHEMA_BYTES:
                 message = f"{name}: it is over {MAX_SCHEMA_BYTES >> 10} KiB. Make it smaller."
                 raise ApiError(400, message, name)
         owner = body.cache_salt, body.user, body.safety_identifier, body.user_id
         given["cache_salt"] = hashlib.sha256(json.dumps(owner).encode()).hexdigest()
-        return Ask(prompts, given, body.chat_template_kwargs)
+        hints = {"verbosity": body.verbosity} if body.verbosity else {}
+        return Ask(prompts, given, hints | body.chat_template_kwargs)
 
 
-def _without_nulls(data: Json) -> Json:
-    return {name: value for name, value in data.items() if value is not None}
-
-
-def _without_half_characters(data: bytes) -> bytes:
-    """JavaScript writes one where it has cut a string, and an agent then sends it in every turn."""
-    if b"\\ud" not in data.lower():
-        return data
-    return _SURROGATE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data)
+def _one_schema(given: Iterable[Json | None]) -> Json | None:
+    """A format that only asks for JSON gives way to a schema in another field."""
+    schemas = sorted((x for x in given if x is not None), key=lambda x: x == ANY_OBJECT)
+    if any(schema not in (schemas[0], ANY_OBJECT) for schema in schemas):
+        message = "json_schema: it cannot go with another schema. Give one."
+        raise ApiError(400, message, "json_schema")
+    return schemas[0] if schemas else None
 
 
 def new_id(prefix: str) -> str:

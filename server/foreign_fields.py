@@ -1,51 +1,55 @@
-"""Fields of other servers that change the answer. Each is restated in our terms, or refused."""
+"""Fields of other servers that we know by other names, restated in our terms."""
 
 import json
+import math
 import re
 from typing import Any
 
 from .errors import ApiError
 
-# Each with the value that turns it off. Front ends send those whether or not they are in use.
-_UNSUPPORTED: dict[str, object] = {
-    # OpenAI
-    "best_of": 1,
-    "functions": [],
-    "modalities": ["text"],
-    "web_search_options": None,
-    # vLLM
-    "add_generation_prompt": True,
-    "allowed_token_ids": [],
-    "bad_words": [],
-    "chat_template": "",
-    "documents": [],
-    "include_stop_str_in_output": False,
-    "logits_processors": [],
-    "stop_token_ids": [],
-    "truncate_prompt_tokens": None,
-    "use_beam_search": False,
-    # llama-server
-    "dry_multiplier": 0,
-    "dynatemp_range": 0,
-    "lora": [],
-    "mirostat": 0,
-    "typical_p": 1,
-    "xtc_probability": 0,
-}
+_RENAMED = {"n_predict": "max_tokens", "max_completion_tokens": "max_tokens", "n_cmpl": "n"}
+# vLLM's, then llama-server's two. In both servers -1 is the same as leaving it out.
+_BUDGETS = ("thinking_token_budget", "thinking_budget_tokens", "reasoning_budget_tokens")
 _CONSTRAINTS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
 
 
 def restated(body: dict[str, Any]) -> dict[str, Any]:
-    """`body`, which has no nulls, with the fields that we know by other names."""
-    # Our own `continue_final_message` goes with this in vLLM.
-    exempt = "add_generation_prompt" if body.get("continue_final_message") else None
-    for name, off in _UNSUPPORTED.items():
-        if name != exempt and body.get(name, off) != off:
-            raise _refusal(name, "it is not supported. Leave it out.")
-    nested = body.get("structured_outputs", {})
-    if not isinstance(nested, dict):
-        raise _refusal("structured_outputs", "it is no object.")
-    ours = {"max_tokens": body["n_predict"]} if "n_predict" in body else {}
+    """`body`, which has no nulls. Where it has a field under two names, ours counts."""
+    # llama-server's place for its own fields in Responses and Messages.
+    body = body | {name: x for name, x in _object(body, "extra_params").items() if x is not None}
+    if body.get("continue_final_message"):
+        # vLLM needs this to be false with it.
+        body.pop("add_generation_prompt", None)
+    if "logit_bias" in body:
+        body["logit_bias"] = _biases(body["logit_bias"])
+    ours = {own: body[name] for name, own in _RENAMED.items() if name in body}
+    for name in _BUDGETS:
+        if body.get(name, -1) != -1:
+            ours["reasoning_budget"] = body[name]
+    return ours | _constraints(body) | body
+
+
+def _object(body: dict[str, Any], field: str) -> dict[str, Any]:
+    if not isinstance(value := body.get(field, {}), dict):
+        raise _refusal(field, "it is no object.")
+    return value
+
+
+def _biases(given: object) -> object:
+    """llama-server also takes a list of pairs, and `false` for a ban."""
+    if isinstance(given, list) and all(isinstance(x, list) and len(x) == 2 for x in given):
+        if not all(isinstance(token, int) for token, _ in given):
+            raise _refusal("logit_bias", "a token is not given by its id. Ask /tokenize for it.")
+        given = dict(given)
+    if not isinstance(given, dict):
+        return given
+    return {token: -math.inf if bias is False else bias for token, bias in given.items()}
+
+
+def _constraints(body: dict[str, Any]) -> dict[str, Any]:
+    """vLLM's."""
+    nested = _object(body, "structured_outputs")
+    ours: dict[str, Any] = {}
     for kind in _CONSTRAINTS:
         for field, value in (
             (f"guided_{kind}", body.get(f"guided_{kind}")),
@@ -56,7 +60,7 @@ def restated(body: dict[str, Any]) -> dict[str, Any]:
                 if (body | ours).get(name, value) != value:
                     raise _refusal(field, "it cannot go with another constraint. Give one.")
                 ours[name] = value
-    return ours | body
+    return ours
 
 
 def _constraint(field: str, kind: str, value: Any) -> tuple[str, object]:

@@ -6,9 +6,9 @@ from ..runtime.options import THINKING
 from ..runtime.results import Result
 from ..runtime.text.messages import text_of
 from .blocks import Block, Blocks
-from .choices import ResponseFormat
 from .errors import ApiError, ListOf
-from .exchange import Ask, Body, Fields, Json, Stops, event
+from .exchange import Ask, event
+from .fields import Body, Fields, Json, ResponseFormat, Stops
 
 # Claude Code opens its system prompt with a line that changes with each request.
 _BILLING_LINE = "x-anthropic-billing-header:"
@@ -47,11 +47,19 @@ class Tool(Fields):
 class ToolChoice(Fields):
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: str = ""
-    disable_parallel_tool_use: bool = False
+    disable_parallel_tool_use: bool | None = None
+
+    def to_options(self) -> Json:
+        """The library's options that it stands for."""
+        named = {"auto": "auto", "none": "none", "any": "required", "tool": {"name": self.name}}
+        single = self.disable_parallel_tool_use
+        parallel = None if single is None else not single
+        return {"tool_choice": named[self.type], "parallel_tool_calls": parallel}
 
 
 class Thinking(Fields):
     type: str = ""
+    budget_tokens: int | None = None
 
 
 class OutputConfig(Fields):
@@ -62,12 +70,13 @@ class OutputConfig(Fields):
 class MessagesBody(Body):
     messages: ListOf[Message]
     system: ListOf[Part] | str = ""
-    max_tokens: int | None = None
-    stop_sequences: Stops = []
+    stop_sequences: Stops | None = None
     tools: ListOf[Tool] = []
-    tool_choice: ToolChoice = ToolChoice()
+    tool_choice: ToolChoice | None = None
     thinking: Thinking = Thinking()
     output_config: OutputConfig = OutputConfig()
+    # The beta's name for `output_config.format`.
+    output_format: ResponseFormat | None = None
 
 
 class Messages(Blocks[MessagesBody]):
@@ -77,27 +86,27 @@ class Messages(Blocks[MessagesBody]):
     id_prefix = "msg_"
 
     def ask(self) -> Ask:
-        body, choice = self.body, self.body.tool_choice
+        body = self.body
         messages = [turn for message in body.messages for turn in _turns(message)]
         if system := "\n".join(filter(None, map(_instructions, _parts(body.system)))):
             messages.insert(0, {"role": "system", "content": system})
         last = messages[-1] if messages else {}
         unfinished = last.get("role") == "assistant" and not last["tool_calls"]
-        named = {"auto": "auto", "none": "none", "any": "required", "tool": {"name": choice.name}}
-        options = {
-            "max_tokens": body.max_tokens,
+        tools = [
+            tool.model_dump(exclude={"input_schema"}) | {"parameters": tool.input_schema}
+            for tool in body.tools
+            if tool.input_schema is not None
+        ]
+        options: Json = {
             "stop": body.stop_sequences,
-            "tools": [
-                tool.model_dump(exclude={"input_schema"}) | {"parameters": tool.input_schema}
-                for tool in body.tools
-                if tool.input_schema is not None
-            ],
-            "tool_choice": named[choice.type],
-            "json_schema": body.output_config.format.to_schema(),
-            "parallel_tool_calls": not choice.disable_parallel_tool_use,
+            "tools": tools or None,
+            "json_schema": (body.output_format or body.output_config.format).to_schema(),
             "continue_final_message": unfinished,
             "reasoning_effort": body.output_config.effort,
+            "reasoning_budget": body.thinking.budget_tokens,
         }
+        if body.tool_choice:
+            options |= body.tool_choice.to_options()
         if body.thinking.type == "disabled":
             options["reasoning_effort"] = "none"
         ask = self._ask([messages], options)

@@ -33,6 +33,18 @@ def error_response(path: str, error: ApiError) -> Response:
     return json_response(body, error.status)
 
 
+class InSlices(Response):
+    """A response whose request lasts, and counts against the limits, until all of it has left."""
+
+    def __init__(self, whole: Response) -> None:
+        super().__init__(whole.body, whole.status_code, whole.headers)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send(_start(self.status_code, self.raw_headers))
+        await _write(send, bytes(self.body))
+        await send({"type": "http.response.body"})
+
+
 class Reply(Response):
     """A client that reads slowly holds up only this: its chunks wait in the run's queue."""
 
@@ -71,7 +83,7 @@ class Reply(Response):
             # Logprobs can make it large.
             response = await asyncio.to_thread(lambda: json_response(self._exchange.whole()))
         await send(_start(response.status_code, response.raw_headers))
-        await self._write(send, bytes(response.body))
+        await _write(send, bytes(response.body))
 
     async def _stream(self, send: Send) -> None:
         headers = [
@@ -80,20 +92,12 @@ class Reply(Response):
             (b"x-accel-buffering", b"no"),
         ]
         await send(_start(200, headers))
-        await self._write(send, self._exchange.opening().encode())
+        await _write(send, self._exchange.opening().encode())
         more = True
         while more and not self._run.connection.lost:
             events, more = await self._next_events()
-            await self._write(send, events.encode())
+            await _write(send, events.encode())
         await self._wait_for_the_end()
-
-    async def _write(self, send: Send, data: bytes) -> None:
-        """In slices, each of which shows that the client is still reading."""
-        for start in range(0, len(data), _SLICE_BYTES):
-            # `send` lets other requests run only if it has to wait.
-            await asyncio.sleep(0)
-            body = data[start : start + _SLICE_BYTES]
-            await send({"type": "http.response.body", "body": body, "more_body": True})
 
     async def _next_events(self) -> tuple[str, bool]:
         """Those of the chunks that have come, up to a slice, and whether more will follow."""
@@ -127,6 +131,15 @@ class Reply(Response):
     async def _wait_for_the_end(self) -> None:
         while not self._run_ended:
             await self._next_item()
+
+
+async def _write(send: Send, data: bytes) -> None:
+    """In slices, each of which shows that the client is still reading."""
+    for start in range(0, len(data), _SLICE_BYTES):
+        # `send` lets other requests run only if it has to wait.
+        await asyncio.sleep(0)
+        body = data[start : start + _SLICE_BYTES]
+        await send({"type": "http.response.body", "body": body, "more_body": True})
 
 
 def _start(status: int, headers: list[tuple[bytes, bytes]]) -> Message:

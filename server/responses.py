@@ -4,9 +4,9 @@ from functools import cached_property
 
 from ..runtime.text.messages import text_of
 from .blocks import Block, Blocks
-from .choices import ResponseFormat
 from .errors import ApiError, ListOf
-from .exchange import Ask, Body, Fields, Json, event
+from .exchange import Ask, event
+from .fields import Body, Fields, Json, ResponseFormat
 
 # For each kind of block, how the names of its events start.
 _EVENTS = {
@@ -49,8 +49,8 @@ class ResponsesBody(Body):
     instructions: str | None = None
     max_output_tokens: int | None = None
     tools: ListOf[Json] = []
-    tool_choice: str | Json = "auto"
-    parallel_tool_calls: bool = True
+    tool_choice: str | Json | None = None
+    parallel_tool_calls: bool | None = None
     reasoning: Reasoning = Reasoning()
     text: Text = Text()
     previous_response_id: str = ""
@@ -76,7 +76,7 @@ class Responses(Blocks[ResponsesBody]):
             items = [Item(role="system", content=body.instructions), *items]
         options = {
             "max_tokens": body.max_output_tokens,
-            "tools": self._functions(),
+            "tools": self._functions() or None,
             "tool_choice": body.tool_choice,
             "json_schema": body.text.format.to_schema(),
             "parallel_tool_calls": body.parallel_tool_calls,
@@ -87,14 +87,18 @@ class Responses(Blocks[ResponsesBody]):
     def whole(self) -> Json:
         result = self.results[0]
         prompt, answer = result.stats.prompt_tokens, len(result.tokens)
+        cached = result.stats.cached_tokens
         reasoning = self.generations[0].output.reasoning_tokens
         complete = result.finish_reason == "stop"
         return self._response("completed" if complete else "incomplete") | {
-            "output": [self._item(block, "completed") for block in self.blocks],
+            "output": [self._item(block, _final_status(block)) for block in self.blocks],
             "incomplete_details": None if complete else {"reason": "max_output_tokens"},
             "usage": {
                 "input_tokens": prompt,
-                "input_tokens_details": {"cached_tokens": result.stats.cached_tokens},
+                "input_tokens_details": {
+                    "cached_tokens": cached,
+                    "cache_write_tokens": prompt - cached,
+                },
                 "output_tokens": answer,
                 "output_tokens_details": {"reasoning_tokens": reasoning},
                 "total_tokens": prompt + answer,
@@ -126,7 +130,7 @@ class Responses(Blocks[ResponsesBody]):
         return self._event(f"{_EVENTS[block.kind]}.delta", **_place(block), delta=text, logprobs=[])
 
     def _stop(self, block: Block) -> str:
-        item = self._item(block, "completed")
+        item = self._item(block, _final_status(block))
         done: Json = {"text": block.text, "logprobs": []}
         if block.call:
             done = {"name": item["name"], "arguments": block.text}
@@ -182,8 +186,8 @@ class Responses(Blocks[ResponsesBody]):
             "error": None,
             "output": [],
             "tools": _of_type("function", body.tools) + _of_type("namespace", body.tools),
-            "tool_choice": body.tool_choice,
-            "parallel_tool_calls": body.parallel_tool_calls,
+            "tool_choice": body.tool_choice or "auto",
+            "parallel_tool_calls": body.parallel_tool_calls is not False,
         }
 
 
@@ -218,6 +222,10 @@ def _add_to_turn(message: Json, item: Item) -> None:
         message["reasoning"] = text_of("input", item.content or item.summary)
     else:
         message["content"] += text_of("input", item.content)
+
+
+def _final_status(block: Block) -> str:
+    return "incomplete" if block.cut_off else "completed"
 
 
 def _place(block: Block) -> Json:

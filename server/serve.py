@@ -1,7 +1,6 @@
 """Running the server until a signal, and then draining it."""
 
 import asyncio
-import contextlib
 import logging
 import signal
 import socket
@@ -10,13 +9,11 @@ from typing import cast
 
 import uvicorn
 
-from ..formats.errors import DFlashError
 from ..runtime.engine_core import EngineCore
-from ..runtime.options import Request
-from ..runtime.text.job import full_prompt
 from .access import Access
 from .app import build_app
 from .connections import PATIENCE_SECONDS, Connection, accept_connections, room_for_connections
+from .defaults import Defaults
 from .errors import ApiError
 from .service import MAX_PREPARING, Service
 
@@ -73,23 +70,30 @@ class _Server(uvicorn.Server):
 
 
 def serve(
-    engine: EngineCore, listener: socket.socket, access: Access, queue: int, alias: str | None
+    engine: EngineCore,
+    defaults: Defaults,
+    listener: socket.socket,
+    access: Access,
+    queue: int,
+    alias: str | None,
 ) -> None:
     """Return after SIGTERM. Ctrl-C drains too, and a second one does not wait."""
     # uvicorn raises the signal again once it has drained.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    asyncio.run(_serve(engine, listener, access, queue, alias))
+    asyncio.run(_serve(engine, defaults, listener, access, queue, alias))
 
 
 async def _serve(
-    engine: EngineCore, listener: socket.socket, access: Access, queue: int, alias: str | None
+    engine: EngineCore,
+    defaults: Defaults,
+    listener: socket.socket,
+    access: Access,
+    queue: int,
+    alias: str | None,
 ) -> None:
     wanted = 2 * (engine.target.parallel + queue) + _OTHER_CONNECTIONS
     connections = room_for_connections(wanted, spare=MAX_PREPARING * _FILES_A_SANDBOX)
-    service = Service(engine, queue, connections, alias)
-    with contextlib.suppress(DFlashError):
-        # Starts the sandbox and scans the vocabulary, which the first callers would wait for.
-        full_prompt(service.target, Request("Hello"))
+    service = Service(engine, defaults, queue, connections, alias)
     host, port = listener.getsockname()[:2]
     _log.info(
         "serving %r at http://%s:%d", service.name, f"[{host}]" if ":" in host else host, port

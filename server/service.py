@@ -1,4 +1,4 @@
-"""From a request's `Ask` to its running generations: the queue's limit, defaults and routing."""
+"""From a request's `Ask` to its running generations: the queue's limit, and routing."""
 
 import asyncio
 import logging
@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from starlette.concurrency import run_in_threadpool
 
-from ..formats.errors import DFlashError, printable, warn
+from ..formats.errors import printable
 from ..runtime.engine_core import EngineCore
-from ..runtime.options import MAX_SEED, Prompt, Request, SamplingParams
+from ..runtime.options import MAX_SEED
 from ..runtime.results import Chunk
-from ..runtime.target.model import LanguageModel
-from ..runtime.text.job import Job, full_prompt, prepare
+from ..runtime.text.job import Job, prepare
 from .connections import Connection
+from .defaults import Defaults
 from .driver import Driver
 from .errors import ApiError, client_left
-from .exchange import Ask, Json
+from .exchange import Ask
 from .generation import Generation, Item
 from .limits import Limits
 from .metrics import Metrics, describe
@@ -27,8 +27,6 @@ from .metrics import Metrics, describe
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
-# llama-server's, so that a file samples alike in both.
-_SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
 # How many requests are prepared at once. Each may start a sandbox process.
 MAX_PREPARING = 16
 
@@ -58,12 +56,19 @@ class Run:
 class Service:
     """It lives in the event loop. Prompts are prepared in a pool, and run by the driver."""
 
-    def __init__(self, engine: EngineCore, queue: int, connections: int, alias: str | None) -> None:
+    def __init__(
+        self,
+        engine: EngineCore,
+        defaults: Defaults,
+        queue: int,
+        connections: int,
+        alias: str | None,
+    ) -> None:
         self._engine, self.target = engine, engine.target
         self.name = alias or self.target.file.path.stem
-        self._defaults = _sampling_defaults(self.target)
+        self.defaults = defaults
         self.limits = Limits(connections, self.target.parallel + queue, self.target.size)
-        self._preparers, self._counting = asyncio.Semaphore(MAX_PREPARING), asyncio.Lock()
+        self._preparers, self._tokenizer = asyncio.Semaphore(MAX_PREPARING), asyncio.Lock()
         self._preparing = 0
         self._runs: dict[Generation, Run] = {}
         self.metrics = Metrics(self._running, self._waiting)
@@ -88,12 +93,12 @@ class Service:
             self.driver.add(generation)
         return run
 
-    async def count_tokens(self, connection: Connection, ask: Ask) -> int:
-        """The length of a chat's prompt, whether or not it fits."""
+    async def tokenizing(self, connection: Connection, work: Callable[[], T]) -> T:
+        """Do `work` on a text that need not fit the context. It takes a place in the queue."""
         with self._admit(connection, 1):
             # One at a time, since a huge text takes much memory.
-            async with self._counting:
-                return await self._in_pool(connection, partial(self._count_tokens, ask))
+            async with self._tokenizer:
+                return await self._in_pool(connection, work)
 
     def fail_all(self, error: ApiError) -> None:
         """End every request with `error`."""
@@ -142,18 +147,6 @@ class Service:
         _require_client(connection)
         return done
 
-    def _count_tokens(self, ask: Ask) -> int:
-        return len(full_prompt(self.target, self._request(ask, ask.prompts[0]))[1])
-
-    def _request(self, ask: Ask, prompt: Prompt) -> Request:
-        options = _in_range(self._defaults | ask.options, self.target.size)
-        return Request(prompt, **options, template_options=self._variables(ask))
-
-    def _variables(self, ask: Ask) -> Json:
-        """Clients send the same to every model, so those that this one lacks get no warning."""
-        mentions = self.target.file.template_mentions
-        return {name: value for name, value in ask.template_options.items() if mentions(name)}
-
     def _running(self) -> int:
         return sum(generation.sequence.slot is not None for generation in self._runs)
 
@@ -164,7 +157,7 @@ class Service:
         jobs, group = [], object()
         for prompt in ask.prompts:
             _require_client(connection)
-            job = replace(prepare(self.target, self._request(ask, prompt)), group=group)
+            job = replace(prepare(self.target, self.defaults.request(ask, prompt)), group=group)
             jobs += [_for_choice(job, choice) for choice in range(ask.choices)]
         return jobs
 
@@ -203,26 +196,6 @@ class Service:
 def _require_client(connection: Connection) -> None:
     if connection.lost:
         raise client_left(connection.dropped)
-
-
-def _sampling_defaults(target: LanguageModel) -> Json:
-    defaults: Json = dict(_SAMPLING)
-    for name, value in target.file.sampling.items():
-        try:
-            SamplingParams(**_in_range({name: value}, target.size))
-            defaults[name] = value
-        except DFlashError as error:
-            warn(f"{target.file.path}: its default {name} is not used, since {error.cause}")
-    return defaults
-
-
-def _in_range(options: dict[str, Any], context: int) -> Json:
-    """Other servers' -1 in our terms, and a seed of any size."""
-    meanings = {"top_k": 0, "penalty_window": context, "seed": None, "max_tokens": None}
-    options = options | {name: x for name, x in meanings.items() if options.get(name) == -1}
-    if options.get("seed") is not None:
-        options["seed"] %= MAX_SEED + 1
-    return options
 
 
 def _for_choice(job: Job, choice: int) -> Job:

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import threading
+from unittest import mock
 
 import pytest
 
@@ -59,8 +60,9 @@ def test_every_option_of_the_api_has_a_flag():
         *inspect.signature(dg.Engine.stream).parameters,
     }
     names -= {parameter.name for parameter in run.command.params}
-    for_many_callers = {"parallel", "conversations", "cache_salt"}
-    assert names == {"self", "cancel", "progress", "template_options", *for_many_callers}
+    for_many_callers = {"parallel", "conversations", "cache_salt", "cache_prompt"}
+    for_programs = {"cancel", "progress", "continue_final_message"}
+    assert names == {"self", "template_options", *for_programs, *for_many_callers}
 
 
 @pytest.mark.parametrize(
@@ -75,12 +77,31 @@ def test_every_option_of_the_api_has_a_flag():
         ("--temperature 2 --top-k 9 --seed 5", {"temperature": 2, "top_k": 9, "seed": 5}),
         ("--presence-penalty -9", {"presence_penalty": -9}),
         ("--stop e --stop a", {"stop": ["e", "a"]}),
+        ("--reasoning-effort none", {"template_options": {"enable_thinking": False}}),
     ],
 )
 def test_flags_reach_the_engine(arguments, options, answer, expected):
     tokens = answer(*arguments.split(), PROMPT)["tokens"]
     assert tokens == expected(PROMPT, max_tokens=12, **options).tokens
     assert tokens != expected(PROMPT, max_tokens=12).tokens
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options"),
+    [
+        ("--reasoning-budget 0", {"reasoning_budget": 0}),
+        ("--reasoning-budget -1", {"reasoning_budget": None}),
+        ("--min-tokens 3 --ignore-eos", {"min_tokens": 3, "ignore_eos": True}),
+        ("--no-parallel-tool-calls", {"parallel_tool_calls": False}),
+        ("--prompt-logprobs", {"prompt_logprobs": True}),
+    ],
+)
+def test_flags_become_the_options_of_the_request(arguments, options, answer):
+    with mock.patch.object(
+        EngineCore, "stream", autospec=True, side_effect=EngineCore.stream
+    ) as spy:
+        answer(*arguments.split(), PROMPT)
+    assert vars(spy.call_args.args[1]).items() >= options.items()
 
 
 def test_an_option_that_the_template_lacks_gets_a_warning(files, tmp_path):
@@ -284,6 +305,9 @@ def test_a_warning_is_one_line(flags):
         (["Hi", "--grammar", "."], None, "Is a directory"),
         (["Hi", "--grammar", "-"], b"root ::= (", "grammar"),
         (["Hi", "--raw", "--system", "x"], None, "chat template"),
+        (["Hi", "--raw", "--reasoning-budget", "0"], None, "chat template"),
+        (["Hi", "--no-thinking", "--reasoning-effort", "low"], None, "low contradicts"),
+        (["Hi", "--prompt-logprobs"], None, "Add --json"),
         (["Hi", "--template-option", "x"], None, "NAME=VALUE"),
         (["Hi", "--top-p", "nan"], None, "from 0 to 1"),
         (["Hi", "--width", "0"], None, "from 1 to 64"),

@@ -425,34 +425,29 @@ def test_an_alias_and_a_template_from_a_file(files, library, tmp_path):
     assert answer.choices[0].message.content == expected.text
 
 
+@pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
-    ("fields", "expected"),
-    [
-        ({"guided_json": {"const": 7}}, "7"),
-        ({"guided_json": '{"const": 7}'}, "7"),
-        ({"guided_regex": "ab{2}"}, "abb"),
-        ({"guided_choice": ["a-b & #1. (é)~\n"]}, "a-b & #1. (é)~\n"),
-        ({"structured_outputs": {"choice": ["yes"], "json": None}}, "yes"),
-        ({"regex": "a{9}", "n_predict": 1, "mirostat": 0, "typical_p": 1.0, "lora": None}, "aa"),
-    ],
+    ("limit", "statuses"), [(2, ["incomplete"]), (5, ["completed", "incomplete"])]
 )
-def test_other_servers_fields_are_obeyed(fields, expected, server):
-    answer = server.http.post("/v1/completions", json={"prompt": "Hi", "n_predict": 40} | fields)
-    assert answer.json()["choices"][0]["text"] == expected
+def test_an_item_that_was_cut_off_is_incomplete(limit, statuses, stream, agent):
+    response = agent.openai.responses.create(
+        **GREEDY, input="Hi", max_output_tokens=limit, stream=stream
+    )
+    if stream:
+        events = list(response)
+        done = [x.item.status for x in events if x.type == "response.output_item.done"]
+        assert done == statuses
+        response = events[-1].response
+    assert [item.status for item in response.output] == statuses
+    usage = type(response.usage).model_validate(response.usage.to_dict())
+    details = usage.input_tokens_details
+    assert details.cached_tokens + details.cache_write_tokens == usage.input_tokens
 
 
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {"mirostat": 2},
-        {"stop_token_ids": [5]},
-        {"guided_json": "{"},
-        {"guided_choice": [1]},
-        {"structured_outputs": []},
-        {"guided_regex": "a", "regex": "b"},
-    ],
-    ids=str,
-)
-def test_other_servers_fields_are_never_ignored(fields, server):
-    answer = server.http.post("/v1/chat/completions", json={"messages": HELLO} | fields)
-    assert (answer.status_code, answer.json()["error"]["param"]) == (400, next(iter(fields)))
+def test_a_calls_first_delta_has_its_id_and_its_index(agent):
+    firsts = {}
+    for chunk in chat(agent, tools=TOOLS, stream=True):
+        for call in chunk.choices[0].delta.tool_calls or ():
+            firsts.setdefault(call.index, call)
+    assert list(firsts) == [0, 1]
+    assert len({call.id for call in firsts.values() if call.id and call.function.name}) == 2
