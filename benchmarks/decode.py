@@ -7,10 +7,8 @@ from statistics import median
 
 import dflash_gguf as dg
 import peers
-from dflash_gguf.formats.target_file import read_target
 from dflash_gguf.runtime.measure.sample_prompts import spread
 from dflash_gguf.runtime.options import Width
-from dflash_gguf.runtime.text.chat_template import ChatTemplate
 from interleave import bar_chart, interleave, print_table, ratio
 
 AUTO = "dflash-gguf, auto"
@@ -25,12 +23,9 @@ def main() -> None:
     parser.add_argument("--widths", type=int, nargs="+", default=range(1, 9))
     parser.add_argument("--peer-widths", type=int, nargs="+", default=(1, 2, 3, 4, 8))
     args = parser.parse_args()
-    template = ChatTemplate(read_target(args.target).chat_template or "", args.target, "", "")
     kinds, texts = zip(*spread(args.prompts), strict=True)
-    with dg.Target(args.target, context=64) as target:
-        prompts = [
-            target.tokenize(template.render([{"role": "user", "content": text}])) for text in texts
-        ]
+    with dg.Engine(args.target, context=64) as engine:
+        prompts = [engine.tokenize([{"role": "user", "content": text}]) for text in texts]
     answers: dict[tuple[int, ...], set[tuple[int, ...]]] = {}
     lengths: dict[Width, list[int]] = {}
 

@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import MISSING, fields
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..formats.errors import printable
+from ..formats.errors import DFlashError, printable
+from ..formats.install import has_runtime
 from ..formats.spec import DraftSpec
 from .terminal import console, print_json
+
+if TYPE_CHECKING:
+    from ..formats.target_file import TargetFile
 
 _EXACTNESS = {
     True: "yes: on our kernels, a draft changes no token",
@@ -33,7 +37,7 @@ def command(file: str, as_json: bool) -> None:
 
     from ..validate.summary import summarise
 
-    summary = summarise(file)
+    summary = summarise(file, _describe_calls)
     if as_json:
         print_json(summary)
         return
@@ -43,6 +47,21 @@ def command(file: str, as_json: bool) -> None:
     for label, value in rows.get(summary["role"], _other_rows)(summary):
         table.add_row(label, Text(printable(_text(value)[:400])))
     console().print(table)
+
+
+def _describe_calls(target: "TargetFile") -> str | None:
+    """None without a template, or without the runtime that would run it."""
+    if not ((source := target.tool_template or target.chat_template) and has_runtime()):
+        return None
+    from ..runtime.text.chat_template import ChatTemplate
+    from ..runtime.text.traits import QUESTION, traits_of
+
+    template = ChatTemplate(source, target.path)
+    try:
+        template.render({"messages": [QUESTION]})
+        return traits_of(template).describe_calls()
+    except DFlashError as error:
+        return f"unknown: {error.cause}"
 
 
 def _text(value: Any) -> str:
@@ -77,6 +96,8 @@ def _target_rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     yield "context", summary["context_length"]
     yield "vocabulary", summary["vocab_size"]
     yield "chat template", summary["has_chat_template"]
+    if summary["tool_calls"]:
+        yield "tool calls", summary["tool_calls"]
     yield from _tensor_rows(summary, summary["weight_bytes"])
     if foreign := summary["foreign_types"]:
         yield "our kernels", f"no: it does not load, for a fork's tensor type {foreign[0]}"

@@ -92,6 +92,9 @@ cdef extern from "llama.h" nogil:
     int32_t llama_vocab_eos(const llama_vocab *)
     cbool llama_vocab_get_add_bos(const llama_vocab *)
     cbool llama_vocab_is_eog(const llama_vocab *, int32_t)
+    enum:
+        LLAMA_TOKEN_ATTR_USER_DEFINED
+    int llama_vocab_get_attr(const llama_vocab *, int32_t)
     const int32_t *llama_vocab_get_suppress_tokens(const llama_vocab *, int32_t *)
     int32_t llama_tokenize(
         const llama_vocab *, const char *, int32_t, int32_t *, int32_t, cbool, cbool

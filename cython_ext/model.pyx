@@ -87,6 +87,11 @@ cdef class Model:
             count = llama_token_to_piece(self.vocab, token, text.data(), text.size(), 0, special)
         return text.data()[:count]
 
+    def is_added(self, long token):
+        """Whether it has text, and is found in a prompt by that text before all other tokens."""
+        self.check_token(token)
+        return bool(llama_vocab_get_attr(self.vocab, token) & LLAMA_TOKEN_ATTR_USER_DEFINED)
+
     def ends_text(self, int token):
         return token in self.end_tokens
 

@@ -1,8 +1,6 @@
 from collections.abc import Mapping
 from typing import Protocol
 
-from llguidance import LLMatcher
-
 from .context import Context, Scores
 from .model import Model
 
@@ -30,9 +28,8 @@ class _Options(Protocol):
     @property
     def logprobs(self) -> int | None: ...
 
-class _Constraint(Protocol):
-    matcher: LLMatcher
-    def failure(self) -> Exception: ...
+class _Guide(Protocol):
+    def mask(self) -> bytes | None: ...
 
 class Sampler:
     ended: bool
@@ -44,7 +41,7 @@ class Sampler:
         seed: int,
         text: list[int],
         max_length: int,
-        constraint: _Constraint | None = None,
+        guide: _Guide | None = None,
         min_tokens: int = 0,
     ) -> None: ...
     def close(self) -> None: ...

@@ -20,8 +20,6 @@ from .compute import take_error
 # libllama's matcher keeps every way to parse the text, and cannot be interrupted. A token usually
 # takes it microseconds. In an ambiguous grammar each can take many times as long as the last.
 cdef double SLOWEST_ADVANCE = 0.1
-# llguidance's own limits let a grammar hold up every caller's round for longer than this.
-cdef double SLOWEST_MASK = 0.5
 
 
 cdef double thread_seconds() noexcept:
@@ -60,13 +58,12 @@ cdef llama_sampler *parse_grammar(Model model, bytes text) except NULL:
 cdef class Sampler:
     """Draws once for each token of the text, so a seed's text does not depend on the draft.
 
-    It appends to `text` and `logprobs`, and advances the constraint. No signal is handled in
-    between, so they always agree.
+    It appends to `text` and `logprobs`. No signal is handled in between, so they always agree.
     """
 
     cdef Model model
     cdef list text
-    cdef object constraint
+    cdef object guide
     cdef llama_sampler *chain
     cdef llama_sampler *grammar
     cdef bint greedy
@@ -83,11 +80,10 @@ cdef class Sampler:
 
     def __cinit__(
         self, Model model not None, options, unsigned seed, list text not None, Py_ssize_t max_length,
-        constraint=None, Py_ssize_t min_tokens=0,
+        guide=None, Py_ssize_t min_tokens=0,
     ):
-        self.model, self.text, self.constraint = model, text, constraint
-        # A constraint may leave nothing but the end.
-        self.min_length = 0 if constraint else len(text) + min_tokens
+        self.model, self.text, self.guide = model, text, guide
+        self.min_length = len(text) + min_tokens
         self.alternatives, self.logprobs = -1 if options.logprobs is None else options.logprobs, []
         for token, bias in (options.logit_bias or {}).items():
             model.check_token(token)
@@ -120,7 +116,7 @@ cdef class Sampler:
 
     def close(self):
         """Let go of the model."""
-        self.model = self.constraint = None
+        self.model = self.guide = None
 
     cdef void add(self, llama_sampler *step) noexcept:
         llama_sampler_chain_add(self.chain, step)
@@ -144,8 +140,9 @@ cdef class Sampler:
             best = scans.top_k(logits, self.model.vocab_size, 1, &token, &best)
         if not isfinite(best):
             raise NativeError("its logits are not finite")
-        if self.constraint is not None or self.biased.size() or len(self.text) < self.min_length:
-            logits = self.adjust(logits)
+        cdef bytes mask = None if self.guide is None else self.guide.mask()
+        if mask is not None or self.biased.size() or len(self.text) < self.min_length:
+            logits = self.adjust(logits, mask)
             token = scans.argmax(logits, self.model.vocab_size)
             if logits[token] == -INFINITY:
                 raise DFlashError("logit_bias", "it leaves no token to choose", "Ban fewer tokens.")
@@ -154,8 +151,6 @@ cdef class Sampler:
         cdef bint ends = self.model.ends_text(token)
         if self.grammar:
             self.advance_grammar(token)
-        if self.constraint is not None and not ends and not self.constraint.matcher.consume_token(token):
-            raise self.constraint.failure()
         llama_sampler_accept(self.chain, token)
         if self.alternatives >= 0:
             self.logprobs.append(context.logprobs(row, token, self.alternatives))
@@ -163,7 +158,7 @@ cdef class Sampler:
         self.ended = ends
         return token
 
-    cdef float *adjust(self, const float *logits) except NULL:
+    cdef float *adjust(self, const float *logits, bytes mask) except NULL:
         """A biased and masked copy. Logprobs are read from the original."""
         cdef size_t i
         cdef const uint8_t *allowed
@@ -171,18 +166,15 @@ cdef class Sampler:
         cdef float *copy = self.adjusted.data()
         for i in range(self.biased.size()):
             copy[self.biased[i]] += self.biases[i]
-        if len(self.text) < self.min_length:
-            for i in self.model.end_tokens:
-                copy[i] = -INFINITY
-        if self.constraint is not None:
-            started = thread_seconds()
-            mask = self.constraint.matcher.compute_bitmask()
-            if self.constraint.matcher.is_error() or thread_seconds() - started > SLOWEST_MASK:
-                raise self.constraint.failure()
+        if mask is not None:
             allowed = mask
             for i in range(self.adjusted.size()):
                 if not allowed[i >> 3] >> (i & 7) & 1:
                     copy[i] = -INFINITY
+        # A mask may leave nothing but the end.
+        elif len(self.text) < self.min_length:
+            for i in self.model.end_tokens:
+                copy[i] = -INFINITY
         return copy
 
     cdef int advance_grammar(self, int32_t token) except -1:

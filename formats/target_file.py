@@ -54,6 +54,8 @@ class TargetFile:
     embedding: TensorInfo
     head: TensorInfo
     chat_template: str | None
+    # A second one for requests with tools, which a few models have.
+    tool_template: str | None
     # Those that end an answer, beyond the ones that libllama knows of.
     end_tokens: tuple[int, ...]
     rope_sections: tuple[int, ...]
@@ -173,6 +175,7 @@ def read_target(path: StrPath, read: Callable[[Path], Header] = read_header) -> 
     context = keys.count(CONTEXT, limits.POSITIONS) or 0
     vocabulary = read_vocabulary(keys)
     name, template, sections = keys.text(NAME), keys.text(CHAT_TEMPLATE), read_sections(keys)
+    tool_template = keys.text(f"{CHAT_TEMPLATE}.tool_use")
     end_tokens = keys.items(END_TOKENS, 0, limits.KEYS, U32) or ()
     _refuse_faults(keys)
     if vocabulary is None:
@@ -196,6 +199,7 @@ def read_target(path: StrPath, read: Callable[[Path], Header] = read_header) -> 
         embedding=with_scale(embedding, tensors),
         head=with_scale(head, tensors),
         chat_template=template,
+        tool_template=tool_template,
         end_tokens=end_tokens,
         rope_sections=sections,
         rotations=rotations,

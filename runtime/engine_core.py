@@ -41,7 +41,7 @@ class EngineCore:
         )
         target, draft = open_pair(args.target, args.draft)
         if template:
-            target = replace(target, chat_template=template)
+            target = replace(target, chat_template=template, tool_template=None)
         scheduler = load_scheduler(target, draft, args)
         release_team()
         self._width = args.width

@@ -151,7 +151,7 @@ class Messages(Blocks[MessagesBody]):
         return names | {"content": content, "usage": usage, "stop_reason": None}
 
     def _why_it_stopped(self) -> Json:
-        result, string = self.results[0], self.generations[0].output.detokenizer.stopped
+        result, string = self.results[0], self.generations[0].output.stop_string
         if result.finish_reason == "context":
             reason = "model_context_window_exceeded"
         elif result.finish_reason != "stop":

@@ -1,7 +1,7 @@
 """A draft's or a target's header as plain values, for `inspect`."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import asdict
 from math import prod
 from typing import Any
@@ -23,7 +23,9 @@ from .known_drafts import known_drafts
 from .rules.pair import io_mode
 
 
-def summarise(name: StrPath) -> dict[str, Any]:
+def summarise(
+    name: StrPath, describe_calls: Callable[[TargetFile], str | None] = lambda _: None
+) -> dict[str, Any]:
     """What the header of `name` says. `role` tells which kind of file it is."""
     if (gguf := gguf_or_checkpoint(name)) is None:
         return _of_checkpoint(name)
@@ -31,7 +33,9 @@ def summarise(name: StrPath) -> dict[str, Any]:
         file = read_proposer(gguf, header_reader(gguf))
     except OtherGguf as other:
         return {"role": other.kind.role, "description": other.cause, "fix": other.fix}
-    return _of_draft(file) if isinstance(file, DraftFile) else _of_target(file)
+    if isinstance(file, DraftFile):
+        return _of_draft(file)
+    return _of_target(file) | {"tool_calls": describe_calls(file)}
 
 
 def _of_checkpoint(name: StrPath) -> dict[str, Any]:

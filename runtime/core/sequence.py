@@ -15,6 +15,7 @@ from ..planning.gate import Gates
 from ..proposers.dflash.shortlist import Shortlist
 from ..proposers.matcher import Matcher
 from ..target.slot import Slot
+from ..text.guide import Guide
 from ..text.job import Job
 
 
@@ -47,15 +48,13 @@ class Sequence:
         self.group = job.group or object()
         self.max_length = min(len(prompt) + (params.max_tokens or context), context)
         seed = secrets.randbelow(2**32 - 1) if params.seed is None else params.seed
-        self.constraint = job.constraint.copy() if job.constraint else None
+        self.guide = Guide(model, job.format, job.rules, self.tokens) if job.rules else None
         least = self.max_length if params.ignore_eos else params.min_tokens
         if params.grammar is not None:
             # Like any constraint, it may leave nothing but the end.
             least = 0
-        # It appends to `tokens`, and advances `constraint`.
-        self.sampler = Sampler(
-            model, params, seed, self.tokens, self.max_length, self.constraint, least
-        )
+        # It appends to `tokens`.
+        self.sampler = Sampler(model, params, seed, self.tokens, self.max_length, self.guide, least)
         # For each token of the prompt after the first, if they are asked for.
         self.prompt_scores: list[Scores] = []
 
@@ -135,6 +134,6 @@ class Sequence:
 
     def retire(self) -> None:
         """Let go of the models, however long a stream keeps this sequence alive."""
-        self.slot = self.constraint = None
+        self.slot = self.guide = None
         self.sampler.close()
         self.retired = True

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..proposers.protocol import Choices, Guesses
-from ..text.constraint import Constraint
+from ..text.guide import Guide
 from .calibration import BOTH, FORCED, LOOKUP, LOOKUP_ALONE, RIVAL, draft_kind
 
 # How strongly a match counts beside a draft. A token that the draft did not list starts with a
@@ -24,7 +24,7 @@ class Sources:
     lookup: Guesses
     draft: Guesses | None
     max_guesses: int
-    constraint: Constraint | None = None
+    guide: Guide | None = None
 
     def candidates(self, path: tuple[int, ...]) -> list[Candidate]:
         """A path is asked for after its parent."""
@@ -35,13 +35,13 @@ class Sources:
 
     @cached_property
     def _forced(self) -> list[int]:
-        return self.constraint.forced() if self.constraint else []
+        return self.guide.forced() if self.guide else []
 
     def _allowed(self, path: tuple[int, ...], choices: Choices) -> Choices:
         """The target cannot choose a forbidden token, so the others share its probability."""
-        if not self.constraint:
+        if not self.guide:
             return choices
-        kept = [(token, p) for token, p in choices if self.constraint.allows([*path, token])]
+        kept = [(token, p) for token, p in choices if self.guide.allows([*path, token])]
         forbidden = sum(p for _, p in choices) - sum(p for _, p in kept)
         return [(token, min(p / max(1 - forbidden, _LEAST_PROBABILITY), 1)) for token, p in kept]
 

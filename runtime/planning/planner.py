@@ -196,7 +196,7 @@ class Planner:
     ) -> dict[Sequence, Chain]:
         most = self.limits.guesses
         sources = [
-            Sources(plan.copied[s], drafted.get(s), min(most, s.room - 1), s.constraint)
+            Sources(plan.copied[s], drafted.get(s), min(most, s.room - 1), s.guide)
             for s in sequences
         ]
         search = grow_level if self.limits.equal_lengths and len(sources) > 1 else grow

@@ -42,7 +42,7 @@ def prompt_entries(sequences: list[Sequence], rows: int) -> Batch:
 def fixed_chain(sequence: Sequence, guesses: Guesses | None, width: int) -> list[int]:
     """The plain algorithm: the anchor, then the likeliest guess after each row."""
     path: tuple[int, ...] = ()
-    sources = Sources(guesses or (lambda _: []), None, width - 1, sequence.constraint)
+    sources = Sources(guesses or (lambda _: []), None, width - 1, sequence.guide)
     while len(path) < sources.max_guesses and (candidates := sources.candidates(path)):
         path += (candidates[0][0],)
     return [sequence.tokens[-1], *path]

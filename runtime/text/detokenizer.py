@@ -17,11 +17,6 @@ class Detokenizer:
         # The stop string that ended the text.
         self.stopped: str | None = None
 
-    @property
-    def held(self) -> int:
-        """How many characters it is holding back."""
-        return len(self._held)
-
     def push(self, piece: bytes) -> str:
         """Take the next bytes; return the text that can no longer be part of a stop string."""
         return self._release(piece, final=False)
@@ -29,6 +24,11 @@ class Detokenizer:
     def flush(self) -> str:
         """Return what is still held back, when no more bytes will come."""
         return self._release(b"", final=True)
+
+    def resume(self) -> str:
+        """Go on as if the stop string that it has just found were ordinary text."""
+        first, self._held, self.stopped = self._held[0], self._held[1:], None
+        return first + self._release(b"", final=False)
 
     def _release(self, piece: bytes, final: bool) -> str:
         if self.stopped:

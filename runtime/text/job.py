@@ -1,21 +1,26 @@
 """From a request to all that its generation needs. A bad request is refused here."""
 
-from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ...cython_ext.sampler import Sampler
 from ...formats.errors import DFlashError
-from ..checks import check_type, checked_tokens, native_errors
-from ..options import THINKING, Messages, Request, SamplingParams
+from ..checks import checked_tokens, native_errors
+from ..options import Request, SamplingParams
 from ..target.model import LanguageModel
+from .chat import ChatPrompt, chat_prompt
 from .constraint import Constraint, compile_constraint
-from .families import FINAL, GPT_OSS, family_of
-from .grammars import reply_grammar
-from .messages import text_of
-from .prompts import chat_messages, plain_tokens, render, tokenize, tokens_within_context
-from .quoting import BREAK, control_names, quoted
-from .reply import ReplyFormat
+from .gbnf import refuse_left_recursion
+from .grammars import calls_grammar, reply_grammar
+from .guide import Rules
+from .markers import BREAK, NO_MARKERS
+from .prompts import chat_messages, plain_tokens, tokenize, tokens_within_context
+from .reply_format import ReplyFormat
+from .thinking import Thinking
 from .tools import ToolUse, read_tools
+
+# What a schema with values of the wrong types, or one nested very deeply, raises on the way.
+_BAD_SCHEMA = (ValueError, TypeError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class Job:
     prompt: list[int]
     params: SamplingParams
     format: ReplyFormat
-    constraint: Constraint | None
+    rules: Rules | None
     # The same for all jobs of one client's request, which together get no more than their share.
     group: object = None
 
@@ -36,30 +41,22 @@ def prepare(target: LanguageModel, request: Request) -> Job:
     tools = read_tools(request.tools, request.tool_choice, request.parallel_tool_calls)
     subject = _constrained_by(request, tools)
     if (messages := chat_messages(request)) is not None:
-        text, format = _chat_prompt(target, request, messages, tools, subject)
-        prompt = tokens_within_context(target, text)
+        chat = chat_prompt(target, request, messages, tools)
+        prompt, format = tokens_within_context(target, chat.text), _format(chat, subject)
     elif tools.offered:
         raise DFlashError("tools", "a raw prompt cannot tell the model of them", "Pass messages.")
     elif request.continue_final_message:
         raise DFlashError("continue_final_message", "a raw prompt has none", "Pass messages.")
     else:
         prompt, format = plain_tokens(target, request.prompt), ReplyFormat()
-    constraint = None
-    if subject == "grammar":
-        with native_errors("grammar", "parsing it", "Give GBNF with a rule named root."):
-            Sampler(target.weights, request, 0, [], 0)
-    elif subject:
-        with native_errors(subject, "reading it", "Correct it.", ValueError, RecursionError):
-            lark = reply_grammar(target.weights, request, format)
-        constraint = compile_constraint(target, subject, lark)
-    return Job(prompt, request, format, constraint)
+    return Job(prompt, request, format, _rules(target, request, format, subject))
 
 
 def full_prompt(target: LanguageModel, request: Request) -> tuple[str, list[int]]:
     """The prompt that the model would read, as text and as tokens, whether or not it fits."""
     if (messages := chat_messages(request)) is not None:
         tools = read_tools(request.tools, request.tool_choice, request.parallel_tool_calls)
-        text, _ = _chat_prompt(target, request, messages, tools, _constrained_by(request, tools))
+        text = chat_prompt(target, request, messages, tools).text
         return text.replace(BREAK, ""), tokenize(target, text)
     if isinstance(request.prompt, str):
         return request.prompt, tokenize(target, request.prompt)
@@ -68,42 +65,6 @@ def full_prompt(target: LanguageModel, request: Request) -> tuple[str, list[int]
         raise DFlashError("prompt", "it is empty", "Give some text.")
     pieces = (target.weights.piece(token, special=True) for token in tokens)
     return b"".join(pieces).decode(errors="replace"), tokens
-
-
-def _chat_prompt(
-    target: LanguageModel, request: Request, messages: Messages, tools: ToolUse, subject: str | None
-) -> tuple[str, ReplyFormat]:
-    prefill = ""
-    if request.continue_final_message:
-        messages, prefill = messages[:-1], _unfinished_answer(messages[-1])
-    if prefill and subject:
-        cause = "it cannot go with a last message from the assistant"
-        raise DFlashError(subject, cause, "Leave one of them out.")
-    text = render(target, messages, _template_variables(target, request), tools.offered)
-    format = _reply_format(target.file.chat_template or "", text, tools, subject)
-    if prefill:
-        return _prefilled(text, format, quoted(prefill, control_names(target)))
-    return text, format
-
-
-def _unfinished_answer(last: object) -> str:
-    if not isinstance(last, Mapping) or last.get("role") != "assistant" or last.get("tool_calls"):
-        cause = "the last message is not text from the assistant"
-        raise DFlashError("continue_final_message", cause, "End with the start of an answer.")
-    return text_of("messages", last.get("content") or "")
-
-
-def _template_variables(target: LanguageModel, request: Request) -> Mapping[str, object] | None:
-    """The request's own, after those of its effort that the template knows."""
-    if (effort := request.reasoning_effort) is None:
-        return request.template_options
-    own = {} if request.template_options is None else request.template_options
-    check_type("template options", own, Mapping, 'a dict such as {"enable_thinking": False}')
-    implied: dict[str, object] = {THINKING: effort != "none"}
-    if effort in ("low", "medium", "high"):
-        implied["reasoning_effort"] = effort
-    mentions = target.file.template_mentions
-    return {name: value for name, value in implied.items() if mentions(name)} | dict(own)
 
 
 def _constrained_by(request: Request, tools: ToolUse) -> str | None:
@@ -117,29 +78,60 @@ def _constrained_by(request: Request, tools: ToolUse) -> str | None:
     return given[0] if given else None
 
 
-def _reply_format(template: str, prompt: str, tools: ToolUse, subject: str | None) -> ReplyFormat:
-    family, end = family_of(template), prompt.rstrip()
-    opening, closing = family.think
+def _format(chat: ChatPrompt, subject: str | None) -> ReplyFormat:
+    format = chat.reply_format()
+    if not subject:
+        return format
+    if format.prefill:
+        cause = "it cannot go with a last message from the assistant"
+        raise DFlashError(subject, cause, "Leave one of them out.")
     if subject == "grammar":
         # GBNF binds from the first token, so there is reasoning only if it spells some out.
-        return ReplyFormat(family, tools, may_reason=family is not GPT_OSS)
-    # A model may reason though its template says nothing of it. A grammar does not invite that.
-    may_reason = not subject or family is GPT_OSS or closing in template
-    blank_line = f"{closing}\n\n" in template.replace("\\n", "\n")
-    return ReplyFormat(
-        family.in_json() if subject else family,
-        tools,
-        may_reason=may_reason and not end.endswith(closing),
-        in_reasoning=end.endswith(opening),
-        gap="\n\n" if blank_line else "",
-        constrained=bool(subject),
-    )
+        thinking = Thinking("<think>", "</think>", ("</think>",), assumed=True)
+        calls = format.calls if format.calls and not format.thinking.opened else None
+        return replace(format, parser=None, thinking=thinking, calls=calls, markers=NO_MARKERS)
+    thinking = format.thinking
+    if thinking.assumed and not thinking.opened and thinking.ends[0] not in chat.template.source:
+        # A grammar does not invite reasoning that the template says nothing of.
+        thinking = Thinking(lead=thinking.lead)
+    return replace(format, thinking=thinking, constrained=True)
 
 
-def _prefilled(prompt: str, format: ReplyFormat, prefill: str) -> tuple[str, ReplyFormat]:
-    """The prompt with the start of the answer, and the format of the rest."""
-    if format.family is GPT_OSS:
-        prompt += FINAL
-    elif format.in_reasoning:
-        prompt += format.family.think[1] + format.gap
-    return prompt + prefill, replace(format, may_reason=False, in_reasoning=False)
+def _rules(
+    target: LanguageModel, request: Request, format: ReplyFormat, subject: str | None
+) -> Rules | None:
+    budget = request.reasoning_budget if format.thinking.opening is not None else None
+    if subject == "grammar":
+        refuse_left_recursion(request.grammar or "")
+        with native_errors("grammar", "parsing it", "Give GBNF with a rule named root."):
+            Sampler(target.weights, request, 0, [], 0)
+        return None
+    if subject:
+        return Rules(whole=_whole_constraint(target, request, format, subject), budget=budget)
+    if format.calls:
+        return Rules(calls=_calls_constraint(target, format), budget=budget)
+    return None if budget is None else Rules(budget=budget)
+
+
+def _whole_constraint(
+    target: LanguageModel, request: Request, format: ReplyFormat, subject: str
+) -> Constraint:
+    def compiled(whole: bool) -> tuple[Constraint, str]:
+        with native_errors(subject, "reading it", "Correct it.", *_BAD_SCHEMA):
+            lark, prefix = reply_grammar(request, format, whole)
+        return compile_constraint(target, subject, lark), prefix
+
+    constraint, prefix = compiled(whole=True)
+    # Where a parser lets free text overlap the end of the prompt, the lexer cannot follow it.
+    return constraint.after(prefix, format.markers) or compiled(whole=False)[0]
+
+
+def _calls_constraint(target: LanguageModel, format: ReplyFormat) -> Constraint | None:
+    """The model may never call a tool, so a schema that cannot be enforced is no error."""
+    for loose in (False, True):
+        with suppress(DFlashError, *_BAD_SCHEMA):
+            # A model that writes a good call keeps its own tokens.
+            return compile_constraint(
+                target, "tools", calls_grammar(format, loose), any_tokens=True
+            )
+    return None

@@ -8,7 +8,9 @@ from ..core.sequence import Sequence, Update
 from ..options import as_strings
 from ..results import Chunk, FinishReason, Logprob, Result, Stats
 from .detokenizer import Detokenizer
-from .reply import Parts, ReplyFormat, ReplyParser
+from .markers import MarkedText
+from .reply import ReplyReader
+from .reply_format import ReplyFormat
 
 # JSON has no infinity. This is what OpenAI's API gives in its place.
 _LEAST_LOGPROB = -9999.0
@@ -19,12 +21,12 @@ class OutputBuilder:
 
     def __init__(self, sequence: Sequence, format: ReplyFormat) -> None:
         self.finish_reason: FinishReason | None = None
-        self.detokenizer = Detokenizer(as_strings(sequence.params.stop))
+        self._detokenizer = Detokenizer(as_strings(sequence.params.stop) + format.stops)
         self._sequence, self._format = sequence, format
-        self._parser = ReplyParser(format)
-        # Control tokens have no text, so those that the parser needs wait here with their places.
-        self._markers: deque[tuple[int, str]] = deque()
-        self._parsed = 0
+        self._marked, self._reader = MarkedText(format.markers), ReplyReader(format)
+        # What the reader has yet to get of each token, and whether that is text. The detokenizer
+        # may hold text back, and the name of a control token waits behind it.
+        self._waiting: deque[tuple[str, bool]] = deque()
         self._chunks: list[Chunk] = []
         self._rounds: list[int] = []
         self._guesses = 0
@@ -34,6 +36,12 @@ class OutputBuilder:
     def begun(self) -> bool:
         """Whether the answer has a token yet."""
         return bool(self._chunks)
+
+    @property
+    def stop_string(self) -> str | None:
+        """The one of the caller's that ended the text."""
+        stop = self._detokenizer.stopped
+        return stop if stop in as_strings(self._sequence.params.stop) else None
 
     @property
     def reasoning_tokens(self) -> int:
@@ -47,8 +55,7 @@ class OutputBuilder:
         for index, token in enumerate(new):
             chunk = self._chunk(token, index < update.guessed, model)
             self._chunks.append(chunk)
-            only_call = chunk.tool_calls and not self._format.tools.parallel
-            if model.ends_text(token) or self.detokenizer.stopped or only_call:
+            if model.ends_text(token) or self._detokenizer.stopped:
                 self.finish_reason = "stop"
                 break
         chunks = self._chunks[before:]
@@ -66,8 +73,10 @@ class OutputBuilder:
 
     def close(self) -> Chunk:
         """The last chunk. A text that found no other reason to end was cancelled."""
-        rest = self.detokenizer.flush()
-        parts = self._parse(rest, last=True)
+        rest = self._detokenizer.flush()
+        self._pass_on(rest)
+        self._reader.finish()
+        parts = self._reader.take()
         chunks = [*self._chunks, Chunk(rest, **vars(parts))]
         result = Result(
             text="".join(chunk.text for chunk in chunks),
@@ -82,23 +91,34 @@ class OutputBuilder:
         return Chunk(rest, result=result, **vars(parts))
 
     def _chunk(self, token: int, guessed: bool, model: Model) -> Chunk:
-        piece = b""
-        if not model.ends_text(token) and not (piece := model.piece(token)):
-            name = model.piece(token, special=True).decode(errors="replace")
-            if any(name in marker for marker in self._format.family.markers):
-                self._markers.append((self._parsed + self.detokenizer.held, name))
-        text, logprob = self.detokenizer.push(piece), None
+        text, logprob = "", None
+        if not model.ends_text(token):
+            piece = model.piece(token)
+            if marked := self._marked.push(token, model):
+                self._waiting.append((marked, bool(piece)))
+            text = self._pass_on(self._detokenizer.push(piece))
+            while (stop := self._detokenizer.stopped) and not self._applies(stop):
+                text += self._pass_on(self._detokenizer.resume())
         if self._sequence.params.logprobs is not None:
             logprob = to_logprob(self._sequence.sampler.logprobs[len(self._chunks)], model)
-        return Chunk(text, token, guessed, logprob=logprob, **vars(self._parse(text)))
+        return Chunk(text, token, guessed, logprob=logprob, **vars(self._reader.take()))
 
-    def _parse(self, text: str, last: bool = False) -> Parts:
-        start, self._parsed = self._parsed, self._parsed + len(text)
-        marked, done = "", 0
-        while self._markers and self._markers[0][0] <= self._parsed:
-            place, name = self._markers.popleft()
-            marked, done = marked + text[done : place - start] + name, place - start
-        return self._parser.feed(marked + text[done:], last)
+    def _applies(self, stop: str) -> bool:
+        """A caller's stop string is meant for the answer, and not for the reasoning or a call."""
+        return stop in self._format.stops or self._reader.is_content(stop)
+
+    def _pass_on(self, text: str) -> str:
+        """Give the reader the marked form of `text`, which the detokenizer has released."""
+        marked, missing = "", len(text)
+        while self._waiting and (missing or not self._waiting[0][1]):
+            piece, is_text = self._waiting.popleft()
+            if is_text and len(piece) > missing:
+                self._waiting.appendleft((piece[missing:], True))
+                piece = piece[:missing]
+            marked, missing = marked + piece, missing - len(piece) * is_text
+        # At the end, half a character becomes U+FFFD.
+        self._reader.feed(marked + text[len(text) - missing :])
+        return text
 
     def _stats(self) -> Stats:
         sequence, decoded = self._sequence, sum(self._rounds)

@@ -1,15 +1,13 @@
 """From what a caller passes as a prompt to the target's tokens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import cast
 
-from ...formats.errors import DFlashError, warn
+from ...formats.errors import DFlashError
 from ..checks import check_type, checked_list, checked_tokens, native_errors
 from ..options import Messages, Prompt, Request
 from ..target.model import LanguageModel
-from .chat_template import ChatTemplate
-from .quoting import BREAK, control_names
-from .tools import Tool
+from .markers import BREAK
 
 _MAX_PROMPT_BYTES = 1 << 28
 # More characters than a token usually has, and more tokens than cutting a text can add to it.
@@ -99,25 +97,3 @@ def context_advice(target: LanguageModel, needed: int, wanted: int) -> str:
 
 def _too_long(tokens: str, target: LanguageModel, fix: str) -> PromptTooLong:
     return PromptTooLong("prompt", f"{tokens} leave no room in a context of {target.size}", fix)
-
-
-def render(
-    target: LanguageModel,
-    messages: Messages,
-    options: Mapping[str, object] | None = None,
-    tools: Sequence[Tool] = (),
-) -> str:
-    """`messages` through the target's chat template. None of their text is a control token."""
-    model, file = target.weights, target.file
-    if file.chat_template is None:
-        raise DFlashError(file.path, "it has no chat template", "Pass the prompt raw (--raw).")
-    bos, eos = (
-        model.piece(token, special=True).decode(errors="replace") if token >= 0 else ""
-        for token in (model.bos, model.eos)
-    )
-    template = ChatTemplate(file.chat_template, file.path, bos, eos, control_names(target))
-    text = template.render(messages, options, tools)
-    for name in options or ():
-        if not file.template_mentions(name):
-            warn(f"{file.path}: its chat template has no option {name}, so that has no effect")
-    return text

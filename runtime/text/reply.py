@@ -1,30 +1,17 @@
 """Telling a reply's reasoning, content and tool calls apart as it arrives."""
 
-import re
 import secrets
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ..results import ToolCall
-from .call_syntax import Call, checked_call
-from .families import CHANNEL, END, GPT_OSS, MESSAGE, START, UNKNOWN, Family
-from .scanner import Reading, Scanner
-from .tools import ToolUse
+from .detokenizer import possible_start
+from .messages import json_object
+from .reply_format import ReplyFormat
+from .syntax import CONTENT, REASONING, TOOL_NAME, Parsed, Parser, Span
 
-
-@dataclass(frozen=True)
-class ReplyFormat:
-    """What to expect after one prompt. The default is plain text."""
-
-    family: Family = UNKNOWN
-    tools: ToolUse = field(default_factory=ToolUse)
-    may_reason: bool = False
-    # The prompt has opened the reasoning.
-    in_reasoning: bool = False
-    # What the model writes between its reasoning and its answer.
-    gap: str = ""
-    # The answer is held to a grammar, so a marker inside it is only text.
-    constrained: bool = False
+# A parser reads the whole reply again each time. So once it has read this many characters for each
+# that there is, it waits for more text, and the time stays linear.
+_MOST_READINGS = 64
 
 
 @dataclass
@@ -36,107 +23,163 @@ class Parts:
     tool_calls: list[ToolCall] = field(default_factory=list)
 
 
-class ReplyParser:
-    """A call comes whole, once it has ended. One that is unreadable or not allowed is content."""
+class ReplyReader:
+    """Calls come whole, at the end. One that is unreadable or not allowed is content.
+
+    Between two delimiters, text goes to the part that it continues, and no parser is asked.
+    """
 
     def __init__(self, format: ReplyFormat) -> None:
-        self._format, self._family = format, format.family
-        self._tools = {tool.name: tool for tool in format.tools.allowed}
-        self._scanner, self._parts = Scanner(), Parts()
-        in_channels = format.family is GPT_OSS and format.may_reason
-        self._reading = self._read_channels() if in_channels else self._read_tags()
+        self._format, thinking, calls = format, format.thinking, format.calls
+        # Each is the fallback for a text that the one before it cannot read.
+        self._parsers = [calls.parser] if calls else []
+        self._splits = thinking.assumed or (calls.by_convention if calls else format.constrained)
+        if format.parser and not format.constrained and not (calls and calls.by_convention):
+            self._parsers.append(format.parser)
+        self._text, self._done = format.prefill, len(format.prefill)
+        # The part that the latest text belongs to, and what would end it.
+        self._open: str | None = None
+        self._delimiters: list[str] = []
+        self._in_call = False
+        self._read = 0
+        self._parts = Parts()
+        self._blanks = {REASONING: "", CONTENT: ""}
+        self._begun: set[str] = set()
 
-    def feed(self, text: str, last: bool = False) -> Parts:
-        """Take more text. What may yet turn out to be a marker is held back until the `last`."""
-        self._scanner.unread += text
-        self._scanner.ended = last
-        next(self._reading, None)
+    def feed(self, text: str) -> None:
+        """Take more of the marked text. What may yet be a delimiter is held back."""
+        self._text += text
+        if self._in_call or not text:
+            return
+        waiting = self._text[self._done :]
+        if self._open and not any(delimiter in waiting for delimiter in self._delimiters):
+            self._deliver(self._open, self._done + possible_start(waiting, self._delimiters))
+            return
+        self._open = None
+        if self._read <= _MOST_READINGS * len(self._text):
+            self._read += len(self._text)
+            self._follow(self._parse(self._text, complete=False))
+
+    def finish(self) -> None:
+        """No more text will come."""
+        if self._open and self._done == len(self._text):
+            parsed = Parsed([], [])
+        else:
+            parsed = self._parse(self._text, complete=True)
+            self._deliver_spans(parsed.spans)
+        if self._add_calls(parsed):
+            return
+        if self._format.calls and len(self._parsers) > 1:
+            del self._parsers[0]
+            self._deliver_spans(self._parse(self._text, complete=True).spans)
+        if names := [span.start for span in parsed.spans if span.tag == TOOL_NAME]:
+            self._deliver_unread_call(0, names[0])
+        elif not self._begun and not self._format.markers.pattern.search(self._text):
+            self._deliver(REASONING if self._format.thinking.opened else CONTENT, len(self._text))
+        elif CONTENT in self._begun and self._format.calls and self._format.calls.by_convention:
+            self._deliver(CONTENT, len(self._text))
+        self._parts.content += self._blanks[CONTENT]
+
+    def take(self) -> Parts:
+        """What has been added since the last time."""
         parts, self._parts = self._parts, Parts()
         return parts
 
-    def _read_tags(self) -> Reading[None]:
-        scanner, format = self._scanner, self._format
-        opening, closing = self._family.think
-        if format.in_reasoning or (format.may_reason and (yield from scanner.skip(opening))):
-            yield from scanner.skip_space()
-            yield from scanner.until(closing, self._add_reasoning, trim=True)
-            if not format.constrained:
-                yield from scanner.skip_space()
-            elif format.gap:
-                yield from scanner.until(format.gap, self._add_content)
-        opening = self._family.call[0]
-        if self._tools and not opening:
-            yield from self._read_bare_calls()
-        elif self._tools and (not format.constrained or (yield from scanner.peek(opening))):
-            while (yield from scanner.until(opening, self._add_content, trim=True)):
-                yield from self._read_tagged_call()
-        yield from scanner.rest(self._add_content)
+    def is_content(self, text: str) -> bool:
+        """Whether `text` would be part of the content, if it came next."""
+        if self._in_call or self._open == REASONING:
+            return False
+        whole = self._text + text
+        if self._open == CONTENT or (whole.isspace() and not self._format.thinking.opened):
+            return True
+        spans = self._parse(whole, complete=True).spans
+        return any(s.tag == CONTENT and s.end > max(s.start, len(self._text)) for s in spans)
 
-    def _read_bare_calls(self) -> Reading[None]:
-        if (yield from self._scanner.peek("{")):
-            text: list[str] = []
-            yield from self._scanner.rest(text.append)
-            if (calls := self._calls_in("".join(text))) and self._allows(calls):
-                self._add_calls(calls)
-            else:
-                self._add_content("".join(text))
+    def _parse(self, text: str, complete: bool) -> Parsed:
+        spans, start = self._split(text, complete) if self._splits else ([], 0)
+        if start is None:
+            return Parsed(spans, [])
+        parsed = None
+        for parser in self._parsers.copy():
+            if parsed := parser.parse(text[start:], complete):
+                break
+            if text is self._text:
+                self._parsers.remove(parser)
+        parsed = parsed or Parsed([Span(CONTENT, 0, len(text) - start)], [])
+        spans += [Span(tag, start + first, start + last) for tag, first, last in parsed.spans]
+        return Parsed(spans, parsed.calls)
 
-    def _read_tagged_call(self) -> Reading[None]:
-        opening, closing = self._family.call
-        text: list[str] = []
-        while True:
-            closed = yield from self._scanner.until(closing, text.append)
-            if calls := self._calls_in("".join(text)):
-                if not self._allows(calls):
-                    return self._add_content(opening + "".join(text) + closing * closed)
-                self._add_calls(calls)
-                return (yield from self._scanner.skip_space())
-            if not closed:
-                # What follows the marker may still hold a call.
-                self._scanner.unread = "".join(text)
-                return self._add_content(opening)
-            # It may have stood inside an argument.
-            text.append(closing)
+    def _split(self, text: str, complete: bool) -> tuple[list[Span], int | None]:
+        """Reasoning that no parser knows of, and where the rest starts if that has come."""
+        thinking, exact = self._format.thinking, self._format.constrained
+        opening, head = (thinking.opening or "").strip(), text.lstrip()
+        if thinking.opening is None or not head.startswith(opening):
+            if thinking.opening and opening.startswith(head) and not complete:
+                return [], None
+            start = len(thinking.lead) if exact else 0
+            return [], start if start <= len(text) else None
+        begin = len(text) - len(head) + len(opening)
+        if (end := text.find(thinking.ends[0], begin)) < 0:
+            end = len(text) if complete else max(possible_start(text, thinking.ends[:1]), begin)
+            return [Span(REASONING, begin, end)], None
+        start = end + len(thinking.ends[0])
+        start += (
+            len(thinking.after_end) if exact else len(text[start:]) - len(text[start:].lstrip())
+        )
+        return [Span(REASONING, begin, end)], start if start < len(text) else None
 
-    def _read_channels(self) -> Reading[None]:
-        scanner = self._scanner
-        text: list[str] = []
-        while (yield from scanner.until(MESSAGE, text.append)):
-            header, text = "".join(text), []
-            recipient = re.search(r"to=(?:functions\.)?([^\s<]+)", header)
-            if f"{CHANNEL}analysis" in header and not recipient:
-                yield from scanner.until(END, self._add_reasoning)
+    def _follow(self, parsed: Parsed) -> None:
+        self._deliver_spans(parsed.spans)
+        self._in_call = any(span.tag == TOOL_NAME for span in parsed.spans)
+        last = next((span for span in reversed(parsed.spans) if span.end > span.start), None)
+        if last and not self._in_call and last.end == len(self._text):
+            self._open = last.tag
+            parser: Parser | None = self._parsers[0] if self._parsers else None
+            self._delimiters = parser.delimiters if parser else []
+            if self._splits and last.tag == REASONING:
+                self._delimiters = [self._format.thinking.ends[0]]
+
+    def _deliver_spans(self, spans: list[Span]) -> None:
+        for tag, start, end in spans:
+            if tag == TOOL_NAME or end <= max(start, self._done):
                 continue
-            emit = text.append if recipient else self._add_content
-            yield from scanner.rest(emit) if self._format.constrained else scanner.until(END, emit)
-            if recipient:
-                calls = []
-                with suppress(ValueError, RecursionError):
-                    calls.append(checked_call(recipient[1], "".join(text)))
-                if calls and self._allows(calls):
-                    self._add_calls(calls)
-                else:
-                    self._add_content("".join(text))
-                text = []
-        # A header that was cut off, unless the model wrote none at all.
-        if not re.match(rf"{re.escape(START)}|{re.escape(CHANNEL)}| to=", rest := "".join(text)):
-            self._add_content(rest)
+            # A parser skips the blanks where reasoning could have opened, and they are the model's.
+            if not (
+                tag == CONTENT and self._text[self._done : start].isspace() and not self._begun
+            ):
+                self._done = max(self._done, start)
+            self._deliver(tag, end)
 
-    def _calls_in(self, text: str) -> list[Call]:
-        try:
-            return self._family.read_calls(text, self._tools)
-        except (ValueError, RecursionError):
-            return []
+    def _deliver(self, tag: str, end: int) -> None:
+        """Blanks wait for more text, since those before a call or the answer belong to no part."""
+        new = self._format.markers.unmasked(self._text[self._done : end])
+        text, self._done = self._blanks[tag] + new, max(self._done, end)
+        if tag == REASONING and tag not in self._begun:
+            text = text.lstrip()
+        kept = text.rstrip() if tag == REASONING or self._format.calls else text
+        self._blanks[tag] = text[len(kept) :]
+        if kept:
+            self._begun.add(tag)
+            setattr(self._parts, tag, getattr(self._parts, tag) + kept)
 
-    def _allows(self, calls: list[Call]) -> bool:
-        """The caller would run whatever comes back as a call."""
-        return all(name in self._tools for name, _ in calls)
+    def _add_calls(self, parsed: Parsed) -> bool:
+        """Those before the first bad one. The caller would run whatever comes back as a call."""
+        tools, calls = self._format.tools, self._parts.tool_calls
+        for name, text in parsed.calls[: None if tools.parallel else 1]:
+            arguments = json_object(self._format.markers.unmasked(text))
+            if arguments is None or all(tool.name != name for tool in tools.allowed):
+                names = [span for span in parsed.spans if span.tag == TOOL_NAME]
+                if 0 < len(calls) < len(names):
+                    self._deliver_unread_call(names[len(calls) - 1].end, names[len(calls)].start)
+                break
+            calls.append(ToolCall(f"call_{secrets.token_hex(12)}", name, arguments))
+        return bool(calls)
 
-    def _add_reasoning(self, text: str) -> None:
-        self._parts.reasoning += text
-
-    def _add_content(self, text: str) -> None:
-        self._parts.content += text
-
-    def _add_calls(self, calls: list[Call]) -> None:
-        self._parts.tool_calls += [ToolCall(f"call_{secrets.token_hex(12)}", *c) for c in calls]
+    def _deliver_unread_call(self, earliest: int, name: int) -> None:
+        """All from the start of the call whose name is at `name`."""
+        assert self._format.calls
+        starts = (
+            m.start() for m in self._format.calls.trigger.finditer(self._text, earliest, name)
+        )
+        self._done = max(self._done, max(starts, default=name))
+        self._deliver(CONTENT, len(self._text))

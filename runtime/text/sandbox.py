@@ -1,4 +1,4 @@
-"""The child processes that render chat templates and try grammars."""
+"""The child processes that render chat templates, parse replies and try grammars."""
 
 import atexit
 import contextlib
@@ -8,10 +8,10 @@ import queue
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
+CPU_SECONDS = 2.0
 # Seconds to wait for a busy worker. Starting another takes about as long.
-_PATIENCE = 0.25
+_PATIENCE = 0.05
 _KEPT = 4
 
 
@@ -26,7 +26,7 @@ class _Worker:
             reply = self._exchange(request)
         except OSError as error:
             self.stop()
-            return "failed", f"the process that runs it cannot start ({error})"
+            return "lost", f"the process that runs it cannot start ({error})"
         except BaseException:
             # Else the next caller would read this caller's reply.
             self.stop()
@@ -41,7 +41,7 @@ class _Worker:
         if again:
             # Something else killed it, such as the system when memory ran short.
             return self.ask(request, again=False)
-        return "failed", f"the process that runs it ended with status {status}"
+        return "lost", f"the process that runs it ended with status {status}"
 
     def stop(self) -> int | None:
         """End the process, and return its exit status."""
@@ -56,7 +56,7 @@ class _Worker:
         if self._process is None or self._process.poll() is not None:
             self.stop()
             self._process = subprocess.Popen(
-                [sys.executable, "-S", "-P", Path(__file__).with_name("sandbox_worker.py")],
+                [sys.executable, "-P", "-m", f"{__package__}.sandbox_worker"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -81,9 +81,12 @@ class _Pool:
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue(_KEPT)
         self._idle.put(_Worker())
 
-    def ask(self, task: str, *arguments: object) -> tuple[str, str]:
-        """The outcome of one of sandbox_worker's tasks, and the text or the cause."""
-        request = json.dumps([task, *arguments])
+    def ask(self, task: str, *arguments: object, seconds: float = CPU_SECONDS) -> tuple[str, str]:
+        """The outcome of one of sandbox_worker's tasks, and the text or the cause.
+
+        The outcome is `text`, `refused` by a template, `failed`, or `lost` with its process.
+        """
+        request = json.dumps([seconds, task, *arguments])
         try:
             worker = self._idle.get(timeout=_PATIENCE)
         except queue.Empty:

@@ -1,76 +1,55 @@
-"""The child process that renders templates and tries grammars. A request or reply is a JSON line.
+"""The child process that runs the chat layer and tries grammars. A request or reply is a JSON line.
 
-A template is a program from a model file. Jinja's sandbox keeps it from the system, but a single
-expression can still run for ever or fill memory, and only the kernel can stop all of those.
-A grammar can do the same to llguidance, or overflow its stack.
-This file runs as a script, so it imports nothing from the package.
+A template is a program from a model file. A single expression can run for ever, fill memory or
+overflow the stack, and only the kernel can stop all of those. The parser that is derived from a
+template can do the same, and so can a grammar in llguidance.
 """
 
 import contextlib
 import functools
 import json
+import re
 import resource
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
 
-from jinja2 import Template, TemplateSyntaxError, nodes
-from jinja2.ext import Extension, loopcontrols
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from ...cython_ext.chat import Session, Template
 
-_CPU_SECONDS = 2.0
 _MEMORY_BYTES = 512 << 20
 _CAUSE_LENGTH = 300
 # Less than any thread of the parent has.
 _STACK_BYTES = 1 << 20
+# What the chat layer puts before the text of a template's `raise_exception`.
+_REFUSAL = "Jinja Exception: "
+
+_template = functools.lru_cache(maxsize=8)(Template)
 
 
-class _Refusal(Exception):
-    """The template's own verdict on the messages."""
+@functools.lru_cache(maxsize=16)
+def _session(source: str, bos: str, eos: str, request: str) -> Session:
+    return Session(_template(source, bos, eos), request)
 
 
-class _Generation(Extension):
-    """`{% generation %}` marks the assistant's text for training, and changes no output."""
-
-    tags = {"generation"}  # noqa: RUF012
-
-    def parse(self, parser: Parser) -> nodes.Node:
-        line = next(parser.stream).lineno
-        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
-        return nodes.Scope(body, lineno=line)
+def _capabilities(source: str, bos: str, eos: str) -> str:
+    return _template(source, bos, eos).capabilities().decode()
 
 
-def _refuse(reason: object) -> NoReturn:
-    raise _Refusal(reason)
+def _render(source: str, bos: str, eos: str, request: str) -> str:
+    text = Session(_template(source, bos, eos), request).describe(with_parser=False)
+    if len(text) > 2**20 + 8 * len(request):
+        raise RuntimeError("it writes far more text than the messages hold")
+    return text.decode()
 
 
-def _to_json(value: object, ensure_ascii: bool = False, **layout: Any) -> str:
-    # Jinja's own filter sorts keys and escapes HTML, which no model was trained on.
-    return json.dumps(value, ensure_ascii=ensure_ascii, **layout)
+def _describe(source: str, bos: str, eos: str, request: str) -> str:
+    return _session(source, bos, eos, request).describe(with_parser=True).decode()
 
 
-@functools.lru_cache(maxsize=8)
-def _compile(source: str) -> Template:
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
-    )
-    environment.filters["tojson"] = _to_json
-    environment.globals.update(raise_exception=_refuse, strftime_now=time.strftime)
-    return environment.from_string(source)
-
-
-def _render(source: str, variables: dict[str, object]) -> str:
-    return _compile(source).render(variables)
-
-
-def _try_template(source: str) -> str:
-    _compile(source)
-    return ""
+def _parse(source: str, bos: str, eos: str, request: str, text: str, complete: bool) -> str:
+    return _session(source, bos, eos, request).parse(text, complete).decode()
 
 
 def _try_grammar(lark: str) -> str:
@@ -88,8 +67,10 @@ def _try_grammar(lark: str) -> str:
 
 
 _TASKS: dict[str, Callable[..., str]] = {
+    "capabilities": _capabilities,
     "render": _render,
-    "compile": _try_template,
+    "describe": _describe,
+    "parse": _parse,
     "grammar": _try_grammar,
 }
 
@@ -97,21 +78,23 @@ _TASKS: dict[str, Callable[..., str]] = {
 def _answer(request: bytes) -> tuple[str, str]:
     """The outcome, and the text or the cause."""
     try:
-        task, *arguments = json.loads(request)
-        text = _TASKS[task](*arguments)
-    except _Refusal as refusal:
-        return "refused", str(refusal)[:_CAUSE_LENGTH]
-    except TemplateSyntaxError as error:
-        return "failed", f"line {error.lineno}: {error.message}"[:_CAUSE_LENGTH]
+        seconds, task, *arguments = json.loads(request)
+        # CPU time, so that a busy machine fails no honest template. The signal ends the process.
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        return "text", _TASKS[task](*arguments)
     except MemoryError:
         return "failed", "it needs too much memory"
-    except RecursionError:
-        return "failed", "it nests too deeply"
     except Exception as error:
-        return "failed", (str(error) or type(error).__name__)[:_CAUSE_LENGTH]
-    if len(text) > 2**20 + 8 * len(request):
-        return "failed", "it writes far more text than the messages hold"
-    return "text", text
+        return _verdict(str(error) or type(error).__name__)
+
+
+def _verdict(message: str) -> tuple[str, str]:
+    """The chat layer's errors quote the template over several lines, and end with the cause."""
+    if _REFUSAL in message:
+        return "refused", message.rpartition(_REFUSAL)[2][:_CAUSE_LENGTH]
+    place = re.search(r"line \d+", message)
+    cause = message.rpartition("Error: ")[2].strip().partition("\n")[0]
+    return "failed", (f"{place[0]}: {cause}" if place else cause)[:_CAUSE_LENGTH]
 
 
 def _serve() -> None:
@@ -124,8 +107,6 @@ def _serve() -> None:
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
     for request in sys.stdin.buffer:
-        # CPU time, so that a busy machine fails no honest template. The signal ends the process.
-        signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
         print(json.dumps(_answer(request)), flush=True)
 
 

@@ -1,7 +1,8 @@
-"""Restating an ordinary JSON Schema so that llguidance takes it."""
+"""Restating an ordinary JSON Schema for llguidance, a template or a parser."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 _FORMATS = (
@@ -10,7 +11,14 @@ _FORMATS = (
 _NOT_REGULAR = re.compile(r"\(\?<?[=!]|\\[1-9]")
 # The keywords whose values are schemas, lists of them, or names of them.
 _NESTING = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
-_NAMING = ("properties", "patternProperties", "$defs", "definitions")
+_DEFINITIONS = ("$defs", "definitions")
+_NAMING = ("properties", "patternProperties", *_DEFINITIONS)
+# References to references can double a schema at each step.
+_MOST_INLINED = 2000
+_TYPE_NAMES = {
+    str: "string", float: "number", int: "integer", bool: "boolean", dict: "object", list: "array",
+    type(None): "null",
+}  # fmt: skip
 
 
 def unwrapped(schema: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -23,16 +31,9 @@ def unwrapped(schema: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def enforceable(schema: Any, lenient: bool) -> Any:
     """What fits the result fits `schema`, but for a pattern that `lenient` lets go."""
-    if isinstance(schema, list):
-        return [enforceable(item, lenient) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    result = dict(schema)
-    for key, value in schema.items():
-        if key in _NESTING:
-            result[key] = enforceable(value, lenient)
-        elif key in _NAMING and isinstance(value, dict):
-            result[key] = {name: enforceable(item, lenient) for name, item in value.items()}
+    result = _with_parts(schema, lambda part: enforceable(part, lenient))
     # To a validator, a format that it does not know is only a remark.
     if schema.get("format") not in _FORMATS:
         result.pop("format", None)
@@ -43,3 +44,107 @@ def enforceable(schema: Any, lenient: bool) -> Any:
             # Without their tag, the alternatives could overlap.
             result["required"] = [tag]
     return result
+
+
+def inlined(schema: dict[str, Any]) -> dict[str, Any]:
+    """With each `$ref` replaced by what it points to, but for those that recurse or are many."""
+    budget = _MOST_INLINED
+    kept = False
+
+    def visit(part: Any, inside: tuple[str, ...]) -> Any:
+        nonlocal budget, kept
+        if not isinstance(part, dict):
+            return part
+        budget -= bool(inside)
+        match part:
+            case {"allOf": [dict(only)], **rest}:
+                return visit(only | rest, inside)
+            case {"$ref": str(reference), **rest}:
+                target = _pointed_to(reference, schema)
+                if target is not None and reference not in inside and budget > 0:
+                    return visit(target | rest, (*inside, reference))
+                kept = True
+        return _with_parts(part, lambda inner: visit(inner, inside))
+
+    definitions = {key: schema[key] for key in _DEFINITIONS if key in schema}
+    result: dict[str, Any] = visit({k: v for k, v in schema.items() if k not in definitions}, ())
+    return result | definitions if kept else result
+
+
+def spelled_out(schema: Any) -> Any:
+    """With the type and the description that some templates expect, and text for a default."""
+    if not isinstance(schema, dict):
+        return schema
+    kinds = [kind for kind in json_types(schema) if kind != "null"] or ["string"]
+    result = {"description": "", **_with_parts(schema, spelled_out), "type": kinds[0]}
+    if not isinstance(default := schema.get("default", ""), str):
+        result["default"] = json.dumps(default)
+    return result
+
+
+def outline(schema: Any) -> Any:
+    """Only the names and types, which are all that a reply's parser needs and always takes."""
+    if not isinstance(schema, dict) or not (kinds := json_types(schema)):
+        return {}
+    if len(kinds) > 1:
+        options = [outline(branch(schema, kind) | {"type": kind}) for kind in kinds]
+        return {"anyOf": options, "type": kinds[0]}
+    schema, result = branch(schema, kinds[0]), dict[str, Any](type=kinds[0])
+    if isinstance(properties := schema.get("properties"), dict):
+        required = schema.get("required")
+        result["properties"] = {name: outline(item) for name, item in properties.items()}
+        if isinstance(required, list):
+            result["required"] = [name for name in properties if name in required]
+        if schema.get("additionalProperties"):
+            result["additionalProperties"] = True
+    return result | {"items": outline(schema["items"])} if "items" in schema else result
+
+
+def json_types(schema: Any) -> list[str]:
+    """The types that a value may have. Empty if the schema does not say."""
+    match schema:
+        case {"type": str(kind)}:
+            kinds = [kind]
+        case {"type": list(kinds)}:
+            pass
+        case {"const": value}:
+            kinds = [_TYPE_NAMES.get(type(value), "")]
+        case {"enum": list(values)}:
+            kinds = [_TYPE_NAMES.get(type(value), "") for value in values]
+        case {"anyOf": list(options)} | {"oneOf": list(options)}:
+            each = [json_types(option) for option in options]
+            kinds = [kind for types in each for kind in types] if all(each) else []
+        case {"properties": _}:
+            kinds = ["object"]
+        case _:
+            kinds = []
+    return [kind for kind in _TYPE_NAMES.values() if kind in kinds]
+
+
+def branch(schema: dict[str, Any], kind: str) -> dict[str, Any]:
+    """What is sure of a value of that type: the one alternative that allows it, or else nothing."""
+    match schema:
+        case {"anyOf": list(options)} | {"oneOf": list(options)} if "type" not in schema:
+            fitting = [option for option in options if kind in json_types(option)]
+            return branch(fitting[0], kind) if len(fitting) == 1 else {"type": kind}
+    return schema
+
+
+def _with_parts(schema: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    """A copy with `change` applied to each schema directly inside it."""
+    result = dict(schema)
+    for key, value in schema.items():
+        if key in _NESTING:
+            result[key] = list(map(change, value)) if isinstance(value, list) else change(value)
+        elif key in _NAMING and isinstance(value, dict):
+            result[key] = {name: change(item) for name, item in value.items()}
+    return result
+
+
+def _pointed_to(reference: str, schema: Any) -> dict[str, Any] | None:
+    if not reference.startswith("#/"):
+        return None
+    for key in reference[2:].split("/"):
+        name = key.replace("~1", "/").replace("~0", "~")
+        schema = schema.get(name) if isinstance(schema, dict) else None
+    return schema if isinstance(schema, dict) else None

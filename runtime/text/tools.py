@@ -23,6 +23,11 @@ class Tool:
     parameters: dict[str, Any]
     strict: bool = False
 
+    def declared(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """As the chat layer takes it, with some form of its parameters."""
+        function = {"name": self.name, "description": self.description, "parameters": parameters}
+        return {"type": "function", "function": function}
+
 
 @dataclass(frozen=True)
 class ToolUse:

@@ -4,7 +4,8 @@ import re
 import pytest
 
 from support.commands import Terminal, assert_one_error, invoke
-from support.speakers import HARMONY, TOOLS, real_template, write_speaker
+from support.reciters import as_tokens, write_reciter
+from support.speakers import TOOLS, real_template, write_speaker
 
 # A line editor asks the terminal to mark what is pasted, and so shows that it is listening.
 READY = "\x1b[?2004h"
@@ -108,9 +109,10 @@ def test_ctrl_c_ends_only_the_answer(flags, tmp_path):
 
 
 def test_gpt_oss_holds_several_turns_and_its_reasoning_stands_apart(tmp_path):
-    reply = ["<|channel|>", "analysis", "<|message|>", "Add them.", "<|end|>", "<|start|>"]
-    reply += ["assistant<|channel|>final<|message|>", "Four.", "<|return|>"]
-    target = write_speaker(tmp_path / "t.gguf", real_template("gpt-oss"), reply, markers=HARMONY)
+    reply = "<|channel|>analysis<|message|>Add them.<|end|>"
+    reply += "<|start|>assistant<|channel|>final<|message|>Four."
+    prompt = "<|end|><|start|>assistant"
+    target = write_reciter(tmp_path / "t.gguf", real_template("gpt-oss"), prompt, as_tokens(reply))
     result = invoke("chat", "--target", target, "--threads", 1, input="Two and two?\nSure?\nOK?\n")
     assert (result.exit_code, result.stdout) == (0, "Four.\n" * 3)
     assert result.stderr.splitlines()[::2] == ["Add them."] * 3

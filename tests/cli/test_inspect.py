@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from click.testing import CliRunner
@@ -9,7 +10,9 @@ from dflash_gguf.formats.target_kernels import TESTED
 from support.commands import invoke
 from support.defects import Defect
 from support.gguf_edit import Gguf
+from support.speakers import real_template, write_speaker
 from support.targets import ARCHITECTURES
+from support.tokenizer import CHAT_TEMPLATE
 
 
 def inspect(tmp_path, *flags, **draft):
@@ -98,3 +101,23 @@ def test_what_ggml_runs_is_named_and_is_not_exact(key, part, files, tmp_path):
 
 def test_exactness_is_claimed_only_for_the_architectures_that_are_tested():
     assert set(ARCHITECTURES) == TESTED
+
+
+@pytest.mark.parametrize(
+    ("template", "calls"),
+    [
+        (CHAT_TEMPLATE, "JSON in <tool_call>; we list the tools"),
+        (
+            "{{ tools | tojson if tools }}" + CHAT_TEMPLATE,
+            "JSON in <tool_call>; the template lists the tools",
+        ),
+        ("qwen3", "the template's own syntax; the template lists the tools"),
+        ("{% if %}", "unknown: its chat template failed"),
+    ],
+    ids=["none", "lists", "own", "broken"],
+)
+def test_it_says_how_calls_are_made(template, calls, tmp_path):
+    source = real_template(template) if template == "qwen3" else template
+    path = write_speaker(tmp_path / "t.gguf", source, ["Hi"])
+    assert json.loads(invoke("inspect", path, "--json").stdout)["tool_calls"].startswith(calls)
+    assert re.search(r"^tool calls +" + calls[:20], invoke("inspect", path).stdout, re.M)

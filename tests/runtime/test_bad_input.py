@@ -252,7 +252,11 @@ def test_a_stale_capture_is_an_error(engine):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [(None, "no such file"), ("{% for m in messages %}", "line 1"), ("chatml", "never mentions")],
+    [
+        (None, "no such file"),
+        ("{% for m in messages %}", "Unexpected"),
+        ("chatml", "never mentions"),
+    ],
 )
 def test_a_bad_template_file_is_refused_at_load(text, cause, open_engine, tmp_path):
     if text:

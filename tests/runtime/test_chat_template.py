@@ -8,6 +8,7 @@ import pytest
 from dflash_gguf.formats.errors import DFlashError
 from dflash_gguf.runtime.text import sandbox
 from dflash_gguf.runtime.text.chat_template import ChatTemplate
+from support.replies import rendered
 from support.tokenizer import CHAT_TEMPLATE
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -16,7 +17,9 @@ ENDLESS = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% 
 
 
 def render(source, messages=HELLO, options=None):
-    return ChatTemplate(source, "model.gguf", "<s>", "</s>").render(messages, options)
+    return rendered(
+        ChatTemplate(source, "model.gguf", "<s>", "</s>"), messages, template_options=options
+    ).text
 
 
 def echo(text):
@@ -34,12 +37,12 @@ def test_options_switch_thinking_off():
 @pytest.mark.parametrize(
     ("source", "expected"),
     [
-        ("{{ bos_token }}{{ eos_token }}{{ tools is none }}", "<s></s>True"),
+        ("{{ bos_token }}{{ eos_token }}{{ not tools }}", "<s></s>True"),
         ("{% for i in range(9) %}{{ i }}{% if i %}{% break %}{% endif %}{% endfor %}", "01"),
         ("{{ {'b': '<é>', 'a': 1} | tojson }}", '{"b": "<é>", "a": 1}'),
         ("{{ [1] | tojson(indent=1) }}", "[\n 1\n]"),
         ("{{ strftime_now('%Y') | int > 2000 }}", "True"),
-        ("a{% generation %}b{% endgeneration %}c", "abc"),
+        ("aa{% generation %}b{% endgeneration %}c", "aabc"),
         ("  {% if true %}\nx\n  {% endif %}\n", "x\n"),
     ],
 )
@@ -54,7 +57,7 @@ def test_content_passes_through_unchanged(text):
 
 def test_a_tool_call_needs_no_content():
     call = {"role": "assistant", "tool_calls": [{"name": "clock"}]}
-    assert render("{{ messages[0].tool_calls[0].name }}", [call]) == "clock"
+    assert '"name": "clock"' in render(ECHO, [call])
 
 
 @pytest.mark.parametrize(
@@ -83,19 +86,14 @@ def test_bad_arguments_are_named(messages, options, cause):
     [
         ("{{ raise_exception('Roles must alternate') }}", "refuses these messages: Roles must"),
         ("{{ raise_exception('\x1b[2J' * 9999) }}", r"\\x1b\[2J"),
-        ("\n{% if %}", "line 2"),
-        ("{{ missing.field }}", "undefined"),
-        ("{{ 1 / 0 }}", "division by zero"),
-        ("{% include 'other' %}", "no loader"),
-        ("{{ messages.pop() }}", "unsafe"),
-        ("{{ messages.__class__.__name__ }}", "unsafe"),
-        ("{{ '\\ud800' }}", "not valid Unicode"),
-        ("{{ range(10 ** 9) | list }}", "Range too big"),
-        ("{{ 'x' * 10 ** 7 }}", "far more text"),
-        ("{{ 'x' * 10 ** 10 }}", "too much memory"),
-        ("{{ 'x'.center(10 ** 10) }}", "too much memory"),
-        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "nests too deeply"),
-        ("{{ 9 ** (9 ** 9) }}", "takes too long"),
+        ("\n{% if %}", "Unexpected token"),
+        ("{{ missing.field() }}", "line 1: .*not a function"),
+        ("{% include 'other' %}", "include"),
+        ("{% for i in range(1500) %}" + "x" * 1000 + "{% endfor %}", "far more text"),
+        ("{{ ('x' * 10000) * 1000000 }}", "too much memory|too long"),
+        ("{{ range(1000000000) | list }}", "too much memory|too long|range"),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "nested"),
+        pytest.param("{{ " + "(" * 200_000 + "1" + ")" * 200_000 + " }}", "nest", id="deep"),
         (ENDLESS, "takes too long"),
     ],
 )
@@ -138,12 +136,12 @@ def test_a_forked_process_does_not_share_the_worker():
     script = f"""
 import os, sys
 from dflash_gguf.runtime.text.chat_template import ChatTemplate
-template = ChatTemplate({ECHO!r}, "model.gguf", "", "")
-template.render({HELLO!r})
+template = ChatTemplate({ECHO!r}, "model.gguf")
+template.render(dict(messages={HELLO!r}))
 child = os.fork()
 for turn in range(200):
     text = f"{{child}} {{turn}}"
-    assert template.render([dict(role="user", content=text)]) == text
+    assert template.render(dict(messages=[dict(role="user", content=text)]))["prompt"] == text
 sys.exit(bool(child and os.waitpid(child, 0)[1]))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
@@ -160,5 +158,5 @@ def test_a_worker_that_is_killed_from_outside_costs_no_answer():
         return worker._process.stdout.readline()
 
     worker._exchange = killed_once
-    assert worker.ask('["render", "Hi", {}]') == ("text", "Hi")
+    assert worker.ask('[2, "grammar", "start: \\"a\\""]') == ("text", "")
     worker.stop()

@@ -144,6 +144,8 @@ BAD_GRAMMARS = {
     "no root": 'start ::= "a"',
     "undefined rule": "root ::= other",
     "left recursion": 'root ::= root "a" | "b"',
+    "left recursion behind an empty rule": 'root ::= e root "a" | "b"\ne ::= "c"?',
+    "left recursion after some text": 'root ::= "x" r\nr ::= e (r "a") | "b"\ne ::= f\nf ::=',
     "only a comment": "# nothing",
     "empty": "",
     "not text": b'root ::= "a"',

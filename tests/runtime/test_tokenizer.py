@@ -90,7 +90,7 @@ def test_a_long_run_loses_no_character(name, pair, tmp_path, small_stack):
 
 def test_a_long_run_in_a_constraint(pair, tmp_path, small_stack):
     engine = dg.Engine(with_tokenizer("default", pair, tmp_path), threads=1, width=1)
-    result = small_stack(lambda: engine.generate("Hi", regex="!{12000}", max_tokens=2))
+    result = small_stack(lambda: engine.generate("Hi", raw=True, regex="!{12000}", max_tokens=2))
     assert result.text == "!!"
 
 

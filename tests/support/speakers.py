@@ -20,8 +20,7 @@ REAL_TEMPLATES = {
     "llama3.2": "meta-llama-Llama-3.2-3B-Instruct",
     "lfm2": "LFM2-8B-A1B",
     "lfm2.5": "LFM2.5-8B-A1B",
-    "gemma2": "google-gemma-2-2b-it",
-    "phi3.5": "microsoft-Phi-3.5-mini-instruct",
+    "smollm3": "HuggingFaceTB-SmolLM3-3B",
 }
 # gpt-oss's special tokens.
 HARMONY = ["<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|return|>", "<|call|>"]
@@ -73,7 +72,8 @@ class _Speaker(Model):
     def add_tokenizer(self, writer, vocab):
         add_tokenizer(writer, vocab, self.extra, self.template)
         for key, value in self.keys.items():
-            (writer.add_float32 if isinstance(value, float) else writer.add_int32)(key, value)
+            adders = {float: writer.add_float32, int: writer.add_int32, str: writer.add_string}
+            adders[type(value)](key, value)
 
     def tensors(self, vocab, tied):
         texts = [*pieces(vocab - len(self.extra)), *map(str.encode, self.extra)]

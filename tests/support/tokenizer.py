@@ -43,13 +43,17 @@ def is_text(token):
     return 32 <= token < 127 or token >= FIRST_MERGE
 
 
-def add_tokenizer(writer, vocab, extra=(), template=CHAT_TEMPLATE):
-    """The last tokens are the texts in `extra`. Those like `<|this|>` are control tokens."""
+def add_tokenizer(writer, vocab, extra=(), template=CHAT_TEMPLATE, kinds=None):
+    """The last tokens are the texts in `extra`. Those like `<|this|>` are control tokens, unless
+    `kinds` gives their type."""
     alphabet, usual = bytes_to_unicode(), vocab - len(extra)
     texts = [*pieces(usual), *map(str.encode, extra)]
     tokens = ["".join(alphabet[byte] for byte in text) for text in texts]
     types = [TokenType.NORMAL] * usual
     types += [TokenType.CONTROL if CONTROL.fullmatch(t) else TokenType.NORMAL for t in extra]
+    for text, kind in (kinds or {}).items():
+        if text in extra:
+            types[usual + extra.index(text)], tokens[usual + extra.index(text)] = kind, text
     types[BOS:THINK] = [TokenType.CONTROL] * (THINK - BOS)
     types[THINK] = types[END_THINK] = TokenType.USER_DEFINED
     writer.add_tokenizer_model("gpt2")
