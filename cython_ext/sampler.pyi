@@ -30,6 +30,7 @@ class _Options(Protocol):
 
 class _Guide(Protocol):
     def mask(self) -> bytes | None: ...
+    def banned(self) -> list[int]: ...
 
 class Sampler:
     ended: bool

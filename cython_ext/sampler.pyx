@@ -141,8 +141,11 @@ cdef class Sampler:
         if not isfinite(best):
             raise NativeError("its logits are not finite")
         cdef bytes mask = None if self.guide is None else self.guide.mask()
-        if mask is not None or self.biased.size() or len(self.text) < self.min_length:
-            logits = self.adjust(logits, mask)
+        banned = [] if self.guide is None else self.guide.banned()
+        if len(self.text) < self.min_length:
+            banned = [*banned, *self.model.end_tokens]
+        if mask is not None or banned or self.biased.size():
+            logits = self.adjust(logits, mask, banned)
             token = scans.argmax(logits, self.model.vocab_size)
             if logits[token] == -INFINITY:
                 raise DFlashError("logit_bias", "it leaves no token to choose", "Ban fewer tokens.")
@@ -158,7 +161,7 @@ cdef class Sampler:
         self.ended = ends
         return token
 
-    cdef float *adjust(self, const float *logits, bytes mask) except NULL:
+    cdef float *adjust(self, const float *logits, bytes mask, list banned) except NULL:
         """A biased and masked copy. Logprobs are read from the original."""
         cdef size_t i
         cdef const uint8_t *allowed
@@ -171,9 +174,9 @@ cdef class Sampler:
             for i in range(self.adjusted.size()):
                 if not allowed[i >> 3] >> (i & 7) & 1:
                     copy[i] = -INFINITY
-        # A mask may leave nothing but the end.
-        elif len(self.text) < self.min_length:
-            for i in self.model.end_tokens:
+        else:
+            # Not under a mask, which may leave nothing but the end.
+            for i in banned:
                 copy[i] = -INFINITY
         return copy
 

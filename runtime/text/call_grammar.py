@@ -6,18 +6,20 @@ The parser takes any value of about the right type. Here each value is narrowed 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import Any
 
-from .lark import EMPTY, Lark, none_of, regex
+from .call_values import Values
+from .lark import EMPTY, Lark, regex
 from .reply_format import ReplyFormat
-from .schemas import branch, inlined, json_types
+from .schemas import branch, json_types
 from .syntax import CONTENT, REASONING, TOOL_NAME, Node
 
-# The chat layer's tags for one named value, for its name, and for a list.
+# The chat layer's tags for one named value, for its name, and for values inside a value.
 _MEMBERS = ("tool-arg", "gemma4-dict-kv")
 _KEYS = ("tool-arg-name", "gemma4-dict-key-name")
 _LISTS = ("tool-arg-array", "gemma4-array")
+_OBJECTS = ("tool-arg-object", "tool-arg-item", "gemma4-dict")
 # Its tags for a string that is written as it is, up to a delimiter.
 _RAW_STRINGS = ("tool-arg-string-value", "gemma4-string-content")
 # Its rules for values are named by a syntax and a type, as in `python-string`.
@@ -56,16 +58,16 @@ class _Place:
 
 
 class CallGrammar:
-    """An expression is None where nothing can match. With `loose`, no value is narrowed."""
+    """An expression is None where nothing can match.
 
-    def __init__(self, lark: Lark, format: ReplyFormat, loose: bool = False) -> None:
+    JSON arguments come in the schema's order, unless `any_order`.
+    """
+
+    def __init__(self, lark: Lark, format: ReplyFormat, any_order: bool = False) -> None:
         assert format.calls
-        self._lark, self._parser, self._loose = lark, format.calls.required, loose
-        self._nodes, self._reasoning_ends = self._parser.nodes, format.reasoning_ends
-        self._endings = format.markers.endings
-        self._parallel = format.tools.parallel
-        self._tools = {tool.name: tool for tool in format.tools.allowed}
-        self._schemas = {name: _closed(inlined(t.parameters)) for name, t in self._tools.items()}
+        self._lark, self._format, self._any_order = lark, format, any_order
+        self._parser, self._nodes = format.calls.required, format.calls.required.nodes
+        self._tools = {tool.name: Values(lark, tool) for tool in format.tools.allowed}
         self._rules: dict[tuple[int, _Place], str | None] = {}
 
     def one_of(self, alternatives: Sequence[Sequence[int]]) -> str:
@@ -79,15 +81,19 @@ class CallGrammar:
                 return None
             place = _Place(names[0])
         match node.kind:
-            case "text":
+            case "text" if node.text in self._format.markers.endings:
                 # llguidance allows a token that ends the text only where the grammar ends.
-                return "" if node.text in self._endings else self._lark.text(node.text)
+                return ""
+            case "text":
+                return self._lark.text(node.text)
             case "space":
                 return self._lark.space()
             case "chars":
                 return _repeated(regex(node.text), node.least, node.most)
+            case "string" if place.tool:
+                return self._values(place).quoted_string(place.value, node.text)
             case "string":
-                return self._quoted_string(node.text, place)
+                return regex(r"[\w-]+")
             case "until":
                 return self._lark.until(self._delimiters(index))
             case "choice":
@@ -139,9 +145,9 @@ class CallGrammar:
         most = node.most
         if most < 0 and self._parser.tool_names(child):
             # Some parsers take several calls though they were asked for one.
-            most = most if self._parallel else node.least
+            most = most if self._format.tools.parallel else node.least
         elif most < 0 and place.tool and (keys := self._keys(child)):
-            # The parser takes any members in any order, so the required ones are put first.
+            # `(a | b | c)*` with `b` required becomes `b (a | c){0,2}`.
             required = self._required(child, place)
             missing = [key for key in required if key not in place.written]
             head = _joined(*(self._expression(child, replace(place, keys=(k,))) for k in missing))
@@ -156,7 +162,7 @@ class CallGrammar:
         if node.text == CONTENT:
             return ""
         if node.text == REASONING:
-            return self._lark.until(self._reasoning_ends)
+            return self._lark.until(self._format.reasoning_ends)
         if node.text == TOOL_NAME and not self._parser.tool_names(index):
             return None
         if node.text in ("tool-args", *_MEMBERS):
@@ -168,17 +174,17 @@ class CallGrammar:
             place = place.inside(branch(place.value, "object").get("properties", {}).get(key))
         elif node.text in _LISTS:
             place = place.inside(branch(place.value, "array").get("items"))
-        elif node.text in _RAW_STRINGS and (texts := self._listed(place)):
-            return self._choice([self._lark.text(text) for text in texts])
+        elif node.text in _RAW_STRINGS and (value := self._values(place).raw(place.value)):
+            return value
         elif node.text == "tool-arg-value" and self._nodes[node.children[0]].kind == "until":
-            return self._json({} if self._loose else place.value, place)
+            return self._values(place).json(place.value)
         elif node.text in _KEYS:
             place = place.inside(None)
         return self._sequence(node.children, place)
 
     def _in_arguments(self, place: _Place) -> _Place:
         if place.tool and place.schema is None:
-            return replace(place, schema=json.dumps(self._schemas[place.tool]))
+            return replace(place, schema=json.dumps(self._values(place).schema))
         return place
 
     def _rule(self, index: int, place: _Place) -> str | None:
@@ -191,83 +197,40 @@ class CallGrammar:
         return self._lark.define(name, body)
 
     def _rule_body(self, node: Node, place: _Place) -> str | None:
-        schema, child = {} if self._loose else place.value, node.children[0]
+        schema, child = place.value, node.children[0]
         if place.tool and schema and node.text.startswith(_SYNTAXES):
             suffix, allowed = node.text.rpartition("-")[2], json_types(schema)
+            values = self._values(place)
             if node.text == "json-value":
-                return self._json(schema, place)
+                is_all = self._any_order and schema == values.schema
+                return values.json_arguments() if is_all else values.json(schema)
             kinds = [kind for kind in _TYPES.get(suffix, ()) if not allowed or kind in allowed]
             if suffix in _TYPES and not kinds:
                 return None
             if suffix == "number" and allowed:
-                return self._json(branch(schema, kinds[0]) | {"type": kinds[0]}, place)
+                return values.json(branch(schema, kinds[0]) | {"type": kinds[0]})
             if suffix == "string":
                 place = place.inside(branch(schema, "string"))
             elif suffix == "array" and not self._nodes[child].is_tag(*_LISTS):
                 place = place.inside(branch(schema, "array").get("items"))
             elif suffix == "dict" and node.text.startswith("python-") and allowed:
-                return self._json(branch(schema, "object") | {"type": "object"}, place)
+                return values.json(branch(schema, "object") | {"type": "object"})
             elif suffix == "dict":
                 place = place.inside(None)
         elif node.text.startswith(_SYNTAXES):
             place = place.inside(None)
         return self._expression(child, place)
 
-    def _json(self, schema: dict[str, Any], place: _Place) -> str:
+    def _values(self, place: _Place) -> Values:
         assert place.tool
-        whole = self._schemas[place.tool]
-        definitions = {key: whole[key] for key in ("$defs", "definitions") if key in whole}
-        return self._lark.json(definitions | schema, not self._tools[place.tool].strict, " ?")
-
-    def _quoted_string(self, quote: str, place: _Place) -> str | None:
-        plain = none_of([quote, "\\"])
-        if (texts := self._listed(place)) is not None:
-            escaped = (json.dumps(text, ensure_ascii=False)[1:-1] for text in texts)
-            usable = [text.replace("'", "\\'") if quote == "'" else text for text in escaped]
-            return self._choice([self._lark.text(text) for text in usable])
-        character = rf"{plain}|\\[{quote}\\/bfnrt]|\\u[0-9a-fA-F]{{4}}"
-        return self._limited(character, place) or f"{regex(f'({character})+')}?"
+        return self._tools[place.tool]
 
     def _ended(self, value: int, end: int, place: _Place) -> str | None:
-        """A raw string with limits, and its delimiter. The lexer must see both to find the end."""
+        """A raw string and the node that closes it, if they have to be written as one."""
         delimiters = self._delimiters(value)
-        if self._listed(place) or delimiters != self._parser.texts(end) or len(delimiters) > 1:
+        if len(delimiters) > 1 or delimiters != self._parser.texts(end):
             return None
-        if not (string := self._limited("(?s:.)", place)):
-            return None
-        symbols = takewhile(lambda s: isinstance(s, str), self._lark.symbols(delimiters[0]))
-        if not (text := delimiters[0][: len(list(symbols))]):
-            return f"{string} {self._lark.text(delimiters[0])}"
-        lexeme = f"({string} {json.dumps(text, ensure_ascii=False)})"
-        if text == delimiters[0]:
-            lexeme += f" & ~(/(?s:.*)/ {json.dumps(text, ensure_ascii=False)} /(?s:.+)/)"
-        return _joined(
-            self._lark.rule(lexeme, lexeme=True), self._lark.text(delimiters[0][len(text) :])
-        )
-
-    def _listed(self, place: _Place) -> list[str] | None:
-        """The strings that a value must be one of."""
-        schema = place.value
-        texts = [schema["const"]] if "const" in schema else schema.get("enum")
-        usable = isinstance(texts, list) and texts and all(isinstance(t, str) for t in texts)
-        return texts if usable and not self._loose else None
-
-    def _limited(self, character: str, place: _Place) -> str | None:
-        """A lexeme for a string that has a length or a pattern."""
-        schema = place.value
-        limits = {
-            key: schema[key] for key in ("minLength", "maxLength", "pattern") if key in schema
-        }
-        if self._loose or json_types(schema) != ["string"] or not limits:
-            return None
-        least, most = int(limits.get("minLength", 0)), limits.get("maxLength")
-        lexeme = regex(f"({character}){{{least},{'' if most is None else int(most)}}}")
-        if "pattern" in limits:
-            pattern = str(limits["pattern"])
-            inner = pattern.removeprefix("^").removesuffix("$")
-            before, after = not pattern.startswith("^"), not pattern.endswith("$")
-            lexeme += " & " + regex(f"{'(?s:.*)' * before}({inner}){'(?s:.*)' * after}")
-        return self._lark.rule(lexeme, lexeme=True)
+        return self._values(place).raw_until(place.value, delimiters[0])
 
     def _delimiters(self, index: int) -> list[str]:
         """Those of the first `until` at or under a node."""
@@ -282,7 +245,7 @@ class CallGrammar:
         return any(n.is_tag(CONTENT) for n in below) and not any(n.is_tag(REASONING) for n in below)
 
     def _lists_members(self, first: int, rest: int, place: _Place) -> bool:
-        """Whether two nodes are `member ("," member)*`."""
+        """Whether two nodes are `member ("," member)*`, as in `f(a=1, b=2)`."""
         repeats = self._nodes[rest].kind == "repeat" and self._nodes[first].kind == "choice"
         return bool(repeats and place.schema and self._keys(first) == self._keys(rest) != [])
 
@@ -294,7 +257,7 @@ class CallGrammar:
 
     def _keys(self, index: int) -> list[str]:
         """The names of the members that a node can match."""
-        found = self._parser.below(index, stop_at=(*_MEMBERS, *_LISTS))
+        found = self._parser.below(index, stop_at=(*_MEMBERS, *_LISTS, *_OBJECTS))
         members = [i for i in found if self._nodes[i].is_tag(*_MEMBERS)]
         return [key for key in map(self._key, members) if key]
 
@@ -302,11 +265,6 @@ class CallGrammar:
         """Empty where a member may have any name."""
         names = (i for i in self._parser.below(member) if self._nodes[i].is_tag(*_KEYS))
         return next((self._parser.texts(i)[0] for i in names), "")
-
-
-def _closed(schema: dict[str, Any]) -> dict[str, Any]:
-    """A function takes no arguments but its own."""
-    return {"additionalProperties": False} | schema if "properties" in schema else schema
 
 
 def _joined(*parts: str | None) -> str | None:

@@ -32,7 +32,9 @@ class ChatPrompt:
     def text(self) -> str:
         """None of the caller's text in it is a marker."""
         prompt = str(self.rendered["prompt"])
-        return prompt + self._lead + self.markers.quoted(self.prefill) if self.prefill else prompt
+        if self.prefill:
+            prompt += self._lead + self.markers.quoted(self.prefill)
+        return self.markers.with_needed_breaks(prompt)
 
     def reply_format(self) -> ReplyFormat:
         """That of what follows `text`."""

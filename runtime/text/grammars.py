@@ -7,11 +7,11 @@ from .reply_format import ReplyFormat
 from .schemas import unwrapped
 
 
-def calls_grammar(format: ReplyFormat, loose: bool) -> str:
-    """From where the calls begin. With `loose`, their values may be anything."""
+def calls_grammar(format: ReplyFormat) -> str:
+    """From where the calls begin. It leaves a model as much of its own way as it can."""
     assert format.calls
     lark = Lark(format.markers, indent=16)
-    calls = CallGrammar(lark, format, loose)
+    calls = CallGrammar(lark, format, any_order=True)
     return lark.grammar(calls.one_of(format.calls.alternatives))
 
 

@@ -39,13 +39,17 @@ class Guide:
             token = state.closing[0]
             return (1 << token).to_bytes(self._model.vocab_size // 8 + 1, "little")
         try:
-            return state.constraint.mask() if state.constraint else state.after_budget
+            return state.constraint.mask() if state.constraint else None
         except DFlashError:
             if self._rules.whole:
                 raise
             # Nobody asked for this grammar, so the model goes on without it.
             state.constraint = None
             return None
+
+    def banned(self) -> list[int]:
+        """The tokens that may not come next, where there is no mask."""
+        return self._follow().banned
 
     def forced(self) -> list[int]:
         """The tokens that have to come next."""
@@ -76,8 +80,8 @@ class _State:
         self.constraint = rules.whole.copy() if rules.whole else None
         # What is left of the tokens that end the reasoning, once its budget is spent.
         self.closing: list[int] = []
-        # From then on, the mask that keeps the model from starting its turn or its reasoning again.
-        self.after_budget: bytes | None = None
+        # From then on, those with which the model would start its turn or its reasoning again.
+        self.banned: list[int] = []
         self._marked = MarkedText(format.markers)
         self._reasoning = format.thinking.opened and not format.prefill
         self._reasoned = 0
@@ -127,40 +131,41 @@ class _State:
         spent = self._reasoning and budget is not None and self._reasoned >= budget
         if not spent or self.closing or not self._marked.between_characters:
             return
-        only_end = thinking.closing.removesuffix(thinking.after_end)
-        # The rest of a closing that is more than blanks would lead past the calls, to an answer.
-        whole = not (self._format.calls and thinking.after_end.strip())
-        for text in [thinking.closing] * whole + [only_end]:
+        texts = [thinking.closing, thinking.closing.removesuffix(thinking.after_end)]
+        if self._format.calls and thinking.after_end.strip():
+            # The rest of the closing is the header of an answer, which would rule out a call.
+            del texts[0]
+        for text in texts:
             tokens = self._model.tokenize(text.encode(), midway=True)
             if not self.constraint or self.constraint.allows(tokens):
-                self.closing, self.after_budget = tokens, self._without_openers()
+                self.closing, self.banned = tokens, self._openers()
                 return
 
-    def _without_openers(self) -> bytes | None:
+    def _openers(self) -> list[int]:
         model, format = self._model, self._format
         if format.thinking.lead or not format.parser:
             # Its calls have the same openers. Reasoning that opens again is closed at once.
-            return None
-        size = model.vocab_size // 8 + 1
-        bits = (1 << 8 * size) - 1
-        for token in model.tokenize(
-            (format.parser.prefix + (format.thinking.opening or "")).encode()
-        ):
-            if token in format.markers.names or not (model.piece(token) or model.ends_text(token)):
-                bits &= ~(1 << token)
-        return bits.to_bytes(size, "little")
+            return []
+        tokens = model.tokenize((format.parser.prefix + (format.thinking.opening or "")).encode())
+        markers = (t for t in tokens if t in format.markers.names or not model.piece(t))
+        return [token for token in markers if not model.ends_text(token)]
 
     def _check_calls(self) -> None:
-        calls, markers = self._format.calls, self._format.markers
-        assert calls and self._rules.calls
-        for found in calls.trigger.finditer(self._recent):
-            start = found.start(found.lastindex or 0)
-            text = self._recent[start:]
-            # Ordinary text could be anything, until it names a tool.
-            if not (markers.pattern.search(found[0][start - found.start() :]) or self._names(text)):
+        format, thinking = self._format, self._format.thinking
+        assert format.calls and self._rules.calls
+        prefix = format.calls.parser.prefix
+        for found in format.calls.trigger.finditer(self._recent):
+            at = found.start(found.lastindex or 0)
+            start, text = self._recent[at : found.end()], self._recent[at:]
+            before = self._recent[:at].removeprefix(prefix).removeprefix(thinking.end)
+            # Ordinary text could be anything until it names a tool, and so could a header.
+            is_sure = (
+                format.markers.pattern.search(start) and start not in prefix + thinking.closing
+            )
+            if not ((is_sure or self._names(text)) and format.may_begin_call(before, start)):
                 continue
             for rest in (text, self._recent[found.end() :]):
-                if rest and (constraint := self._rules.calls.after(rest, markers)):
+                if rest and (constraint := self._rules.calls.after(rest, format.markers)):
                     self.constraint, self._awaits_calls = constraint, False
                     return
 

@@ -1,26 +1,19 @@
 """From a request to all that its generation needs. A bad request is refused here."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from ...cython_ext.sampler import Sampler
 from ...formats.errors import DFlashError
-from ..checks import checked_tokens, native_errors
+from ..checks import checked_tokens
 from ..options import Request, SamplingParams
 from ..target.model import LanguageModel
 from .chat import ChatPrompt, chat_prompt
-from .constraint import Constraint, compile_constraint
-from .gbnf import refuse_left_recursion
-from .grammars import calls_grammar, reply_grammar
 from .guide import Rules
 from .markers import BREAK, NO_MARKERS
 from .prompts import chat_messages, plain_tokens, tokenize, tokens_within_context
 from .reply_format import ReplyFormat
+from .rules import rules_for
 from .thinking import Thinking
 from .tools import ToolUse, read_tools
-
-# What a schema with values of the wrong types, or one nested very deeply, raises on the way.
-_BAD_SCHEMA = (ValueError, TypeError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -49,7 +42,7 @@ def prepare(target: LanguageModel, request: Request) -> Job:
         raise DFlashError("continue_final_message", "a raw prompt has none", "Pass messages.")
     else:
         prompt, format = plain_tokens(target, request.prompt), ReplyFormat()
-    return Job(prompt, request, format, _rules(target, request, format, subject))
+    return Job(prompt, request, format, rules_for(target, request, format, subject))
 
 
 def full_prompt(target: LanguageModel, request: Request) -> tuple[str, list[int]]:
@@ -95,43 +88,3 @@ def _format(chat: ChatPrompt, subject: str | None) -> ReplyFormat:
         # A grammar does not invite reasoning that the template says nothing of.
         thinking = Thinking(lead=thinking.lead)
     return replace(format, thinking=thinking, constrained=True)
-
-
-def _rules(
-    target: LanguageModel, request: Request, format: ReplyFormat, subject: str | None
-) -> Rules | None:
-    budget = request.reasoning_budget if format.thinking.opening is not None else None
-    if subject == "grammar":
-        refuse_left_recursion(request.grammar or "")
-        with native_errors("grammar", "parsing it", "Give GBNF with a rule named root."):
-            Sampler(target.weights, request, 0, [], 0)
-        return None
-    if subject:
-        return Rules(whole=_whole_constraint(target, request, format, subject), budget=budget)
-    if format.calls:
-        return Rules(calls=_calls_constraint(target, format), budget=budget)
-    return None if budget is None else Rules(budget=budget)
-
-
-def _whole_constraint(
-    target: LanguageModel, request: Request, format: ReplyFormat, subject: str
-) -> Constraint:
-    def compiled(whole: bool) -> tuple[Constraint, str]:
-        with native_errors(subject, "reading it", "Correct it.", *_BAD_SCHEMA):
-            lark, prefix = reply_grammar(request, format, whole)
-        return compile_constraint(target, subject, lark), prefix
-
-    constraint, prefix = compiled(whole=True)
-    # Where a parser lets free text overlap the end of the prompt, the lexer cannot follow it.
-    return constraint.after(prefix, format.markers) or compiled(whole=False)[0]
-
-
-def _calls_constraint(target: LanguageModel, format: ReplyFormat) -> Constraint | None:
-    """The model may never call a tool, so a schema that cannot be enforced is no error."""
-    for loose in (False, True):
-        with suppress(DFlashError, *_BAD_SCHEMA):
-            # A model that writes a good call keeps its own tokens.
-            return compile_constraint(
-                target, "tools", calls_grammar(format, loose), any_tokens=True
-            )
-    return None

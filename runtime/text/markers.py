@@ -4,6 +4,7 @@ import codecs
 import re
 import secrets
 from collections.abc import Collection, Iterable, Mapping
+from itertools import accumulate
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,7 +16,8 @@ from ..target.model import LanguageModel
 BREAK = f"_{secrets.token_hex(8)}_"
 # Vocabularies also add words and runs of blanks, which are ordinary text.
 _MARKUP = re.compile(r"[^\w\s].+[^\w\s]", re.S)
-# Unicode keeps these for a program's own use.
+# Unicode keeps these for a program's own use. Each stands for one last character of names, and
+# real parsers look for names with two or three.
 _STAND_INS = "".join(map(chr, range(0xFDD0, 0xFDF0)))
 
 
@@ -27,8 +29,11 @@ class Markers:
         self.names = {token: name for name, token in ids.items()}
         listed = "|".join(map(re.escape, sorted(ids, key=len, reverse=True))) or "(?!)"
         self.pattern = re.compile(f"({listed})")
-        firsts = re.escape("".join({name[0] for name in ids})) or " "
-        self._starts = re.compile(f"[{firsts}](?<=(?={listed}).)", re.S)
+        # Each `<` may begin a name, since a template can join or delete what follows it. A letter
+        # counts only where the whole name follows, or no role would be left as it is.
+        signs = re.escape("".join({name[0] for name in ids if not name[0].isalnum()}))
+        words = [f"(?={re.escape(name)})." for name in ids if name[0].isalnum()]
+        self._starts = re.compile("|".join([f"[{signs}]", *words] if signs else words) or "(?!)")
         lasts = sorted({name[-1] for name in ids})
         self._stand_ins = dict(zip(lasts, _STAND_INS, strict=False))
         self._originals = {ord(other): last for last, other in self._stand_ins.items()}
@@ -39,12 +44,20 @@ class Markers:
         return Markers({name: self.ids[name] for name in found}, self.endings)
 
     def quoted(self, value: Any) -> Any:
-        """JSON data for a prompt, with a break inside each name."""
+        """JSON data for a template, with a break wherever a name could begin."""
         if isinstance(value, str):
             return self._starts.sub(rf"\g<0>{BREAK}", value)
         if isinstance(value, dict):
             return {self.quoted(key): self.quoted(item) for key, item in value.items()}
         return [self.quoted(item) for item in value] if isinstance(value, list | tuple) else value
+
+    def with_needed_breaks(self, prompt: str) -> str:
+        """Only the breaks that stand inside a name. Any other would change ordinary tokens."""
+        parts = prompt.split(BREAK)
+        whole, kept = "".join(parts), []
+        for part, end in zip(parts[:-1], accumulate(map(len, parts)), strict=False):
+            kept.append(part + BREAK if self.pattern.match(whole, end - 1) else part)
+        return "".join(kept) + parts[-1]
 
     def masked(self, text: str) -> str:
         """Text for a parser, in which each name ends in another character."""

@@ -4,6 +4,7 @@ import secrets
 from dataclasses import dataclass, field
 
 from ..results import ToolCall
+from .call_values import with_words_read
 from .detokenizer import possible_start
 from .messages import json_object
 from .reply_format import ReplyFormat
@@ -69,15 +70,14 @@ class ReplyReader:
             self._deliver_spans(parsed.spans)
         if self._add_calls(parsed):
             return
+        # The parser of calls may have held back text that turned out to be none, such as `{`.
         if self._format.calls and len(self._parsers) > 1:
             del self._parsers[0]
             self._deliver_spans(self._parse(self._text, complete=True).spans)
         if names := [span.start for span in parsed.spans if span.tag == TOOL_NAME]:
             self._deliver_unread_call(0, names[0])
-        elif not self._begun and not self._format.markers.pattern.search(self._text):
-            self._deliver(REASONING if self._format.thinking.opened else CONTENT, len(self._text))
-        elif CONTENT in self._begun and self._format.calls and self._format.calls.by_convention:
-            self._deliver(CONTENT, len(self._text))
+        else:
+            self._deliver_rest()
         self._parts.content += self._blanks[CONTENT]
 
     def take(self) -> Parts:
@@ -101,13 +101,27 @@ class ReplyReader:
             return Parsed(spans, [])
         parsed = None
         for parser in self._parsers.copy():
-            if parsed := parser.parse(text[start:], complete):
+            parsed = parser.parse(text[start:], complete)
+            if parsed and not self._quotes_call(text[start:], parsed):
                 break
+            parsed = None
             if text is self._text:
                 self._parsers.remove(parser)
         parsed = parsed or Parsed([Span(CONTENT, 0, len(text) - start)], [])
         spans += [Span(tag, start + first, start + last) for tag, first, last in parsed.spans]
         return Parsed(spans, parsed.calls)
+
+    def _quotes_call(self, text: str, parsed: Parsed) -> bool:
+        name = next((span.start for span in parsed.spans if span.tag == TOOL_NAME), None)
+        if name is None:
+            return False
+        parts = [span for span in parsed.spans if span.tag != TOOL_NAME and span.end <= name]
+        start = text[max((span.end for span in parts), default=0) : name]
+        before = "".join(text[span.start : span.end] for span in parts if span.tag == CONTENT)
+        blanks = start[: len(start) - len(start.lstrip())]
+        if not before and parts:
+            start = start.lstrip().removeprefix(self._format.thinking.end)
+        return not self._format.may_begin_call(before + blanks, start)
 
     def _split(self, text: str, complete: bool) -> tuple[list[Span], int | None]:
         """Reasoning that no parser knows of, and where the rest starts if that has come."""
@@ -162,16 +176,38 @@ class ReplyReader:
             self._begun.add(tag)
             setattr(self._parts, tag, getattr(self._parts, tag) + kept)
 
+    def _deliver_rest(self) -> None:
+        """What no parser gave to a part, such as the text after a stray marker, but no header."""
+        format, thinking = self._format, self._format.thinking
+        rest = self._text[self._done :]
+        if not self._begun and not format.markers.pattern.search(rest):
+            self._deliver(REASONING if thinking.opened else CONTENT, len(self._text))
+            return
+        syntax = [*(format.parser.literals if format.parser else ()), thinking.closing, "\n"]
+        if CONTENT in self._begun and not self._parsers:
+            syntax = []
+        syntax = sorted({*filter(None, syntax), *thinking.ends}, key=len, reverse=True)
+        at = self._done
+        while known := next((text for text in syntax if self._text.startswith(text, at)), None):
+            at += len(known)
+        rest = self._text[at:]
+        if rest.strip() and not any(text.startswith(rest) for text in syntax):
+            self._done = at
+            self._deliver(CONTENT, len(self._text))
+
     def _add_calls(self, parsed: Parsed) -> bool:
         """Those before the first bad one. The caller would run whatever comes back as a call."""
         tools, calls = self._format.tools, self._parts.tool_calls
         for name, text in parsed.calls[: None if tools.parallel else 1]:
             arguments = json_object(self._format.markers.unmasked(text))
-            if arguments is None or all(tool.name != name for tool in tools.allowed):
+            tool = next((tool for tool in tools.allowed if tool.name == name), None)
+            if arguments is None or tool is None:
                 names = [span for span in parsed.spans if span.tag == TOOL_NAME]
                 if 0 < len(calls) < len(names):
                     self._deliver_unread_call(names[len(calls) - 1].end, names[len(calls)].start)
                 break
+            if self._format.calls and self._format.calls.has_raw_strings:
+                arguments = with_words_read(arguments, tool)
             calls.append(ToolCall(f"call_{secrets.token_hex(12)}", name, arguments))
         return bool(calls)
 

@@ -11,11 +11,11 @@ from ...formats.errors import DFlashError
 from . import convention
 from .chat_template import ChatTemplate, Json
 from .markers import NO_MARKERS, Markers
-from .schemas import inlined, outline, spelled_out
+from .schemas import inlined, json_types, outline, spelled_out
 from .syntax import CONTENT, REASONING, Parser
 from .thinking import Thinking, thinking_of
 from .tools import ToolUse
-from .traits import QUESTION, traits_of
+from .traits import QUESTION, calling, traits_of
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,11 @@ class Calls:
             row = tree.nodes[row[0]].children + row[1:]
             row = row[next(n for n, i in enumerate(row) if tree.tool_names(i)) :]
         return [row]
+
+    @cached_property
+    def has_raw_strings(self) -> bool:
+        """Whether a string has no quotes, so that only its schema tells `null` from "null"."""
+        return any(node.is_tag("tool-arg-string-value") for node in self.parser.nodes)
 
     @cached_property
     def trigger(self) -> re.Pattern[str]:
@@ -75,6 +80,20 @@ class ReplyFormat:
     # The answer is held to a schema or a regex, so a marker inside it is only text.
     constrained: bool = False
 
+    def may_begin_call(self, before: str, start: str) -> bool:
+        """Whether calls that begin with `start` may follow the content `before`, or are quoted."""
+        if self.markers.pattern.search(start):
+            return True
+        if start.lstrip().startswith("{"):
+            return not before.strip()
+        # Qwen3-Coder leaves out its marker at times, but then it starts a line.
+        is_bare = self.calls and any(map(self.calls.trigger.match, self.markers.ids))
+        if is_bare and before.strip():
+            return (
+                before.endswith("\n") and self.markers.unmasked(end := before.rstrip()[-1]) == end
+            )
+        return True
+
     @property
     def reasoning_ends(self) -> list[str]:
         """All at once, since a grammar's lexer cannot follow two searches of one text."""
@@ -88,16 +107,18 @@ def reply_format(
     """For the reply to `request`, which `template` has `rendered`."""
     # A parser depends on the conversation only through the end of its prompt. With a short one in
     # its place, it is quick to derive and serves the next request too.
-    short = request | {"messages": [QUESTION], "tools": []}
-    if _generation_prompt(template, json.dumps(short)) != rendered["generation_prompt"]:
-        short = request
+    shorter = (request | {"messages": turns, "tools": []} for turns in ([QUESTION], calling()))
+    wanted = rendered["generation_prompt"]
+    short = next(
+        (r for r in shorter if _generation_prompt(template, json.dumps(r)) == wanted), request
+    )
     # No reply shows these tokens, and with them the chat layer misreads Mistral Small's template.
     bare = replace(template, bos="", eos="")
     parser = _parser(bare, json.dumps(short))
     thinking, calls = _thinking(parser), None
     if tools.allowed:
         if (traits := traits_of(template)).has_own_calls:
-            calls = _calls_of(tools, bare, short)
+            calls = _calls_of(tools, bare, short, traits.writes_python_words)
         else:
             # A model that was never taught tools tends to repeat its call.
             tools = replace(tools, parallel=tools.parallel and traits.lists_tools)
@@ -111,9 +132,17 @@ def reply_format(
     return ReplyFormat(parser, thinking, tools, calls, markers.within(texts), stops)
 
 
-def _calls_of(tools: ToolUse, template: ChatTemplate, request: Json) -> Calls:
+def _calls_of(tools: ToolUse, template: ChatTemplate, request: Json, words: bool = False) -> Calls:
+    outlines = [outline(inlined(tool.parameters)) for tool in tools.allowed]
+    for schema in outlines if words else ():
+        for name, value in schema.get("properties", {}).items():
+            if {"boolean", "null"} & set(json_types(value)):
+                # The parser takes `True` and `None` only as strings.
+                options = [*value.get("anyOf", [value]), {"type": "string"}]
+                schema["properties"][name] = value | {"anyOf": options}
+
     def derive(restated: Callable[[Json], Json]) -> Calls:
-        declared = [t.declared(restated(outline(inlined(t.parameters)))) for t in tools.allowed]
+        declared = [t.declared(restated(s)) for t, s in zip(tools.allowed, outlines, strict=True)]
         offer = {"tools": declared, "parallel": tools.parallel}
         return _calls(template, json.dumps(request | offer))
 
@@ -157,4 +186,4 @@ def _beginnings(tree: Parser, index: int) -> list[str]:
     for child in [] if node.kind == "peek" else node.children:
         if "" in found:
             found = [text for text in found if text] + _beginnings(tree, child)
-    return found + [""] * (node.least == 0)
+    return found if node.least else [*found, ""]

@@ -15,6 +15,7 @@ _DEFINITIONS = ("$defs", "definitions")
 _NAMING = ("properties", "patternProperties", *_DEFINITIONS)
 # References to references can double a schema at each step.
 _MOST_INLINED = 2000
+_DEEPEST_INLINED = 32
 _TYPE_NAMES = {
     str: "string", float: "number", int: "integer", bool: "boolean", dict: "object", list: "array",
     type(None): "null",
@@ -51,20 +52,21 @@ def inlined(schema: dict[str, Any]) -> dict[str, Any]:
     budget = _MOST_INLINED
     kept = False
 
-    def visit(part: Any, inside: tuple[str, ...]) -> Any:
+    def visit(part: Any, inside: tuple[str, ...], depth: int = 0) -> Any:
         nonlocal budget, kept
         if not isinstance(part, dict):
             return part
         budget -= bool(inside)
         match part:
             case {"allOf": [dict(only)], **rest}:
-                return visit(only | rest, inside)
+                return visit(only | rest, inside, depth + 1)
             case {"$ref": str(reference), **rest}:
                 target = _pointed_to(reference, schema)
-                if target is not None and reference not in inside and budget > 0:
-                    return visit(target | rest, (*inside, reference))
+                has_room = budget > 0 and depth < _DEEPEST_INLINED
+                if target is not None and reference not in inside and has_room:
+                    return visit(target | rest, (*inside, reference), depth + 1)
                 kept = True
-        return _with_parts(part, lambda inner: visit(inner, inside))
+        return _with_parts(part, lambda inner: visit(inner, inside, depth + 1))
 
     definitions = {key: schema[key] for key in _DEFINITIONS if key in schema}
     result: dict[str, Any] = visit({k: v for k, v in schema.items() if k not in definitions}, ())
@@ -72,11 +74,13 @@ def inlined(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def spelled_out(schema: Any) -> Any:
-    """With the type and the description that some templates expect, and text for a default."""
+    """With the type, items and description that some templates expect, and text for a default."""
     if not isinstance(schema, dict):
         return schema
     kinds = [kind for kind in json_types(schema) if kind != "null"] or ["string"]
     result = {"description": "", **_with_parts(schema, spelled_out), "type": kinds[0]}
+    if kinds[0] == "array" and not isinstance(result.get("items"), dict):
+        result["items"] = spelled_out(branch(result | {"type": None}, "array").get("items") or {})
     if not isinstance(default := schema.get("default", ""), str):
         result["default"] = json.dumps(default)
     return result
@@ -84,20 +88,25 @@ def spelled_out(schema: Any) -> Any:
 
 def outline(schema: Any) -> Any:
     """Only the names and types, which are all that a reply's parser needs and always takes."""
-    if not isinstance(schema, dict) or not (kinds := json_types(schema)):
-        return {}
-    if len(kinds) > 1:
-        options = [outline(branch(schema, kind) | {"type": kind}) for kind in kinds]
-        return {"anyOf": options, "type": kinds[0]}
-    schema, result = branch(schema, kinds[0]), dict[str, Any](type=kinds[0])
-    if isinstance(properties := schema.get("properties"), dict):
-        required = schema.get("required")
+    options = [_outline_as(branch(schema, kind), kind) for kind in json_types(schema)]
+    if len(options) < 2:
+        return options[0] if options else {}
+    # Some parsers look only at `type`, and without one they take a string or any value.
+    kinds = [option["type"] for option in options if option["type"] not in ("string", "null")]
+    return {"anyOf": options} | ({"type": kinds[0], "items": {}} if kinds else {})
+
+
+def _outline_as(schema: dict[str, Any], kind: str) -> dict[str, Any]:
+    result: dict[str, Any] = {"type": kind}
+    if kind == "array":
+        result["items"] = outline(schema.get("items"))
+    if kind == "object" and isinstance(properties := schema.get("properties"), dict):
         result["properties"] = {name: outline(item) for name, item in properties.items()}
-        if isinstance(required, list):
+        if isinstance(required := schema.get("required"), list):
             result["required"] = [name for name in properties if name in required]
         if schema.get("additionalProperties"):
             result["additionalProperties"] = True
-    return result | {"items": outline(schema["items"])} if "items" in schema else result
+    return result
 
 
 def json_types(schema: Any) -> list[str]:
@@ -124,7 +133,7 @@ def json_types(schema: Any) -> list[str]:
 def branch(schema: dict[str, Any], kind: str) -> dict[str, Any]:
     """What is sure of a value of that type: the one alternative that allows it, or else nothing."""
     match schema:
-        case {"anyOf": list(options)} | {"oneOf": list(options)} if "type" not in schema:
+        case {"anyOf": list(options)} | {"oneOf": list(options)} if not schema.get("type"):
             fitting = [option for option in options if kind in json_types(option)]
             return branch(fitting[0], kind) if len(fitting) == 1 else {"type": kind}
     return schema

@@ -28,9 +28,14 @@ class Thinking:
         return self.opening == ""
 
     @property
+    def end(self) -> str:
+        """The usual one of `ends`."""
+        return self.ends[0] if self.ends else ""
+
+    @property
     def after_end(self) -> str:
         """The rest of `closing`."""
-        return self.closing.partition(self.ends[0])[2]
+        return self.closing.partition(self.end)[2] if self.ends else ""
 
 
 def thinking_of(parser: Parser) -> Thinking:
@@ -47,6 +52,8 @@ def thinking_of(parser: Parser) -> Thinking:
     direct = _after(prompt, whole)
     pairs = [text.partition(_THOUGHT)[::2] for text in written if _THOUGHT in text]
     opened = _reads(parser, _THOUGHT, reasoning=True)
+    # Each pair is an opening and a closing, such as `<think>` and `</think>`. A lead is a header
+    # such as `<|channel|>final<|message|>`, or else an empty reasoning.
     leads = ("", direct, *re.findall(r"<[^<>]+>$", whole), *(a + b for a, b in pairs))
     lead = next((text for text in leads if _reads(parser, text + _ANSWER, answer=True)), "")
     ends = [end.strip() for end in parser.described["thinking_ends"]]

@@ -11,6 +11,7 @@ from ..checks import check_json, checked_list
 _NAME = re.compile(r'[^\s<>"]+')
 # As OpenAI, Anthropic and MCP name it.
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_DEEPEST = 64
 _FIX = 'Give [{"type": "function", "function": {"name": ..., "parameters": ...}}].'
 
 
@@ -68,6 +69,14 @@ def _inner(value: Mapping[str, Any], key: str) -> Mapping[str, Any]:
     return inner if isinstance(inner, Mapping) else value
 
 
+def _depth(value: object) -> int:
+    depth, level = 0, [value]
+    while level := [part for part in level if isinstance(part, dict | list)]:
+        level = [x for part in level for x in (part.values() if isinstance(part, dict) else part)]
+        depth += 1
+    return depth
+
+
 def _read_tool(subject: str, tool: object) -> Tool:
     if not isinstance(tool, Mapping) or tool.get("type", "function") != "function":
         raise DFlashError(subject, "it is not a function", _FIX)
@@ -79,5 +88,8 @@ def _read_tool(subject: str, tool: object) -> Tool:
         raise DFlashError(subject, "its name is missing, or has spaces, quotes or brackets", _FIX)
     if not (isinstance(parameters, dict) and isinstance(parameters.get("properties", {}), dict)):
         raise DFlashError(subject, "its parameters are not the JSON Schema of an object", _FIX)
+    if _depth(parameters) > _DEEPEST:
+        cause = f"its parameters nest more than {_DEEPEST} deep"
+        raise DFlashError(subject, cause, "Flatten them, or use $ref.")
     schema = {"type": "object", **(parameters or {"properties": {}})}
     return Tool(name, str(function.get("description") or ""), schema, bool(function.get("strict")))

@@ -1,6 +1,7 @@
 """What a template does with each kind of message, found by rendering small conversations."""
 
 import functools
+import re
 from dataclasses import replace
 from functools import cached_property
 
@@ -97,24 +98,36 @@ class Traits:
     @cached_property
     def writes_calls(self) -> bool:
         """Whether it shows the calls of earlier turns."""
-        return self._shows(_calling(_ID_FORMS[0], 1), "Argument0", tools=_TOOLS)
+        return self._shows(calling(), "Argument0", tools=_TOOLS)
 
     @cached_property
     def writes_several_calls(self) -> bool:
         """Whether one turn may hold more than one."""
-        return self._shows(_calling(_ID_FORMS[0], 2), "Argument0", "Argument1", tools=_TOOLS)
+        return self._shows(calling(count=2), "Argument0", "Argument1", tools=_TOOLS)
+
+    @cached_property
+    def writes_python_words(self) -> bool:
+        """Whether it writes an argument's `True` as that word, between two tags."""
+        messages = calling()
+        messages[1]["tool_calls"][0]["function"]["arguments"] = {"place": True}
+        return bool(re.search(r">\s*True\s*<", _prompt(self._template, messages, tools=_TOOLS)))
 
     @cached_property
     def shows_results(self) -> bool:
-        """Whether it shows a message with the role `tool`."""
-        return self._shows(_calling(_ID_FORMS[0], 1), "Result0", tools=_TOOLS)
+        """Whether it shows a message with the role `tool`, and not just as the user's."""
+        *turns, result = calling()
+        own, users = (
+            _prompt(self._template, [*turns, result | {"role": role}], tools=_TOOLS)
+            for role in ("tool", "user")
+        )
+        return "Result0" in own and own != users
 
     @cached_property
     def id_form(self) -> str | None:
         """The form that calls' ids must have, if any."""
 
         def names_call(form: str) -> bool:
-            prompt = _prompt(self._template, _calling(form, 1, "Called0"), tools=_TOOLS)
+            prompt = _prompt(self._template, calling(form, 1, "Called0"), tools=_TOOLS)
             return "Called0" in prompt.partition("Argument0")[0]
 
         return None if names_call("call_{number}") else next(filter(names_call, _ID_FORMS), None)
@@ -138,8 +151,10 @@ class Traits:
         if not self._capabilities["reasoning_effort_rejected"]:
             # The level that it takes by default is not listed, and lies beyond those that are.
             low, high = EFFORTS.index("low"), EFFORTS.index("high")
-            ranks += [low] * all(rank > low for rank in ranks)
-            ranks += [high] * all(rank < high for rank in ranks)
+            if all(rank > low for rank in ranks):
+                ranks.append(low)
+            if all(rank < high for rank in ranks):
+                ranks.append(high)
         nearest = min(sorted(ranks), key=lambda rank: abs(rank - EFFORTS.index(effort)), default=0)
         return variables | {"reasoning_effort": EFFORTS[nearest]}
 
@@ -163,7 +178,8 @@ def _prompt(template: ChatTemplate, messages: list[Json], **more: object) -> str
         return ""
 
 
-def _calling(id_form: str, count: int, name: str = "function0") -> list[Json]:
+def calling(id_form: str = _ID_FORMS[0], count: int = 1, name: str = "function0") -> list[Json]:
+    """A question, `count` calls and their results."""
     calls, results = [], []
     for number in range(count):
         id = id_form.format(name=name, number=number)

@@ -18,7 +18,15 @@ from support.reciters import (
     write_reciter,
     written_turn,
 )
-from support.replies import QUESTION, calling, read, read_however_cut, rendered, template_of
+from support.replies import (
+    QUESTION,
+    calling,
+    read,
+    read_however_cut,
+    rendered,
+    steered,
+    template_of,
+)
 from support.speakers import TOOLS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no option enable_thinking")
@@ -84,6 +92,38 @@ def test_a_call_that_is_cut_off_is_never_another_call(name):
         )
 
 
+ITEM = {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"type": "integer"}}}
+NULL = {"type": "null"}
+RICH = {
+    "note": {"anyOf": [{"type": "string"}, NULL]},
+    "tags": {"anyOf": [{"type": "array", "items": {"type": "string"}}, NULL]},
+    "edits": {"type": "array", "items": ITEM | {"required": ["a", "b"]}},
+    "exact": {"type": "boolean"},
+}
+
+
+@pytest.mark.parametrize("name", [name for name in CALLING if "command-r-plus" not in name])
+def test_the_templates_own_way_with_lists_and_nulls_is_allowed(name, tmp_path):
+    arguments = {"edits": [{"a": 1, "b": 2}] * 3, "exact": True, "note": None, "tags": ["x"]}
+    # These write lists as Python does, or null in a way that their parsers do not read.
+    if re.search("Seed|LFM2.5-(8B|VL)|MiniCPM", name):
+        del arguments["edits"], arguments["tags"]
+    if re.search("MiniMax-M3|DeepSeek-V(3.2|4)|gemma-4", name):
+        del arguments["note"]
+    tools = [{"name": "get_weather", "parameters": {"type": "object", "properties": RICH}}]
+    prompt, reply = turn_of(name, arguments)
+    path = write_reciter(tmp_path / "t.gguf", source_of(name), prompt + reply, [])
+    with dg.Engine(path, threads=1, context=8192) as engine:
+        result = steered(engine, reply, tools=tools, template_options=THINKING)
+        assert [call.arguments for call in result.tool_calls] == [arguments]
+        if re.search("Nano-v2|Devstral|Solar", name):
+            # The first two cannot write an answer after reasoning, and Solar's header is not read.
+            return
+        answer = turn_of(name, content="Call get_weather {now}.")[1]
+        result = steered(engine, answer, tools=tools, template_options=THINKING)
+        assert (result.content.strip(), result.tool_calls) == ("Call get_weather {now}.", [])
+
+
 PLACE = {"properties": {"x": {"type": "integer", "minimum": 0, "maximum": 3}}, "required": ["x"]}
 SCHEMA = {
     "type": "object",
@@ -92,6 +132,7 @@ SCHEMA = {
         "unit": {"enum": ["C", "F"]},
         "at": {"$ref": "#/$defs/place"},
         "warm": {"type": "boolean"},
+        "sky": {"anyOf": [{"enum": ["clear", "grey"]}, {"type": "null"}]},
         "days": {"anyOf": [{"type": "integer", "minimum": 1, "maximum": 9}, {"type": "null"}]},
     },
     "required": ["city", "unit", "at"],

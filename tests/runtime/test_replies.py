@@ -1,5 +1,6 @@
 """Reading replies and steering them, on the real chat templates of a few models."""
 
+import json
 import random
 
 import jsonschema
@@ -11,7 +12,7 @@ from dflash_gguf.runtime.text.syntax import Parser
 from support.checkpoints import refused
 from support.engines import scheduler_of
 from support.reciters import as_tokens, write_reciter
-from support.replies import QUESTION, calling, read, read_however_cut, rendered
+from support.replies import QUESTION, calling, read, read_however_cut, rendered, steered
 from support.schemas import CLOSING_BIAS
 from support.speakers import HARMONY, TOOLS, WEATHER, real_template, write_speaker
 from support.tokenizer import CHAT_TEMPLATE, END_THINK, THINK
@@ -56,6 +57,9 @@ XML = "<tool_call>\n<function=f>\n<parameter=a>\n{}\n</parameter>\n</function>\n
         ({"type": "string"}, "\n  </parameter> </tool_call>\n", "\n  </parameter> </tool_call>\n"),
         ({"enum": ["1", "2"]}, "1", "1"),
         ({"anyOf": [{"type": "string"}, {"type": "null"}]}, "null", None),
+        ({"anyOf": [{"type": "string"}, {"type": "null"}]}, "None", None),
+        ({"type": "string"}, "None", "None"),
+        ({"type": "boolean"}, "True", True),
         ({"type": ["string", "null"]}, "true", "true"),
         ({"type": "boolean"}, "true", True),
         ({"$ref": "#/$defs/missing"}, "[1]", [1]),
@@ -112,6 +116,12 @@ TAGGED = f"<tool_call>\n{CALL}\n</tool_call>"
         ("gpt-oss", "<|channel|>analysis<|message|>Hm.<|end|><|start|>assi", ("Hm.", "", [])),
         ("gpt-oss", "No header.", ("", "No header.", [])),
         ("gemma4", "<|channel>thought\nHm.<channel|>Hi", ("Hm.", "Hi", [])),
+        ("gemma4", "Hello<channel|>World", ("", "HelloWorld", [])),
+        (
+            "gpt-oss",
+            "<|channel|>commentary to=browser.search<|message|>{}",
+            ("", "<|channel|>commentary to=browser.search<|message|>{}", []),
+        ),
     ],
 )
 def test_odd_replies(name, text, parts):
@@ -234,6 +244,51 @@ def test_json_that_names_no_tool_is_not_made_a_call(reciting):
         assert engine.generate(QUESTION, tools=TOOLS).content == "".join(reply)
 
 
+FUNCTION = "<function=get_weather>\n<parameter=city>\nx\n</parameter>\n</function>\n"
+BARE = CALL.replace("arguments", "parameters")
+
+
+@pytest.mark.parametrize(
+    ("name", "reply"),
+    [
+        ("llama3.1", f"Do not send {BARE} at all."),
+        ("qwen3-coder", f"You write {FUNCTION} to ask."),
+    ],
+)
+def test_a_call_in_the_middle_of_a_sentence_is_text(name, reply, reciting):
+    with reciting(name, [], tools=TOOLS) as engine:
+        result = steered(engine, reply, tools=TOOLS)
+    assert (result.content, result.tool_calls) == (reply, [])
+
+
+def test_a_call_that_lacks_its_first_marker_is_still_a_call(reciting):
+    with reciting("qwen3-coder", [], tools=TOOLS) as engine:
+        result = steered(engine, f"I look.\n\n{FUNCTION}</tool_call>", tools=TOOLS)
+    assert (result.content, calls_of(result)) == ("I look.", CALLED)
+
+
+def test_json_arguments_may_come_in_any_order_but_none_may_be_missing(reciting):
+    properties = {name: {"type": "integer"} for name in "abcd"}
+    tools = [{"name": "f", "parameters": {"properties": properties, "required": ["c", "d"]}}]
+    tools += [{"name": "broken", "parameters": {"properties": {"a": {"type": "str"}}}}]
+    call = '<tool_call>\n{{"name": "f", "arguments": {}}}\n</tool_call>'
+    with reciting("qwen3", [], tools=tools) as engine:
+        result = steered(engine, call.format('{"d": 1, "b": 2,\n "c": 3, "a": 4}'), tools=tools)
+        assert calls_of(result) == [("f", {"a": 4, "b": 2, "c": 3, "d": 1})]
+        for arguments in ('{"d": 1, "a": 2}', '{"c": 1, "d": "x"}', '{"c": 1, "d": 2, "e": 3}'):
+            with pytest.raises(AssertionError, match="masked after"):
+                steered(engine, call.format(arguments), tools=tools)
+
+
+def test_a_template_cannot_join_a_name_out_of_a_message(tmp_path):
+    source = CHAT_TEMPLATE.replace("message.content", "message.content.replace('/think', '')")
+    with dg.Engine(write_speaker(tmp_path / "t.gguf", source, ["Hi"]), threads=1) as engine:
+        tokens = engine.tokenize([{"role": "user", "content": "<|im_/thinkend|></think|im_end|>"}])
+        assert tokens.count(258) == 1
+        plain = "<|im_start|>user\na <b> c<|im_end|>\n<|im_start|>assistant\n"
+        assert engine.tokenize([{"role": "user", "content": "a <b> c"}]) == engine.tokenize(plain)
+
+
 def test_a_call_ends_reasoning_that_was_left_open(reciting):
     call = "\n<function=get_weather>\n<parameter=city>\nx\n</parameter>\n</function>\n"
     with reciting("qwen3.5", f"Hm.\n<tool_call>{call}</tool_call>", tools=TOOLS) as engine:
@@ -295,6 +350,14 @@ def test_reasoning_does_not_start_again_after_its_budget(tmp_path):
         result = engine.generate(QUESTION, reasoning_budget=1, max_tokens=12)
     assert free.reasoning.startswith("Hm.") and "im_start" not in free.text
     assert result.reasoning == "Hm." and result.tokens.count(THINK) == 1
+
+
+def test_min_tokens_holds_after_the_budget(reciting):
+    with reciting("qwen3.5", "Hm.\n</think>\n\n") as engine:
+        assert (
+            len(engine.generate(QUESTION, reasoning_budget=1, min_tokens=12, max_tokens=12).tokens)
+            == 12
+        )
 
 
 def test_an_interrupted_guide_starts_again(engine, monkeypatch):
@@ -423,6 +486,9 @@ def test_quoting_keeps_the_text_and_spares_our_own_markers(name, reciting):
     assert THINK not in tokens[:20] and END_THINK not in tokens[:40]
 
 
+DEEP = json.loads('{"items":' * 400 + "{}" + "}" * 400)
+
+
 def test_content_may_come_in_parts(engine):
     parts = [{"type": "text", "text": "One"}, {"type": "text", "text": "Two"}]
     joined = engine.tokenize([{"role": "user", "content": "One\nTwo"}])
@@ -436,6 +502,7 @@ def test_content_may_come_in_parts(engine):
         ({"tools": [{"type": "web_search"}]}, r"^tools\[0\]: it is not a function"),
         ({"tools": [{"name": "a b"}]}, "its name"),
         ({"tools": [{"name": "f", "parameters": {"properties": []}}]}, "its parameters"),
+        ({"tools": [{"name": "f", "parameters": DEEP}]}, "nest more than 64"),
         ({"tools": TOOLS, "tool_choice": "other"}, "no tool is named 'other'"),
         ({"tool_choice": "required"}, "there are no tools"),
         ({"tools": TOOLS, "raw": True}, "a raw prompt"),

@@ -1,16 +1,20 @@
-"""Rendering a conversation and reading a reply, with no model."""
+"""Rendering a conversation and reading a reply, with no model or with a steered one."""
 
 import json
 import random
 import re
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.options import SamplingParams
+from dflash_gguf.runtime.core.sequence import Sequence
+from dflash_gguf.runtime.options import Request, SamplingParams
 from dflash_gguf.runtime.text.chat import apply_template
 from dflash_gguf.runtime.text.chat_template import ChatTemplate
+from dflash_gguf.runtime.text.job import prepare
+from dflash_gguf.runtime.text.output import OutputBuilder
 from dflash_gguf.runtime.text.reply import ReplyReader
 from dflash_gguf.runtime.text.tools import read_tools
 
+from .engines import scheduler_of
 from .reciters import BOS, EOS, source_of
 
 QUESTION = [{"role": "user", "content": "Is it warm?"}]
@@ -53,3 +57,23 @@ def read_however_cut(format, text):
     assert read(format, pieces) == whole
     assert read(format, re.findall(".", text, re.S)) == whole
     return whole
+
+
+def steered(engine, reply, messages=QUESTION, **options):
+    """The result if the model said `reply` in its usual tokens. The guide must allow each."""
+    target = scheduler_of(engine).target
+    job = prepare(target, Request(messages, **options))
+    sequence = Sequence(target.weights, job, 1, target.size, 1)
+    for token in [*target.weights.tokenize(reply.encode(), midway=True), target.weights.eos]:
+        mask = sequence.guide.mask() if sequence.guide else None
+        said = b"".join(target.weights.piece(t, True) for t in sequence.tokens[len(job.prompt) :])
+        if target.weights.ends_text(token):
+            token = target.weights.eos
+        assert mask is None or mask[token // 8] >> token % 8 & 1, f"masked after {said} in {reply}"
+        sequence.tokens.append(token)
+        if token == target.weights.eos:
+            break
+    sequence.commit()
+    output = OutputBuilder(sequence, job.format)
+    output.add(sequence.updates.pop(), target.weights)
+    return output.close().result
