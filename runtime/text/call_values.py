@@ -5,6 +5,7 @@ from itertools import takewhile
 from typing import Any
 
 from .lark import Lark, none_of, regex
+from .messages import json_object
 from .schemas import branch, inlined, json_types
 from .tools import Tool
 
@@ -118,14 +119,17 @@ class Values:
         return self._lark.rule(lexeme, lexeme=True)
 
 
-def with_words_read(arguments: dict[str, Any], tool: Tool) -> dict[str, Any]:
-    """A parser leaves `None` and `null` as strings wherever a string could stand."""
+def typed(arguments: dict[str, Any], tool: Tool) -> dict[str, Any]:
+    """Raw arguments, which a parser may leave as strings, with the types of their schemas."""
     schemas, words = inlined(tool.parameters).get("properties", {}), _PYTHON_WORDS | {"null": None}
     read = dict(arguments)
     for name, value in arguments.items():
-        is_word = isinstance(value, str) and value in words
-        if is_word and _fits(words[value], json_types(schemas.get(name))):
+        if not (isinstance(value, str) and (kinds := json_types(schemas.get(name)))):
+            continue
+        if value in words and _fits(words[value], kinds):
             read[name] = words[value]
+        elif "string" not in kinds and (wrapped := json_object(f'{{"value": {value}}}')):
+            read[name] = wrapped["value"]
     return read
 
 

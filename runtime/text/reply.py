@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass, field
 
 from ..results import ToolCall
-from .call_values import with_words_read
+from .call_values import typed
 from .detokenizer import possible_start
 from .messages import json_object
 from .reply_format import ReplyFormat
@@ -207,7 +207,7 @@ class ReplyReader:
                     self._deliver_unread_call(names[len(calls) - 1].end, names[len(calls)].start)
                 break
             if self._format.calls and self._format.calls.has_raw_strings:
-                arguments = with_words_read(arguments, tool)
+                arguments = typed(arguments, tool)
             calls.append(ToolCall(f"call_{secrets.token_hex(12)}", name, arguments))
         return bool(calls)
 

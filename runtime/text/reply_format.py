@@ -107,7 +107,9 @@ def reply_format(
     """For the reply to `request`, which `template` has `rendered`."""
     # A parser depends on the conversation only through the end of its prompt. With a short one in
     # its place, it is quick to derive and serves the next request too.
-    shorter = (request | {"messages": turns, "tools": []} for turns in ([QUESTION], calling()))
+    question, call, result = calling()
+    stand_ins = [question], [question, call, result], [question, call | {"content": "So."}, result]
+    shorter = (request | {"messages": turns, "tools": []} for turns in stand_ins)
     wanted = rendered["generation_prompt"]
     short = next(
         (r for r in shorter if _generation_prompt(template, json.dumps(r)) == wanted), request

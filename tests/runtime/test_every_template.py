@@ -108,7 +108,7 @@ def test_the_templates_own_way_with_lists_and_nulls_is_allowed(name, tmp_path):
     # These write lists as Python does, or null in a way that their parsers do not read.
     if re.search("Seed|LFM2.5-(8B|VL)|MiniCPM", name):
         del arguments["edits"], arguments["tags"]
-    if re.search("MiniMax-M3|DeepSeek-V(3.2|4)|gemma-4", name):
+    if re.search("MiniMax-M3|DeepSeek-V(3.2|4)|gemma-4|MiniCPM", name):
         del arguments["note"]
     tools = [{"name": "get_weather", "parameters": {"type": "object", "properties": RICH}}]
     prompt, reply = turn_of(name, arguments)
