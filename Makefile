@@ -1,32 +1,31 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PACKAGES := api cli convert cython_ext formats runtime server validate
-NATIVE := $(shell find cython_ext -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
-# A strict editable install links each file, so it is repeated when the list of files changes.
-FILES := $(shell find $(PACKAGES) -name '*.py' -o -name '*.pyi' | sort | cksum | cut -d' ' -f1)
-INSTALLED := $(VENV)/installed-$(FILES)
+NATIVE := $(shell find cython_ext -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]' -o -name '*.hpp')
+BUILD_FILES := pyproject.toml CMakeLists.txt $(wildcard build_support/*.*)
+# CMake remembers a flag that is no longer given, so each set of flags has a folder of its own.
+export CMAKE_ARGS
+BUILD := $(abspath $(VENV))/build/$(firstword $(shell echo '$(CMAKE_ARGS)' | cksum))
+DOWNLOADS := $(abspath $(VENV))/downloads
+# The editable install links these one by one, so it is repeated when their list changes.
+LINKED := $(sort $(wildcard */__init__.py api/*.py cython_ext/*.py*) $(NATIVE))
+INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(BUILD) $(LINKED) | cksum))
 TOOLS := $(VENV)/tools
-# pip reuses a wheel whatever flags built it, so each set of flags has a stamp and a cache of its own.
-LLAMA_FLAGS := $(strip -DGGML_RPC=ON -DLLAVA_BUILD=OFF $(CMAKE_ARGS))
-LLAMA_BUILD := llama-$(shell echo '$(LLAMA_FLAGS)' | cksum | cut -d' ' -f1)
-LLAMA_PIN := $(shell grep -m1 -o 'llama-cpp-python==[0-9.]*' pyproject.toml)
-LIBLLAMA_ONLY := "-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/build_support/libllama_only.cmake"
-# $(call PIP_INSTALL,what the user is told)
-PIP_INSTALL = CMAKE_ARGS='$(LLAMA_FLAGS) $(LIBLLAMA_ONLY)' \
-  PIP_CACHE_DIR="$${XDG_CACHE_HOME:-$$HOME/.cache}/pip/$(LLAMA_BUILD)" \
-  $(BIN)/python build_support/with_progress.py '$(1)' $(BIN)/pip install --verbose
-TEMPLATES := $(VENV)/share/chat-templates
+SHARE := $(VENV)/share
+PROGRESS := $(BIN)/python build_support/with_progress.py
+# $(call IN_FOLDER,the build's folder)
+IN_FOLDER = --verbose --no-build-isolation -C build-dir='$(1)' \
+  -C cmake.define.DFLASH_GGUF_DOWNLOADS='$(DOWNLOADS)'
 FUZZ_SECONDS ?= 600
 
-.PHONY: demo test lint install sanitize fuzz check-installs check-arm clean
+.PHONY: demo test lint install wheel sanitize fuzz check-installs check-arm clean
 
 demo: $(INSTALLED)
 	$(BIN)/dflash-gguf demo
 
 # Workers share the cores, so their threads must sleep and not spin.
 # They start hundreds of child processes, each of which would compile the package without bytecode.
-test: $(INSTALLED) $(TOOLS) $(TEMPLATES)
+test: $(INSTALLED) $(TOOLS) $(SHARE)/ready
 	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
 	  $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
@@ -36,7 +35,7 @@ LIGHT := $(addprefix -p dflash_gguf.,formats convert validate runtime.validation
 lint: $(INSTALLED) $(TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h,$(NATIVE)) $(wildcard tests/*/*.c benchmarks/*.c)
+	$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h %.hpp,$(NATIVE)) $(wildcard tests/*/*.c benchmarks/*.c)
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pyx %.pxd,$(NATIVE))
 	$(BIN)/mypy -p dflash_gguf
 	$(BIN)/mypy --platform win32 --follow-imports silent --cache-dir .mypy_cache/win32 $(LIGHT)
@@ -49,37 +48,48 @@ $(VENV)/ready:
 	$(BIN)/pip install --quiet 'pip>=25.1'
 	@touch $@
 
-$(VENV)/$(LLAMA_BUILD): $(VENV)/ready
-	@$(call PIP_INSTALL,Compiling llama.cpp: a few minutes and only once) \
-	  --force-reinstall --no-deps $(LLAMA_PIN)
-	@rm -f $(VENV)/llama-*
+$(VENV)/build-tools: $(VENV)/ready pyproject.toml
+	@$(PROGRESS) 'Installing the build tools' $(BIN)/pip install --group build
 	@touch $@
 
-$(INSTALLED): $(VENV)/$(LLAMA_BUILD) pyproject.toml setup.py $(NATIVE)
-	@$(call PIP_INSTALL,Compiling dflash-gguf) --editable . --config-settings editable_mode=strict
+$(INSTALLED): $(VENV)/build-tools $(BUILD_FILES) $(NATIVE)
+	@$(PROGRESS) 'Compiling llama.cpp and dflash-gguf: a few minutes the first time' \
+	  $(BIN)/pip install $(call IN_FOLDER,$(BUILD)) --editable .
 	@rm -f $(VENV)/installed-*
 	@touch $@
 
 $(TOOLS): $(VENV)/ready pyproject.toml
-	@$(call PIP_INSTALL,Installing the tools for tests) --group dev
+	@$(PROGRESS) 'Installing the tools for tests' $(BIN)/pip install --group dev
 	@touch $@
 
-# Real models' chat templates, which llama.cpp's source collects.
-$(TEMPLATES): | $(VENV)/ready
-	$(BIN)/pip download --quiet --no-deps --no-binary llama-cpp-python --dest $@.new $(LLAMA_PIN)
-	$(BIN)/python -m tarfile --extract $@.new/*.tar.gz $@.new
-	mv $@.new/*/vendor/llama.cpp/models/templates $@
-	rm -rf $@.new
+# What the tests take from the source archive: real models' chat templates, llama.cpp's grammars
+# with its test of them, and llama-cpp-python's bindings.
+$(SHARE)/ready: build_support/llama_source.py tests/install/make_peer.py | $(INSTALLED)
+	rm -rf $(addprefix $(SHARE)/,chat-templates grammars peer)
+	mkdir -p $(SHARE)/peer
+	from=$$($(BIN)/python $< '$(DOWNLOADS)') && llama="$$from/vendor/llama.cpp" && \
+	  cp -R "$$llama/models/templates" $(SHARE)/chat-templates && \
+	  cp -R "$$llama/grammars" $(SHARE)/grammars && \
+	  cp "$$llama/tests/test-grammar-integration.cpp" $(SHARE)/grammars && \
+	  cp -R "$$from/llama_cpp" $(SHARE)/peer
+	$(BIN)/python tests/install/make_peer.py $(SHARE)/peer/llama_cpp
+	@touch $@
+
+# auditwheel adds libgomp, and tags the wheel with the oldest glibc that it runs on.
+wheel: $(VENV)/build-tools
+	$(BIN)/pip install --quiet --group wheel
+	rm -rf $(BUILD)-wheel/dist dist/*.whl
+	@$(PROGRESS) 'Compiling for every x86-64 CPU' $(BIN)/pip wheel $(call IN_FOLDER,$(BUILD)-wheel) \
+	  -C cmake.define.DFLASH_GGUF_PORTABLE=ON --no-deps --wheel-dir $(BUILD)-wheel/dist .
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist $(BUILD)-wheel/dist/*.whl
 
 # The native code's tests under AddressSanitizer and UBSan, with Cython's bounds checks on.
-SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize=vptr
 # These measure or cap memory, which the sanitizer inflates, or run a real model.
 UNSANITIZED := $(patsubst %,--ignore tests/runtime/test_%.py,memory demo_pair probe chat_template)
-sanitize: $(INSTALLED) $(TOOLS)
-	DFLASH_GGUF_DEBUG=1 CFLAGS='$(SANITIZE)' CXXFLAGS='$(SANITIZE)' LDFLAGS='$(SANITIZE)' \
-	  $(BIN)/python setup.py --quiet build --build-base build/sanitize --build-lib build/sanitize/lib
+sanitize: $(INSTALLED) $(TOOLS) $(SHARE)/ready
+	$(BIN)/cmake --build $(BUILD) --target sanitized
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONPATH=$(CURDIR)/build/sanitize/lib \
+	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONPATH=$(BUILD)/sanitized \
 	  $(BIN)/pytest -q --capture=sys tests/cython_ext tests/runtime $(UNSANITIZED)
 
 fuzz: $(INSTALLED) $(TOOLS)
@@ -89,8 +99,8 @@ fuzz: $(INSTALLED) $(TOOLS)
 check-installs:
 	tests/install/check_installs.sh $(PYTHON)
 
-check-arm: $(INSTALLED) $(TOOLS)
-	tests/install/check_arm.sh $(BIN)/python
+check-arm: $(INSTALLED)
+	tests/install/check_arm.sh $(BIN)/python $(BUILD) $(DOWNLOADS)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info

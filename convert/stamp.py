@@ -13,8 +13,13 @@ from xxhash import xxh3_128
 
 _PACKAGE = Path(__file__).parents[1]
 # All that a conversion runs, so that no change to it needs declaring.
-_CODE = ("convert/**/*.py", "formats/**/*.py", "validate/**/*.py", "cython_ext/quantize*.so")
-_LIBRARIES = ("gguf", "llama-cpp-python")
+_CODE = (
+    "convert/**/*.py",
+    "formats/**/*.py",
+    "validate/**/*.py",
+    "cython_ext/quantize*.so",
+    "cython_ext/lib/*ggml-base.*",
+)
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 
 
@@ -73,7 +78,7 @@ def stamp_holds(stamp: Path, present: Collection[Path], *, complete: bool) -> bo
 def converter_digest() -> str:
     """Changes with our code, and with the libraries that quantise."""
     files = sorted(path for pattern in _CODE for path in _PACKAGE.glob(pattern))
-    versions = [found.version for name in _LIBRARIES for found in distributions(name=name)]
+    versions = [found.version for found in distributions(name="gguf")]
     return xxh3_128(" ".join([*map(_digest, files), *versions]).encode()).hexdigest()
 
 

@@ -2,33 +2,19 @@
 
 import ctypes
 import sys
-from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
 from ..formats.errors import DFlashError
 from ..formats.install import require_runtime
 
-LLAMA_CPP_PYTHON = "0.3.38"
-
-
-def _load_libraries() -> Path:
-    """Load them by path: an editable install is not where the modules' rpath expects."""
-    fix = f"Run: pip install llama-cpp-python=={LLAMA_CPP_PYTHON}"
-    try:
-        installed = distribution("llama-cpp-python")
-    except PackageNotFoundError:
-        raise DFlashError("llama-cpp-python", "it is not installed", fix) from None
-    if installed.version != LLAMA_CPP_PYTHON:
-        cause = f"{installed.version} is installed, but this build needs {LLAMA_CPP_PYTHON}"
-        raise DFlashError("llama-cpp-python", cause, fix)
-    suffix = "dylib" if sys.platform == "darwin" else "so"
-    library = Path(str(installed.locate_file(f"llama_cpp/lib/libllama.{suffix}")))
-    try:
-        ctypes.CDLL(str(library))
-    except OSError as error:
-        raise DFlashError(library, f"it does not load ({error})", fix) from None
-    return library
-
+LLAMA_CPP_COMMIT = "f5e6915c2"
+_SUFFIX = "dylib" if sys.platform == "darwin" else "so"
+LIBLLAMA = Path(__file__).with_name("lib") / f"libdflash-llama.{_SUFFIX}"
 
 require_runtime()
-LIBLLAMA = _load_libraries()
+# The modules would load it themselves, but fail with a traceback, as when a GPU's driver has gone.
+try:
+    ctypes.CDLL(str(LIBLLAMA))
+except OSError as error:
+    _FIX = "Install what it lacks, or reinstall dflash-gguf on this machine."
+    raise DFlashError(LIBLLAMA, f"it does not load ({error})", _FIX) from None

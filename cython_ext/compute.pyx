@@ -21,7 +21,6 @@ cdef extern from "<dlfcn.h>" nogil:
 
 cdef extern from "llama.h" nogil:
     void llama_backend_init()
-    void llama_log_get(ggml_log_callback *, void **)
     void llama_log_set(ggml_log_callback, void *)
 
 ctypedef ggml_threadpool *(*new_pool_t)(ggml_threadpool_params *) noexcept
@@ -51,20 +50,11 @@ cdef void keep_errors(ggml_log_level level, const char *text, void *_) noexcept 
 
 
 cdef void claim_log() noexcept nogil:
-    # Importing llama_cpp, at any time, puts in a callback that prints every line.
-    cdef ggml_log_callback current
-    cdef void *data
-    llama_log_get(&current, &data)
-    if current != keep_errors:
-        llama_log_set(keep_errors, NULL)
+    llama_log_set(keep_errors, NULL)
 
 
 def take_error():
-    """The first error that libllama has logged in this thread since the last call. The rest echo it.
-
-    Call it before libllama too: it makes sure that the log comes here.
-    """
-    claim_log()
+    """The first error that libllama has logged in this thread since the last call. The rest echo it."""
     first = (<bytes>errors).decode(errors="replace").strip().partition("\n")[0]
     errors[0] = 0
     return first
@@ -187,7 +177,6 @@ cdef class Compute:
     def __cinit__(self, int threads, str instruction_set, devices=(), bint repack=True):
         if len(devices) > MAX_DEVICES:
             raise NativeError(f"ggml schedules at most {MAX_DEVICES} devices")
-        claim_log()
         self.threads, self.repack = threads, repack
         self.kernels = Kernels(instruction_set, threads) if instruction_set and not devices else None
         self.scans = Scans(instruction_set)

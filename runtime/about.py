@@ -1,16 +1,16 @@
 """What this installation can run on."""
 
-from ..cython_ext import LLAMA_CPP_PYTHON, compute
+from ..cython_ext import LLAMA_CPP_COMMIT, compute
 from .self_check import choose_instruction_set
 
 
 def describe_build() -> str:
-    """The version of llama-cpp-python, the back ends and the kernels, a line each."""
+    """The commit of llama.cpp, the back ends and the kernels, a line each."""
     backends = ["CPU", *compute.device_names(accelerators=True), *compute.device_names()]
     if compute.supports_rpc():
         backends.append("RPC")
     return (
-        f"(llama-cpp-python {LLAMA_CPP_PYTHON})\n"
+        f"(llama.cpp {LLAMA_CPP_COMMIT})\n"
         f"back ends: {', '.join(backends)}\n"
         f"kernels: {choose_instruction_set('auto') or 'ggml'}"
     )

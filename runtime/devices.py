@@ -31,7 +31,7 @@ def open_compute(config: EngineConfig, footprint: Footprint) -> compute.Compute:
     if config.gpu_layers and not (chosen or config.devices):
         warn(
             "there is no GPU to put layers on, so all run on the CPU; "
-            "to use one, reinstall llama-cpp-python with its CMAKE_ARGS"
+            "to use one, reinstall dflash-gguf with its CMAKE_ARGS"
         )
     if config.gpu_layers == 0:
         chosen = []
@@ -70,15 +70,15 @@ def _choose_devices(named: tuple[str, ...], remote: list[str]) -> list[str]:
     for name in named:
         if name not in (*local, *remote, "CPU"):
             fix = f"Choose from: {', '.join([*remote, *local, 'CPU'])}."
-            raise DFlashError("device", f"this build of llama-cpp-python has no {name!r}", fix)
+            raise DFlashError("device", f"this build has no {name!r}", fix)
     wanted = named or [*remote, *_worth_using(local)]
     return [name for name in dict.fromkeys(wanted) if name != "CPU"]
 
 
 def _require_rpc() -> None:
     if not compute.supports_rpc():
-        fix = "Use make install, or reinstall it with CMAKE_ARGS=-DGGML_RPC=ON and --no-cache-dir."
-        raise DFlashError("rpc", "llama-cpp-python was built without RPC", fix)
+        fix = "Reinstall it with CMAKE_ARGS=-DGGML_RPC=ON and --no-cache-dir."
+        raise DFlashError("rpc", "dflash-gguf was built without RPC", fix)
 
 
 def _worth_using(names: list[str]) -> list[str]:

@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+from importlib.metadata import distributions
 
 import gguf
 import numpy as np
@@ -18,21 +20,36 @@ from support.drafts import write_checkpoint
 
 ABSENT = "llama_cpp fastapi jinja2 llguidance prompt_toolkit psutil pydantic uvicorn torch"
 MAIN = "from dflash_gguf.cli.main import main; main()"
+BUILD = "import sys, scikit_build_core.build as build; build.build_wheel(sys.argv[1])"
 
 
 @pytest.fixture(scope="module")
-def light(tmp_path_factory):
+def installed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("light")
-    build = ["setup.py", "--quiet", "build", "--build-base", folder, "--build-lib", folder / "lib"]
     no_compiler = os.environ | {"DFLASH_GGUF_RUNTIME": "0", "CC": "false", "CXX": "false"}
-    subprocess.run([sys.executable, *build], cwd=ROOT, env=no_compiler, check=True)
+    subprocess.run([sys.executable, "-c", BUILD, folder], cwd=ROOT, env=no_compiler, check=True)
+    (wheel,) = folder.glob("*-py3-none-any.whl")
+    shutil.unpack_archive(wheel, folder / "lib", "zip")
+    return folder / "lib"
 
+
+@pytest.fixture(scope="module")
+def light(installed):
     def run(*arguments, program=MAIN):
         start = f"import sys; sys.modules.update(dict.fromkeys({ABSENT.split()}))\n{program}"
         command = [sys.executable, "-c", start, *map(str, arguments)]
-        return subprocess.run(command, cwd=folder / "lib", capture_output=True, text=True)
+        return subprocess.run(command, cwd=installed, capture_output=True, text=True)
 
     return run
+
+
+def test_it_holds_every_package_and_asks_for_none_of_the_runtimes(installed):
+    packages = {path.parent.name for path in (installed / "dflash_gguf").glob("*/__init__.py")}
+    assert packages == {path.parent.name for path in ROOT.glob("*/__init__.py")} - {"api"}
+    (found,) = distributions(path=[str(installed)])
+    required = {line.partition(">")[0] for line in found.requires if "extra" not in line}
+    assert "gguf" in required
+    assert not required & set(ABSENT.split())
 
 
 def test_it_converts_to_the_same_bytes_then_validates_and_inspects(light, files, tmp_path):

@@ -17,7 +17,7 @@ from support.scripts import Chains, some_tokens
 
 OPTIONS = {"width": 8, "cache_type": "f32", "threads": 1, "context": 512}
 
-pytestmark = pytest.mark.skipif(not supports_rpc(), reason="needs the build of `make install`")
+pytestmark = pytest.mark.skipif(not supports_rpc(), reason="built with GGML_RPC=OFF")
 
 
 def bound_socket():
