@@ -10,11 +10,11 @@ list(REMOVE_ITEM jinja "${common}/jinja/value.cpp")
 list(REMOVE_ITEM formats "${common}/chat-tts-norm.cpp")
 
 add_library(chat-layer STATIC EXCLUDE_FROM_ALL)
-add_unity_source(chat-layer chat-formats COLD ${formats})
-add_unity_source(chat-layer chat-jinja COLD "${common}/jinja/value.cpp" ${jinja} "${common}/chat-tts-norm.cpp")
-add_unity_source(chat-layer chat-peg COLD "${common}/json.cpp" ${schemas}
+add_unity_source(chat-layer chat-formats -O1 ${formats})
+add_unity_source(chat-layer chat-jinja -O1 "${common}/jinja/value.cpp" ${jinja} "${common}/chat-tts-norm.cpp")
+add_unity_source(chat-layer chat-peg -O1 "${common}/json.cpp" ${schemas}
   "${common}/peg-parser.cpp" "${common}/trie.cpp" "${common}/unicode.cpp")
-add_unity_source(chat-layer chat-common COLD "${common}/common.cpp" "${common}/log.cpp")
+add_unity_source(chat-layer chat-common -O1 "${common}/common.cpp" "${common}/log.cpp")
 
 set_target_properties(chat-layer PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_include_directories(chat-layer SYSTEM PUBLIC "${common}" "${LLAMA_CPP}/vendor")

@@ -11,10 +11,12 @@ set(hot_modules kernels quantize ring)
 
 # Makes `folder` hold the sources under their import names, as links.
 function(link_sources folder)
-  file(GLOB_RECURSE old "${folder}/*")
-  foreach(link IN LISTS old)
-    if(IS_SYMLINK "${link}")
-      file(REMOVE "${link}")
+  file(GLOB old "${folder}/*" "${folder}/cython_ext/*")
+  foreach(path IN LISTS old)
+    # Modules stay for the next build, unless their source has gone.
+    cmake_path(GET path STEM name)
+    if(IS_SYMLINK "${path}" OR (path MATCHES "\\.so$" AND NOT EXISTS "${native}/${name}.pyx"))
+      file(REMOVE "${path}")
     endif()
   endforeach()
   file(MAKE_DIRECTORY "${folder}/cython_ext")

@@ -14,9 +14,7 @@ from dflash_gguf.cython_ext import LIBLLAMA
 
 def with_usual_names(data):
     """Padded, so that nothing moves in a library."""
-    return re.sub(
-        rb"libdflash-([\w-]+\.so)", lambda name: b"lib%s.1\0\0\0\0\0" % name[1], data
-    )
+    return re.sub(rb"libdflash-([\w-]+\.so)", lambda name: b"lib%s.1\0\0\0\0\0" % name[1], data)
 
 
 bindings = Path(sys.argv[1]).absolute()
