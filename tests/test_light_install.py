@@ -11,6 +11,7 @@ import gguf
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
+from packaging.requirements import Requirement
 
 import dflash_gguf as dg
 from dflash_gguf.convert import numpy_quantize
@@ -47,7 +48,7 @@ def test_it_holds_every_package_and_asks_for_none_of_the_runtimes(installed):
     packages = {path.parent.name for path in (installed / "dflash_gguf").glob("*/__init__.py")}
     assert packages == {path.parent.name for path in ROOT.glob("*/__init__.py")} - {"api"}
     (found,) = distributions(path=[str(installed)])
-    required = {line.partition(">")[0] for line in found.requires if "extra" not in line}
+    required = {Requirement(line).name for line in found.requires if "extra" not in line}
     assert "gguf" in required
     assert not required & set(ABSENT.split())
 
