@@ -48,6 +48,7 @@ make --silent -C source wheel PYTHON="$python" VENV=.venv > wheel.log 2>&1 || { 
 wheel=$(echo source/dist/*-manylinux_*.whl)
 "$python" "$checkout/tests/install/check_wheel.py" "$wheel"
 install_without_compiler "$wheel"
+user/bin/python "$checkout/tests/install/check_fork.py" target.gguf
 run_demo_and_worker
 
 "$python" -m venv builder
