@@ -62,15 +62,13 @@ $(TOOLS): $(VENV)/ready pyproject.toml
 	@$(PROGRESS) 'Installing the tools for tests' $(BIN)/pip install --group dev
 	@touch $@
 
-# What the tests take from the source archive: real models' chat templates, llama.cpp's grammars
-# with its test of them, and llama-cpp-python's bindings.
+# What the tests take from the source archive: real models' chat templates, and
+# llama-cpp-python's bindings.
 $(SHARE)/ready: build_support/llama_source.py tests/install/make_peer.py | $(INSTALLED)
-	rm -rf $(addprefix $(SHARE)/,chat-templates grammars peer)
+	rm -rf $(addprefix $(SHARE)/,chat-templates peer)
 	mkdir -p $(SHARE)/peer
 	from=$$($(BIN)/python $< '$(DOWNLOADS)') && llama="$$from/vendor/llama.cpp" && \
 	  cp -R "$$llama/models/templates" $(SHARE)/chat-templates && \
-	  cp -R "$$llama/grammars" $(SHARE)/grammars && \
-	  cp "$$llama/tests/test-grammar-integration.cpp" $(SHARE)/grammars && \
 	  cp -R "$$from/llama_cpp" $(SHARE)/peer
 	$(BIN)/python tests/install/make_peer.py $(SHARE)/peer/llama_cpp
 	@touch $@

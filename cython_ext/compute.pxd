@@ -4,7 +4,6 @@ from .kernels cimport Kernels, Scans
 cdef enum:
     MAX_DEVICES = 15
 
-cdef void claim_log() noexcept nogil
 
 cdef class Compute:
     # `devices` ends with NULL. `backends` has one for each device, then the CPU's.

@@ -49,10 +49,6 @@ cdef void keep_errors(ggml_log_level level, const char *text, void *_) noexcept 
         snprintf(errors + used, sizeof(errors) - used, "%s", text)
 
 
-cdef void claim_log() noexcept nogil:
-    llama_log_set(keep_errors, NULL)
-
-
 def take_error():
     """The first error that libllama has logged in this thread since the last call. The rest echo it."""
     first = (<bytes>errors).decode(errors="replace").strip().partition("\n")[0]
@@ -228,7 +224,7 @@ cdef class Compute:
 
 
 os.register_at_fork(after_in_child=_after_fork)
-claim_log()
+llama_log_set(keep_errors, NULL)
 if not ggml_backend_reg_by_name("CPU"):
     ggml_backend_load_all_from_path(os.fsencode(LIBLLAMA.parent))
 llama_backend_init()

@@ -5,7 +5,6 @@ from libc.math cimport expf, isfinite
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, strcmp
 
-from .compute cimport claim_log
 from .ggml_api cimport *
 from .llama_api cimport *
 from .tensors cimport wrap
@@ -90,7 +89,6 @@ cdef class Context:
         self.clear()
 
     def __dealloc__(self):
-        claim_log()
         if self.batch:
             llama_batch_ext_free(self.batch)
         llama_free(self.raw)
