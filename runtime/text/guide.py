@@ -159,9 +159,8 @@ class _State:
             start, text = self._recent[at : found.end()], self._recent[at:]
             before = self._recent[:at].removeprefix(prefix).removeprefix(thinking.end)
             # Ordinary text could be anything until it names a tool, and so could a header.
-            is_sure = (
-                format.markers.pattern.search(start) and start not in prefix + thinking.closing
-            )
+            is_header = start in prefix + thinking.closing
+            is_sure = format.markers.pattern.search(start) and not is_header
             if not ((is_sure or self._names(text)) and format.may_begin_call(before, start)):
                 continue
             for rest in (text, self._recent[found.end() :]):

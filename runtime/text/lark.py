@@ -13,6 +13,8 @@ from .markers import Markers
 from .schemas import enforceable
 
 EMPTY = '""'
+# The time to write a search grows with the cube of this, and a template chooses the delimiters.
+_LONGEST_DELIMITER = 128
 # A tool's schema was written to describe, so what cannot be enforced in it is passed over.
 _LENIENT = {"lenient": True, "coerce_one_of": True}
 
@@ -82,6 +84,8 @@ class Lark:
     def until(self, delimiters: Iterable[str]) -> str:
         """Any text without one of them. Each state of the search is a left-recursive rule."""
         words = tuple(sorted({tuple(self.symbols(text)) for text in delimiters}, key=str))
+        if any(len(word) > _LONGEST_DELIMITER for word in words):
+            raise ValueError(f"a delimiter has over {_LONGEST_DELIMITER} characters")
         if words in self._names:
             return self._names[words]
         starts = {word[:length] for word in words for length in range(len(word))} | {()}

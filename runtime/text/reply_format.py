@@ -89,9 +89,9 @@ class ReplyFormat:
         # Qwen3-Coder leaves out its marker at times, but then it starts a line.
         is_bare = self.calls and any(map(self.calls.trigger.match, self.markers.ids))
         if is_bare and before.strip():
-            return (
-                before.endswith("\n") and self.markers.unmasked(end := before.rstrip()[-1]) == end
-            )
+            last = before.rstrip()[-1]
+            after_spelled_marker = self.markers.unmasked(last) != last
+            return before.endswith("\n") and not after_spelled_marker
         return True
 
     @property

@@ -26,7 +26,7 @@ class Text:
     """As much of a sequence as the planner reads. It is going to say `truth`."""
 
     width, uses_draft, gates, free_cells = "auto", True, None, 1000
-    constraint, scoring = None, False
+    guide, scoring = None, False
 
     def __init__(self, truth, cached=7, known=8):
         self.truth, self.tokens, self.matcher = truth, truth[:known], Matcher()

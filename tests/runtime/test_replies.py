@@ -280,6 +280,13 @@ def test_json_arguments_may_come_in_any_order_but_none_may_be_missing(reciting):
                 steered(engine, call.format(arguments), tools=tools)
 
 
+def test_a_template_with_a_huge_delimiter_is_refused_a_grammar(tmp_path):
+    source = real_template("qwen3").replace("</think>", f"</{'think' * 200}>")
+    engine = dg.Engine(write_speaker(tmp_path / "t.gguf", source, ["Hi"]), threads=1)
+    with engine, refused("^regex: .*a delimiter has over"):
+        engine.generate(QUESTION, regex="a")
+
+
 def test_a_template_cannot_join_a_name_out_of_a_message(tmp_path):
     source = CHAT_TEMPLATE.replace("message.content", "message.content.replace('/think', '')")
     with dg.Engine(write_speaker(tmp_path / "t.gguf", source, ["Hi"]), threads=1) as engine:
