@@ -4,9 +4,9 @@ import json
 from itertools import takewhile
 from typing import Any
 
-from .lark import Lark, none_of, regex
+from .lark import EMPTY, Lark, none_of, regex
 from .messages import json_object
-from .schemas import branch, inlined, json_types
+from .schemas import branch, definitions_of, inlined, json_types
 from .tools import Tool
 
 Schema = dict[str, Any]
@@ -30,13 +30,12 @@ class Values:
 
     def json(self, schema: Schema) -> str:
         """With or without a blank after each comma and colon, since models differ in that."""
-        definitions = {k: self.schema[k] for k in ("$defs", "definitions") if k in self.schema}
-        return self._lark.json(definitions | schema, self._lenient, " ?")
+        return self._lark.json(definitions_of(self.schema) | schema, self._lenient, " ?")
 
     def json_arguments(self) -> str:
         """In any order. In the schema's alone, a model that skipped one could never come back."""
         lark, schema = self._lark, self.schema
-        plain = {"type", "properties", "required", "additionalProperties", "$defs", "definitions"}
+        plain = {"type", "properties", "required", "additionalProperties", *definitions_of(schema)}
         remarks = {"title", "description", "$schema"}
         if schema.get("additionalProperties") is not False or schema.keys() - plain - remarks:
             return self.json(schema)
@@ -103,7 +102,7 @@ class Values:
         return f"{lexeme} {lark.text(delimiter[len(text) :])}"
 
     def _any_of(self, texts: list[str]) -> str:
-        return self._lark.rule(" | ".join(self._lark.text(text) or '""' for text in texts))
+        return self._lark.rule(" | ".join(self._lark.text(text) or EMPTY for text in texts))
 
     def _limited(self, schema: Schema, character: str) -> str | None:
         """A lexeme for a string that has a length or a pattern."""

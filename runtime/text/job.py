@@ -84,7 +84,7 @@ def _format(chat: ChatPrompt, subject: str | None) -> ReplyFormat:
         calls = format.calls if format.calls and not format.thinking.opened else None
         return replace(format, parser=None, thinking=thinking, calls=calls, markers=NO_MARKERS)
     thinking = format.thinking
-    if thinking.assumed and not thinking.opened and thinking.ends[0] not in chat.template.source:
+    if thinking.assumed and not thinking.opened and thinking.end not in chat.template.source:
         # A grammar does not invite reasoning that the template says nothing of.
         thinking = Thinking(lead=thinking.lead)
     return replace(format, thinking=thinking, constrained=True)

@@ -63,21 +63,12 @@ class ReplyReader:
 
     def finish(self) -> None:
         """No more text will come."""
-        if self._open and self._done == len(self._text):
-            parsed = Parsed([], [])
-        else:
+        if not (self._open and self._done == len(self._text)):
             parsed = self._parse(self._text, complete=True)
             self._deliver_spans(parsed.spans)
-        if self._add_calls(parsed):
-            return
-        # The parser of calls may have held back text that turned out to be none, such as `{`.
-        if self._format.calls and len(self._parsers) > 1:
-            del self._parsers[0]
-            self._deliver_spans(self._parse(self._text, complete=True).spans)
-        if names := [span.start for span in parsed.spans if span.tag == TOOL_NAME]:
-            self._deliver_unread_call(0, names[0])
-        else:
-            self._deliver_rest()
+            if self._add_calls(parsed):
+                return
+            self._deliver_without_calls(parsed)
         self._parts.content += self._blanks[CONTENT]
 
     def take(self) -> Parts:
@@ -133,10 +124,10 @@ class ReplyReader:
             start = len(thinking.lead) if exact else 0
             return [], start if start <= len(text) else None
         begin = len(text) - len(head) + len(opening)
-        if (end := text.find(thinking.ends[0], begin)) < 0:
+        if (end := text.find(thinking.end, begin)) < 0:
             end = len(text) if complete else max(possible_start(text, thinking.ends[:1]), begin)
             return [Span(REASONING, begin, end)], None
-        start = end + len(thinking.ends[0])
+        start = end + len(thinking.end)
         start += (
             len(thinking.after_end) if exact else len(text[start:]) - len(text[start:].lstrip())
         )
@@ -151,7 +142,7 @@ class ReplyReader:
             parser: Parser | None = self._parsers[0] if self._parsers else None
             self._delimiters = parser.delimiters if parser else []
             if self._splits and last.tag == REASONING:
-                self._delimiters = [self._format.thinking.ends[0]]
+                self._delimiters = [self._format.thinking.end]
 
     def _deliver_spans(self, spans: list[Span]) -> None:
         for tag, start, end in spans:
@@ -175,6 +166,16 @@ class ReplyReader:
         if kept:
             self._begun.add(tag)
             setattr(self._parts, tag, getattr(self._parts, tag) + kept)
+
+    def _deliver_without_calls(self, parsed: Parsed) -> None:
+        # The parser of calls may have held back text that turned out to be none, such as `{`.
+        if self._format.calls and len(self._parsers) > 1:
+            del self._parsers[0]
+            self._deliver_spans(self._parse(self._text, complete=True).spans)
+        if names := [span.start for span in parsed.spans if span.tag == TOOL_NAME]:
+            self._deliver_unread_call(0, names[0])
+        else:
+            self._deliver_rest()
 
     def _deliver_rest(self) -> None:
         """What no parser gave to a part, such as the text after a stray marker, but no header."""

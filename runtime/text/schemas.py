@@ -47,6 +47,11 @@ def enforceable(schema: Any, lenient: bool) -> Any:
     return result
 
 
+def definitions_of(schema: dict[str, Any]) -> dict[str, Any]:
+    """The parts that its references point into."""
+    return {key: schema[key] for key in _DEFINITIONS if key in schema}
+
+
 def inlined(schema: dict[str, Any]) -> dict[str, Any]:
     """With each `$ref` replaced by what it points to, but for those that recurse or are many."""
     budget = _MOST_INLINED
@@ -68,7 +73,7 @@ def inlined(schema: dict[str, Any]) -> dict[str, Any]:
                 kept = True
         return _with_parts(part, lambda inner: visit(inner, inside, depth + 1))
 
-    definitions = {key: schema[key] for key in _DEFINITIONS if key in schema}
+    definitions = definitions_of(schema)
     result: dict[str, Any] = visit({k: v for k, v in schema.items() if k not in definitions}, ())
     return result | definitions if kept else result
 
