@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dflash_gguf.cython_ext import single_op, tensors
 from dflash_gguf.cython_ext.compute import Compute
-from dflash_gguf.runtime.self_check import choose_instruction_set
+from dflash_gguf.runtime.loading.self_check import choose_instruction_set
 from hardware import hardware_limits
 from interleave import interleave, print_table, ratio
 

@@ -29,7 +29,7 @@ SMALL, LARGE = 5760, 79104
 
 def prepare(folder: Path) -> Path:
     """Write both drafts, and return the target's folder."""
-    from dflash_gguf.formats.hub import resolve_checkpoint
+    from dflash_gguf.formats.hub.resolve import resolve_checkpoint
 
     for ffn in (SMALL, LARGE):
         write_draft(folder / str(ffn), ffn)

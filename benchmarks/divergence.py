@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 import dflash_gguf as dg
 from dflash_gguf.cython_ext import LIBLLAMA
-from dflash_gguf.formats.target_file import read_target
-from dflash_gguf.formats.tensor_types import BLOCKS, TensorType
+from dflash_gguf.formats.gguf.tensor_types import BLOCKS, TensorType
+from dflash_gguf.formats.target.file import read_target
 from dflash_gguf.runtime.measure.sample_prompts import PROMPTS
 from generated import WEIGHT_TYPES
 from interleave import print_table

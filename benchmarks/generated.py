@@ -12,8 +12,8 @@ from gguf import GGMLQuantizationType as Type
 from safetensors.numpy import save_file
 
 import dflash_gguf as dg
-from dflash_gguf.formats.spec import DraftSpec, Layer, Rope
-from dflash_gguf.formats.target_file import read_target
+from dflash_gguf.formats.draft.spec import DraftSpec, Layer, Rope
+from dflash_gguf.formats.target.file import read_target
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from support.blocks import WEIGHT_TYPES

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from dflash_gguf.formats.target_file import read_target
-from dflash_gguf.runtime.loading import load_alone
+from dflash_gguf.formats.target.file import read_target
+from dflash_gguf.runtime.loading.load import load_alone
 from dflash_gguf.runtime.options import EngineConfig
 from dflash_gguf.runtime.target.model import LanguageModel
 from hardware import hardware_limits

@@ -9,11 +9,11 @@ import json
 import time
 from pathlib import Path
 
-from dflash_gguf.runtime.core.sequence import Sequence
 from dflash_gguf.runtime.engine_core import EngineCore
 from dflash_gguf.runtime.options import EngineArgs, Request
+from dflash_gguf.runtime.output import OutputBuilder
+from dflash_gguf.runtime.sequence import Sequence
 from dflash_gguf.runtime.text.job import prepare
-from dflash_gguf.runtime.text.output import OutputBuilder
 
 TOOLS = [{"name": "write", "parameters": {"properties": {"text": {"type": "string"}}}}]
 CALL = '<tool_call>\n{"name": "write", "arguments": {"text": '

@@ -16,8 +16,8 @@ from statistics import median
 
 import dflash_gguf as dg
 import peers
-from dflash_gguf.formats.target_file import read_target
-from dflash_gguf.formats.target_memory import bytes_of_one_row, cache_sizes
+from dflash_gguf.formats.target.file import read_target
+from dflash_gguf.formats.target.memory import bytes_of_one_row, cache_sizes
 from generated import SHAPES, write_draft
 from hardware import hardware_limits
 from interleave import bar_chart, interleave, print_table, ratio

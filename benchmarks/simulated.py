@@ -2,10 +2,10 @@
 
 import random
 
-from dflash_gguf.runtime.core.sequence import Sequence
 from dflash_gguf.runtime.engine_core import EngineCore
 from dflash_gguf.runtime.proposers.dflash.proposer import DFlash
 from dflash_gguf.runtime.proposers.protocol import Choices
+from dflash_gguf.runtime.sequence import Sequence
 
 BLOCK = 16
 # The lower, the more often a slot is either nearly sure or quite unsure.

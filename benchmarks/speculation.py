@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.core.sequence import Sequence
 from dflash_gguf.runtime.engine_core import EngineCore
 from dflash_gguf.runtime.options import EngineArgs, Request, Width
 from dflash_gguf.runtime.proposers.dflash.proposer import DFlash
 from dflash_gguf.runtime.proposers.protocol import DraftBudget, Proposal, Proposer
+from dflash_gguf.runtime.sequence import Sequence
 from simulated import Simulated
 from turns import Start, report, take_turns
 from workloads import WORKLOADS

@@ -14,11 +14,11 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from dflash_gguf.formats.dialects import DIALECTS
-from dflash_gguf.formats.entries import Array
-from dflash_gguf.formats.header import read_header
-from dflash_gguf.formats.inventory import tensor_shapes
-from dflash_gguf.formats.spec import DraftSpec, Layer, Rope
+from dflash_gguf.formats.draft.dialects import DIALECTS
+from dflash_gguf.formats.draft.inventory import tensor_shapes
+from dflash_gguf.formats.draft.spec import DraftSpec, Layer, Rope
+from dflash_gguf.formats.gguf.entries import Array
+from dflash_gguf.formats.gguf.header import read_header
 from dflash_gguf.validate import validate_draft
 
 VOCAB, HIDDEN, LAYERS = 250_000, 2560, 36

@@ -9,13 +9,13 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from ..convert.launch import ANY_TARGET, engine_command, own_command
-from ..formats.draft_file import DraftFile
 from ..formats.errors import printable
-from ..formats.hub import find_gguf
-from ..formats.proposer_file import ProposerFile, read_proposer
-from ..formats.remote import header_reader
+from ..formats.gguf.header import Header
+from ..formats.hub.remote import header_reader
+from ..formats.hub.resolve import find_gguf
 from ..validate import ENGINES, Report
 from ..validate.findings import OURS
+from ..validate.kinds import DFlashDraft, Draft, read_any_draft
 from ..validate.probe_summary import DraftComparison
 from .probe_report import change_text
 
@@ -25,27 +25,27 @@ def model_card(
 ) -> str:
     """A table of `drafts`, then the commands that run them. No folder of the publisher's shows."""
     ggufs = [find_gguf(name, draft=True) for name, _ in drafts]
-    files = [read_proposer(name, header_reader(name)) for name in ggufs]
+    opened = [read_any_draft(name, header_reader(name)) for name in ggufs]
     reports = [report for _, report in drafts]
     target_name = Path(find_gguf(target)).name if target else ANY_TARGET
     acceptance, method = _acceptance(drafts, comparison)
     header = ["File", "Size", "Checks", *ENGINES, *["Tokens a round"] * bool(method), "SHA-256"]
     rows = [
         [
-            _code(file.path.name),
-            decimal(file.header.file_size),
+            _code(draft.file.path.name),
+            decimal(draft.file.header.file_size),
             "passed" if report.ok else f"failed: {_codes(report)}",
             *report.engines.values(),
             *[figure] * bool(method),
-            _checksum(file),
+            _checksum(draft.file.header),
         ]
-        for file, report, figure in zip(files, reports, acceptance, strict=True)
+        for draft, report, figure in zip(opened, reports, acceptance, strict=True)
     ]
     table = "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
     revisions = ", ".join(engine.revision for name, engine in ENGINES.items() if name != OURS)
     against = f" against {_code(target_name)}" if target else ""
     checked = f"Checked by dflash-gguf {version('dflash-gguf')}{against}, for {revisions}."
-    commands = "\n".join(map(printable, _commands(files, reports, target_name)))
+    commands = "\n".join(map(printable, _commands(opened, reports, target_name)))
     parts = [table, f"{checked} {method}".strip(), commands and f"```sh\n{commands}\n```"]
     return "\n\n".join(filter(None, parts))
 
@@ -72,17 +72,17 @@ def _acceptance(
     return [cells.get(name, "") for name, _ in drafts], method
 
 
-def _commands(files: list[ProposerFile], reports: list[Report], target: str) -> Iterator[str]:
+def _commands(drafts: list[Draft], reports: list[Report], target: str) -> Iterator[str]:
     """Each file in the engine of its dialect, or else in ours; and in ours at least once."""
     by_engine: dict[str, list[str]] = {}
-    for file, report in zip(files, reports, strict=True):
+    for draft, report in zip(drafts, reports, strict=True):
         runs_in = {name for name, status in report.engines.items() if status != "refused"}
-        native = isinstance(file, DraftFile) and file.dialect in runs_in
-        if isinstance(file, DraftFile) and native:
-            line = engine_command(file, target, file.path.name)
-            by_engine.setdefault(file.dialect, []).append(line)
+        name, native = draft.file.path.name, report.dialect in runs_in
+        if native and isinstance(draft, DFlashDraft):
+            line = engine_command(draft.file, target, name)
+            by_engine.setdefault(report.dialect, []).append(line)
         if OURS in runs_in and not (native and OURS in by_engine):
-            by_engine.setdefault(OURS, []).append(own_command(target, file.path.name))
+            by_engine.setdefault(OURS, []).append(own_command(target, name))
     for engine, lines in sorted(by_engine.items(), key=lambda item: item[0] == OURS):
         yield f"# {engine}"
         yield from lines
@@ -92,10 +92,10 @@ def _codes(report: Report) -> str:
     return ", ".join(dict.fromkeys(finding.code for finding in report.failures))
 
 
-def _checksum(file: ProposerFile) -> str:
-    if not file.header.local:
+def _checksum(header: Header) -> str:
+    if not header.local:
         return "not downloaded"
-    with file.path.open("rb") as opened:
+    with header.path.open("rb") as opened:
         return f"`{hashlib.file_digest(opened, 'sha256').hexdigest()}`"
 
 

@@ -18,8 +18,8 @@ from ..convert.conversion import (
 )
 from ..convert.launch import launch_commands
 from ..convert.types import DEFAULT_TYPE, RECIPES
+from ..formats.checkpoint.overrides import CAUSAL_LAYERS, ROPE_LAYOUTS, Overrides
 from ..formats.errors import DFlashWarning, printable
-from ..formats.overrides import CAUSAL_LAYERS, ROPE_LAYOUTS, Overrides
 from .progress import progress_bar
 
 

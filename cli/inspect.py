@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..formats.draft.spec import DraftSpec
 from ..formats.errors import DFlashError, printable
 from ..formats.install import has_runtime
-from ..formats.spec import DraftSpec
 from .terminal import console, print_json
 
 if TYPE_CHECKING:
-    from ..formats.target_file import TargetFile
+    from ..formats.target.file import TargetFile
 
 _EXACTNESS = {
     True: "yes: on our kernels, a draft changes no token",

@@ -11,11 +11,11 @@ from ..convert.conversion import Conversion
 from ..convert.types import DEFAULT_TYPE, RECIPES
 from ..formats.errors import DFlashError, RoleError, StrPath, printable
 from ..formats.files import user_path
-from ..formats.hub import gguf_or_checkpoint, names_gguf
-from ..formats.model_ref import ModelRef
-from ..formats.swap import checkpoint_role, noticing_a_swap
+from ..formats.hub.model_ref import ModelRef
+from ..formats.hub.resolve import gguf_or_checkpoint, names_gguf
 from ..runtime.options import EngineArgs, EngineConfig
 from ..validate.findings import fill_fix
+from ..validate.swap import checkpoint_role, noticing_a_swap
 from .options import Flags, setup_arguments
 from .progress import progress_bar
 from .terminal import note

@@ -5,7 +5,7 @@ from pathlib import PurePath
 from rich.console import Console
 
 from ..formats.errors import printable
-from ..formats.weights import F16_MAX
+from ..formats.gguf.weights import F16_MAX
 from ..validate.probe_summary import DraftComparison, ProbeSummary, Standing
 from .tables import acceptance_chart, figures
 from .terminal import console

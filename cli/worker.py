@@ -29,7 +29,7 @@ def command(host: str, port: int, threads: int | None, devices: tuple[str, ...])
         if not is_loopback(listener):
             warn(f"anyone who can reach {address} can run code on this machine")
 
-    from ..runtime.devices import run_worker, worker_devices
+    from ..runtime.loading.devices import run_worker, worker_devices
 
     names = worker_devices(config)
     # Python would not get to handle it while ggml serves.

@@ -11,9 +11,9 @@ from platformdirs.unix import Unix
 
 from ..formats.errors import DFlashError, StrPath
 from ..formats.files import user_path
-from ..formats.hub import local_checkpoint, resolve_gguf
-from ..formats.model_ref import ModelRef
-from ..formats.splits import split_names
+from ..formats.gguf.splits import split_names
+from ..formats.hub.model_ref import ModelRef
+from ..formats.hub.resolve import local_checkpoint, resolve_gguf
 from .conversion import Conversion, Progress, write_files
 from .output import OutputError, writing
 from .permissions import permitted_mode

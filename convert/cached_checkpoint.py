@@ -5,8 +5,8 @@ import os
 
 from ..formats.errors import StrPath
 from ..formats.files import user_path
-from ..formats.hub import local_checkpoint
-from ..formats.model_ref import ModelRef
+from ..formats.hub.model_ref import ModelRef
+from ..formats.hub.resolve import local_checkpoint
 from .cached import CachedFile, cache_folder
 
 

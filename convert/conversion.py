@@ -7,17 +7,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, get_args
 
-from ..formats.causal_lm import open_causal_lm, target_architecture
-from ..formats.checkpoint import holds_draft_tensors, read_config
-from ..formats.dialects import DIALECTS
+from ..formats.checkpoint.causal_lm import open_causal_lm, target_architecture
+from ..formats.checkpoint.draft import holds_draft_tensors, read_config
+from ..formats.checkpoint.overrides import Overrides
+from ..formats.checkpoint.schemas import draft_view, is_draft_config, refuse_unsupported
+from ..formats.draft.dialects import DIALECTS
 from ..formats.errors import DFlashError, RoleError, StrPath
 from ..formats.files import user_path
-from ..formats.hub import Location, names_gguf, prefer_checkpoint, resolve_checkpoint
+from ..formats.gguf.writer import write_gguf
+from ..formats.hub.resolve import Location, names_gguf, prefer_checkpoint, resolve_checkpoint
 from ..formats.install import require_runtime
-from ..formats.overrides import Overrides
-from ..formats.schemas import draft_view, is_draft_config, refuse_unsupported
-from ..formats.swap import noticing_a_swap
-from ..formats.writer import write_gguf
+from ..validate.swap import noticing_a_swap
 from . import numpy_quantize
 from .engine_limits import arrange_io, check_engine
 from .output import check_output, staged

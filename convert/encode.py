@@ -9,10 +9,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from gguf import GGMLQuantizationType as Type
 
 from ..formats.errors import DFlashError
+from ..formats.gguf.tensor_types import TensorType
+from ..formats.gguf.weights import F16_MAX, Rows
+from ..formats.gguf.writer import Planned
 from ..formats.install import has_runtime
-from ..formats.tensor_types import TensorType
-from ..formats.weights import F16_MAX, Rows
-from ..formats.writer import Planned
 
 if has_runtime():
     from ..cython_ext.quantize import recode

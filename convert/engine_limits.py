@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+from ..formats.draft.spec import DraftSpec
 from ..formats.errors import DFlashError, warn
-from ..formats.spec import DraftSpec
 from ..validate import ENGINES, Verdict, validate_draft, verdict
 from ..validate.findings import LLAMA_CPP, OURS
 from .pairing import self_contained, shared

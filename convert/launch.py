@@ -4,11 +4,11 @@ import os
 import shlex
 from pathlib import Path
 
-from ..formats.draft_file import DraftFile, is_draft, read_draft
+from ..formats.draft.file import DraftFile, is_draft, read_draft
 from ..formats.errors import StrPath
-from ..formats.header import read_header
-from ..formats.hub import names_gguf, prefer_checkpoint, resolve_gguf
-from ..formats.target_file import read_target
+from ..formats.gguf.header import read_header
+from ..formats.hub.resolve import names_gguf, prefer_checkpoint, resolve_gguf
+from ..formats.target.file import read_target
 from ..validate import verdict
 from ..validate.findings import OURS
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..formats.checkpoint.overrides import CausalLayers, Overrides, RopeLayout
 from ..formats.errors import StrPath
-from ..formats.overrides import CausalLayers, Overrides, RopeLayout
 from .conversion import DEFAULT_DIALECT, Conversion, DialectName, IoChoice, Progress, write_files
 from .types import WeightType
 

@@ -5,7 +5,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
-from ..formats.weights import Rows
+from ..formats.gguf.weights import Rows
 
 # The values of `--type` that it can write.
 TYPES = ("f32", "f16", "bf16", "q8_0")

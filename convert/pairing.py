@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..formats.draft.inventory import tensor_shapes
+from ..formats.draft.spec import DraftSpec
 from ..formats.errors import DFlashError, warn
-from ..formats.inventory import tensor_shapes
-from ..formats.spec import DraftSpec
-from ..formats.tokenizer_keys import TOKENS
-from ..formats.weights import Weight
+from ..formats.gguf.tokenizer_keys import TOKENS
+from ..formats.gguf.weights import Weight
 from .source import Draft
 from .target import Target
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from ..formats.causal_lm import CausalLM
-from ..formats.dialects import Dialect
-from ..formats.entries import Entry
+from ..formats.checkpoint.causal_lm import CausalLM
+from ..formats.checkpoint.model_card import card_entries
+from ..formats.checkpoint.weight_files import read_weights
+from ..formats.draft.dialects import Dialect
 from ..formats.errors import DFlashError
-from ..formats.model_card import card_entries
-from ..formats.target_file import read_target
-from ..formats.tokenizer_keys import TOKENS
-from ..formats.weight_files import read_weights
-from ..formats.writer import Planned, general_entries, with_scale_beside
+from ..formats.gguf.entries import Entry
+from ..formats.gguf.tokenizer_keys import TOKENS
+from ..formats.gguf.writer import Planned, general_entries, with_scale_beside
+from ..formats.target.file import read_target
 from .engine_limits import check_written
 from .pairing import TABLES
 from .source import Draft

@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..formats.checkpoint import open_checkpoint
-from ..formats.dialects import Provenance
-from ..formats.draft_file import read_draft, refusal
-from ..formats.entries import Entry
+from ..formats.checkpoint.draft import open_checkpoint
+from ..formats.checkpoint.model_card import card_entries
+from ..formats.checkpoint.overrides import Overrides, flag_of, reorder_heads
+from ..formats.draft.dialects import Provenance
+from ..formats.draft.file import read_draft, refusal
+from ..formats.draft.inventory import tensor_shapes
+from ..formats.draft.spec import DraftSpec
 from ..formats.errors import DFlashError, StrPath, warn
-from ..formats.faults import Defect
-from ..formats.header import Header, read_header
-from ..formats.hub import Location, origin_of, resolve_gguf
-from ..formats.inventory import tensor_shapes
-from ..formats.model_card import card_entries
-from ..formats.overrides import Overrides, flag_of, reorder_heads
-from ..formats.spec import DraftSpec
-from ..formats.weights import Weight
+from ..formats.gguf.entries import Entry
+from ..formats.gguf.faults import Defect
+from ..formats.gguf.header import Header, read_header
+from ..formats.gguf.weights import Weight
+from ..formats.hub.resolve import Location, origin_of, resolve_gguf
 from .target import Target
 
 

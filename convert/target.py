@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from ..formats.causal_lm import open_causal_lm
-from ..formats.checkpoint import read_config
+from ..formats.checkpoint.causal_lm import open_causal_lm
+from ..formats.checkpoint.draft import read_config
+from ..formats.checkpoint.weight_files import read_weights
 from ..formats.errors import StrPath
-from ..formats.header import Header
-from ..formats.hub import names_gguf, prefer_checkpoint, resolve_checkpoint, resolve_gguf
-from ..formats.target_file import TargetFile, read_target
-from ..formats.weight_files import read_weights
-from ..formats.weights import Weight
+from ..formats.gguf.header import Header
+from ..formats.gguf.weights import Weight
+from ..formats.hub.resolve import names_gguf, prefer_checkpoint, resolve_checkpoint, resolve_gguf
+from ..formats.target.file import TargetFile, read_target
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Literal
 from gguf import GGML_QUANT_SIZES, LlamaFileType
 from gguf import GGMLQuantizationType as Type
 
-from ..formats.inventory import stays_f32
-from ..formats.tensor_types import TensorType
-from ..formats.weights import Weight
+from ..formats.draft.inventory import stays_f32
+from ..formats.gguf.tensor_types import TensorType
+from ..formats.gguf.weights import Weight
 
 # For rows that are no whole number of blocks.
 _FALLBACKS = {Type.Q4_K: Type.Q5_0, Type.Q5_K: Type.Q5_1, Type.Q6_K: Type.Q8_0}

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formats.spec import DraftSpec
+from ..formats.draft.spec import DraftSpec
 from .backbone import Backbone
 from .compute import Compute
 from .ring import Ring

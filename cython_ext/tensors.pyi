@@ -3,7 +3,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ..formats.header import TensorInfo
+from ..formats.gguf.header import TensorInfo
 from .compute import Compute
 
 class Tensor:

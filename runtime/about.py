@@ -1,7 +1,7 @@
 """What this installation can run on."""
 
 from ..cython_ext import LLAMA_CPP_COMMIT, compute
-from .self_check import choose_instruction_set
+from .loading.self_check import choose_instruction_set
 
 
 def describe_build() -> str:

@@ -11,16 +11,16 @@ from typing import Self
 from ..cython_ext.openmp import release_team
 from ..formats.errors import DFlashError
 from .core.scheduler import Scheduler
-from .core.sequence import Sequence, Update
 from .guard import Guard
-from .loading import load_scheduler, open_pair
+from .loading.load import load_scheduler, open_pair
 from .options import EngineArgs, Request
+from .output import OutputBuilder, to_logprob
 from .results import Chunk, Result
+from .sequence import Sequence, Update
 from .stream import Stream
 from .target.model import LanguageModel
 from .text.chat_template import read_template
 from .text.job import Job, prepare
-from .text.output import OutputBuilder, to_logprob
 
 # A waiting caller also looks this often, in seconds, whether it was cancelled.
 _PATIENCE = 0.05
@@ -45,7 +45,7 @@ class EngineCore:
         scheduler = load_scheduler(target, draft, args)
         release_team()
         self._width = args.width
-        paths = [*target.paths, *(draft.paths if draft else ())]
+        paths = [*target.paths, *(draft.file.paths if draft else ())]
         self._guard = Guard(scheduler, paths, scheduler.target.compute, Scheduler.close)
 
     def __enter__(self) -> Self:

@@ -9,7 +9,7 @@ import psutil
 from xxhash import xxh3_128
 
 from ..formats.errors import DFlashError
-from ..formats.splits import split_names
+from ..formats.gguf.splits import split_names
 
 _PIECE_BYTES = 1 << 18
 # File times come from a coarse clock, so a write this soon after another may get the same one.

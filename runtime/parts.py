@@ -9,14 +9,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..cython_ext.block import BlockGraph
 from ..cython_ext.compute import Compute
-from ..formats.draft_file import DraftFile
 from ..formats.errors import DFlashError, RoleError, StrPath
+from ..validate.kinds import DFlashDraft
 from ..validate.memory import DEFAULT_CONTEXT
 from .checks import MAX_POSITION, check_whole, checked_list, checked_tokens, native_errors
-from .devices import open_compute
 from .guard import Guard
-from .loading import load_alone, load_dflash, open_pair
-from .memory import dflash_footprint
+from .loading.devices import open_compute
+from .loading.drafts import load_dflash
+from .loading.load import load_alone, open_pair
+from .loading.memory import draft_footprint
 from .options import MAX_WIDTH, CacheType, EngineConfig, Kernels
 from .proposers.dflash.model import DFlashModel
 from .target.model import LanguageModel
@@ -151,13 +152,14 @@ class Drafter(_Part[DFlashModel]):
             flash_attention=flash_attention,
             gpu_layers=gpu_layers,
         )
-        target_file, file = open_pair(target, draft)
-        if file is None:
+        target_file, opened = open_pair(target, draft)
+        if opened is None:
             raise DFlashError("draft", "it is None", "Give a path.")
-        if not isinstance(file, DraftFile):
-            raise RoleError(file.path, "it is no DFlash draft", "Run it with Target or Engine.")
-        size = config.draft_context
-        compute = open_compute(config, dflash_footprint(file, config, size))
+        if not isinstance(opened, DFlashDraft):
+            fix = "Run it with Target or Engine."
+            raise RoleError(opened.file.path, "it is no DFlash draft", fix)
+        file, size = opened.file, config.draft_context
+        compute = open_compute(config, draft_footprint(opened, config, size))
         model = load_dflash(compute, file, target_file, None, config, size)
         super().__init__(model, [file.path, *target_file.paths], compute)
         self._vocab_size = target_file.vocab_size

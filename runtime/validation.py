@@ -7,7 +7,7 @@ from typing import Any
 from .. import validate
 from ..formats.errors import DFlashError, StrPath, warn
 from ..formats.install import has_runtime, require_runtime
-from ..formats.target_file import TargetFile
+from ..formats.target.file import TargetFile
 from ..validate import Report
 from ..validate.checks import named_engines, selected_codes
 from ..validate.findings import OURS, EngineName
@@ -74,7 +74,7 @@ def validate_drafts(
     ]
     if not probe or target is None:
         return reports, None
-    from .loading import open_pair
+    from .loading.load import open_pair
     from .measure.comparison import compare_drafts
     from .measure.probe import open_answers, probe_draft
 

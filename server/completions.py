@@ -6,8 +6,8 @@ from typing import cast
 from pydantic import StrictInt
 
 from ..runtime.options import Prompt
+from ..runtime.output import to_logprob
 from ..runtime.results import Chunk, Logprob, Result
-from ..runtime.text.output import to_logprob
 from .choices import Choices, ChoicesBody
 from .errors import ApiError, ListOf
 from .exchange import Ask

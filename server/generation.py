@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 from ..formats.errors import DFlashError
 from ..runtime.engine_core import EngineCore
+from ..runtime.output import OutputBuilder
 from ..runtime.results import Chunk, Result
 from ..runtime.text.job import Job
-from ..runtime.text.output import OutputBuilder
 from .errors import ApiError, internal_error, refusal
 
 _log = logging.getLogger(__name__)

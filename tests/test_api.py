@@ -8,7 +8,7 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.convert import conversion, types
-from dflash_gguf.formats.dialects import DIALECTS
+from dflash_gguf.formats.draft.dialects import DIALECTS
 from dflash_gguf.runtime import options
 from dflash_gguf.validate import ENGINES, findings
 from support.commands import invoke

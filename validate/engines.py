@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from ..formats.draft_file import DraftFile
+from ..formats.draft.file import DraftFile
+from ..formats.draft.spec import DraftSpec
 from ..formats.errors import DFlashError
-from ..formats.spec import DraftSpec
-from ..formats.target_file import TargetFile
+from ..formats.target.file import TargetFile
 from .features import FEATURES
 from .findings import BUUN, IK, LLAMA_CPP, LUCEBOX, OURS, Finding, Reason, Status
 from .targets import model_reasons, target_reasons, type_reasons

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ..formats.dialects.lucebox import scales_like_gemma
-from ..formats.spec import DraftSpec, Yarn
+from ..formats.draft.dialects.lucebox import scales_like_gemma
+from ..formats.draft.spec import DraftSpec, Yarn
 from .findings import BUUN, IK, LLAMA_CPP, LUCEBOX
 
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as Type
 
-from ..formats.draft_file import DraftFile
-from ..formats.proposer_file import ProposerFile
-from ..formats.spec import DraftSpec
-from ..formats.target_file import TargetFile
-from ..formats.target_memory import cache_sizes
+from ..formats.draft.spec import DraftSpec
+from ..formats.gguf.header import TensorInfo
+from ..formats.target.file import TargetFile
+from ..formats.target.memory import cache_sizes
 
 DEFAULT_CONTEXT = 4096
 # The most rows that `auto` verifies for one sequence.
@@ -32,6 +31,22 @@ class MemoryEstimate:
         return sum(self.items.values())
 
 
+@dataclass(frozen=True)
+class DraftMemory:
+    """What a draft needs, in bytes. Its caches are those of one text."""
+
+    weights: int
+    # The tensors that our kernels would repack.
+    matrices: list[TensorInfo]
+    # Of its widest round.
+    rows: int
+    # Texts that run together each need `cells`. Every text that is kept has its `state` and `ring`.
+    cells: int = 0
+    state: int = 0
+    ring: int = 0
+    features: int = 0
+
+
 def format_bytes(size: int) -> str:
     """`size` in the unit that suits it."""
     for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20)):
@@ -48,6 +63,17 @@ def cache_memory(
     return _size(per_token * context, kind), state * (1 + snapshots) * _F32
 
 
+def matrices_of(model: TargetFile) -> list[TensorInfo]:
+    """All its tensors but an embedding that is only looked up."""
+    looked_up = {model.embedding.name} - {model.head.name}
+    return [tensor for name, tensor in model.tensors.items() if name not in looked_up]
+
+
+def feature_memory(size: int, context: int) -> int:
+    """The bytes of one pass's captured features, which have `size` values a row."""
+    return min(context, _BATCH) * size * _F32
+
+
 def ring_window(spec: DraftSpec, context: int) -> int:
     """How many of a text's latest `context` tokens any layer of the draft sees."""
     return min(context, max(layer.window or context for layer in spec.layers))
@@ -59,26 +85,18 @@ def ring_memory(spec: DraftSpec, context: int, kind: Type = Type.F16) -> int:
     return _size(rows * 2 * spec.kv_head_count * spec.head_size, kind)
 
 
-def estimate_memory(draft: ProposerFile, target: TargetFile, context: int | None) -> MemoryEstimate:
+def estimate_memory(draft: DraftMemory, target: TargetFile, context: int) -> MemoryEstimate:
     """From the headers alone. Compute buffers depend on the back end, and are left out."""
-    context = context or min(DEFAULT_CONTEXT, target.context_length)
-    if isinstance(draft, DraftFile):
-        rows, tensors = draft.spec.block_size, draft.header.tensors
-        draft_cache = ring_memory(draft.spec, context)
-        features = min(context, _BATCH) * draft.spec.feature_size * _F32
-    else:
-        rows, tensors = AUTO_ROWS, draft.tensors
-        draft_cache, features = sum(cache_memory(draft, context, 0)), 0
     # A hybrid keeps a snapshot for every row that may be rolled back.
-    target_cache, state = cache_memory(target, context, rows)
+    target_cache, state = cache_memory(target, context, draft.rows)
     items = {
         "target weights": target.weight_bytes,
         "target K/V cache": target_cache,
         "target recurrent state and snapshots": state,
-        "draft weights": sum(tensor.nbytes for tensor in tensors.values()),
-        "draft K/V cache": draft_cache,
-        "captured features": features,
-        "logits of both": 2 * rows * target.vocab_size * _F32,
+        "draft weights": draft.weights,
+        "draft K/V cache": draft.cells + draft.state + draft.ring,
+        "captured features": draft.features,
+        "logits of both": 2 * draft.rows * target.vocab_size * _F32,
     }
     return MemoryEstimate(context, {item: size for item, size in items.items() if size})
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from ..formats.dialects.lucebox import scales_like_gemma
-from ..formats.header import TensorInfo
-from ..formats.spec import DraftSpec
-from ..formats.target_file import TargetFile
+from ..formats.draft.dialects.lucebox import scales_like_gemma
+from ..formats.draft.spec import DraftSpec
+from ..formats.gguf.header import TensorInfo
+from ..formats.target.file import TargetFile
 from .findings import BUUN, IK, LLAMA_CPP, LUCEBOX, Reason
 
 # The pinned ggml's types that each fork lacks, or numbers otherwise.

@@ -3,9 +3,9 @@
 import time
 
 from ...formats.errors import DFlashError
+from ..batch import Batch, Entry, Outcome, Verdict
 from ..proposers.protocol import Proposer
 from ..target.model import LanguageModel
-from .batch import Batch, Entry, Outcome, Verdict
 
 
 def run_batch(target: LanguageModel, draft: Proposer | None, batch: Batch) -> Outcome:

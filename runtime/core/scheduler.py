@@ -10,9 +10,9 @@ from ..planning.hits import Hits
 from ..planning.planner import Planner
 from ..proposers.lookup import Lookup
 from ..proposers.protocol import Proposal, Proposer
+from ..sequence import Sequence
 from ..target.model import LanguageModel
 from .runner import run_batch
-from .sequence import Sequence
 from .slots import BLOCK, SlotPool
 
 

@@ -3,21 +3,13 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from ..target.slot import Slot
-from .sequence import Sequence
+from ..sequence import Sequence
+from ..target.slot import Slot, shared_prefix
 
 # In tokens. A stranger has to guess this many at once to learn that they are cached.
 BLOCK = 64
 # A later turn often rewrites the last few tokens of this one's prompt, such as a thinking tag.
 _REWRITTEN = 8
-
-
-def shared_prefix(first: list[int], second: list[int]) -> int:
-    """How many leading tokens the two have in common."""
-    for index, (one, other) in enumerate(zip(first, second, strict=False)):
-        if one != other:
-            return index
-    return min(len(first), len(second))
 
 
 @dataclass

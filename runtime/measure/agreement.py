@@ -1,61 +1,55 @@
-"""The live probe of a small model: how often it picks the target's token."""
+"""The live probe of a draft that has no slips to try: how often it picks the target's token."""
 
 from collections.abc import Iterator
 from statistics import fmean
 
-from ...formats.target_file import TargetFile
+from ...validate.kinds import Draft
 from ...validate.probe_summary import ProbeSummary
 from ..checks import native_errors
-from ..loading import load_alone
+from ..loading.drafts import load_proposer
+from ..planning.rows import fixed_chain
+from ..proposers.protocol import FIXED_WIDTHS, Proposer
+from ..sequence import Sequence
 from ..target.model import LanguageModel
+from ..target.slot import shared_prefix
 from .acceptance import acceptance_by_position
 from .answers import PROBE_FIX, Answers
 from .replay import Recording
 
-_WIDTH = 8
 
-
-def probe_small_model(draft: TargetFile, answers: Answers) -> ProbeSummary:
+def probe_proposer(draft: Draft, answers: Answers) -> ProbeSummary:
     """Its rounds on the first batch."""
     texts = answers.batch(0)
-    lengths = [length for rounds in small_model_rounds(draft, answers, texts) for length in rounds]
+    lengths = [length for rounds in proposed_rounds(draft, answers, texts) for length in rounds]
     return ProbeSummary(
         prompts=len(texts),
         tokens=sum(lengths),
-        width=_WIDTH,
+        width=draft.width,
         tokens_per_round=fmean(lengths),
-        acceptance=acceptance_by_position(lengths, _WIDTH - 1),
+        acceptance=acceptance_by_position(lengths, draft.width - 1),
         feature_peak=None,
         activation_peak=None,
         trials=[],
     )
 
 
-def small_model_rounds(
-    draft: TargetFile, answers: Answers, texts: list[Recording]
-) -> list[list[int]]:
-    """For each of `texts`, the rounds that greedy decoding would take, found by reading it."""
-    model = load_alone(draft, answers.config)
-    with native_errors(draft.path, "running it", PROBE_FIX):
-        return [list(_rounds(_hits(model, text))) for text in texts]
+def proposed_rounds(draft: Draft, answers: Answers, texts: list[Recording]) -> list[list[int]]:
+    """For each of `texts`, the rounds that greedy decoding would take. The target does not run."""
+    proposer = load_proposer(draft, answers.target, answers.config)
+    with native_errors(draft.file.path, "running it", PROBE_FIX):
+        return [list(_rounds(proposer, answers.target, text, draft.width)) for text in texts]
 
 
-def _hits(model: LanguageModel, text: Recording) -> list[bool]:
-    """For each token of the answer but its first, whether the model would have guessed it."""
-    vocab_size, slot, hits = model.weights.vocab_size, model.slots[0], []
-    tokens = [min(token, vocab_size - 1) for token in text.tokens[:-1]]
-    slot.clear()
-    model.catch_up(slot, tokens, text.prompt_length)
-    for start in range(text.prompt_length, len(tokens), _WIDTH):
-        block = tokens[start : start + _WIDTH]
-        for rows in model.feed(slot, block, len(block)):
-            guesses = [model.context.likeliest(row, 1, vocab_size)[0][0] for row in range(rows)]
-            hits += [guess == text.tokens[at] for at, guess in enumerate(guesses, start + 1)]
-    return hits
-
-
-def _rounds(hits: list[bool]) -> Iterator[int]:
-    while hits:
-        length = min([*hits[: _WIDTH - 1], False].index(False) + 1, len(hits))
-        yield length
-        hits = hits[length:]
+def _rounds(
+    proposer: Proposer, target: LanguageModel, text: Recording, width: int
+) -> Iterator[int]:
+    sequence = Sequence(target.weights, text.job, width, len(text.tokens), lead=0)
+    sequence.slot = target.slots[0]
+    proposer.rewind(sequence.slot, 0)
+    sequence.tokens.append(text.tokens[text.prompt_length])
+    while ahead := text.tokens[len(sequence.tokens) :]:
+        guesses = proposer.propose([sequence], FIXED_WIDTHS).guesses.get(sequence)
+        _, *chain = fixed_chain(sequence, guesses, width)
+        committed = ahead[: shared_prefix(chain, ahead) + 1]
+        sequence.tokens += committed
+        yield len(committed)

@@ -1,9 +1,9 @@
 """The target's answers that the live probe judges a draft by."""
 
 from ...formats.errors import DFlashError
-from ...formats.target_file import TargetFile
+from ...formats.target.file import TargetFile
 from ..checks import native_errors
-from ..loading import load_alone
+from ..loading.load import load_alone
 from ..options import THINKING, EngineConfig, Progress, Request
 from ..target.model import LanguageModel
 from ..text.job import prepare
@@ -62,14 +62,14 @@ def record_batch(
     for done, prompt in enumerate(BATCHES[batch], 1):
         request = Request(prompt, raw=file.chat_template is None, template_options=options)
         try:
-            tokens = prepare(target, request).prompt
+            job = prepare(target, request)
         except DFlashError as error:
             if error.subject != "prompt":
                 raise
         else:
-            limit = min(_LATER_TOKENS if batch else _TOKENS, target.size - len(tokens))
+            limit = min(_LATER_TOKENS if batch else _TOKENS, target.size - len(job.prompt))
             with native_errors(file.path, "running it", PROBE_FIX):
-                texts.append(record(target, layers, tokens, limit))
+                texts.append(record(target, layers, job, limit))
         progress(done, len(BATCHES[batch]))
     if not batch and sum(len(text.anchors(SPARSE)) for text in texts) < _LEAST_BLOCKS:
         cause = "its answers to the built-in prompts are too short to judge a draft by"

@@ -7,13 +7,12 @@ from functools import partial
 from statistics import fmean
 from typing import Any, Literal
 
-from ...formats.draft_file import DraftFile
 from ...formats.errors import DFlashError, StrPath
 from ...validate.memory import AUTO_ROWS
 from ..checks import MAX_POSITION, check_whole
 from ..core.scheduler import RoundTime
 from ..engine_core import EngineCore
-from ..loading import open_pair
+from ..loading.load import open_pair
 from ..options import THINKING, EngineArgs, Progress, Request, Width, check_width
 from ..results import Result
 from .acceptance import acceptance_by_position
@@ -63,11 +62,10 @@ def benchmark(
     check_whole("max_tokens", max_tokens, 2, MAX_POSITION)
     for width in widths:
         check_width("width", width)
-    target_file, draft_file = open_pair(target, draft)
+    target_file, opened = open_pair(target, draft)
     if not widths:
-        # A small model's guesses cost a pass each, and the lookup has no use for a fixed width.
-        longest = draft_file.spec.block_size if isinstance(draft_file, DraftFile) else 8
-        widths = ["auto", *(width for width in _WIDTHS if draft_file and width <= longest)]
+        # The lookup has no use for a fixed width.
+        widths = ["auto", *(width for width in _WIDTHS if opened and width <= opened.width)]
     if not (drafted := [width for width in dict.fromkeys(widths) if width != 1]):
         raise DFlashError("width", "1 is plain decoding", "Give auto or a larger width.")
     template = None if raw else target_file.chat_template
@@ -85,7 +83,7 @@ def benchmark(
         if progress:
             progress(len(comparisons) * total + done, len(modes) * total)
 
-    draft = draft_file.path if draft_file else None
+    draft = opened.file.path if opened else None
     with ExitStack() as engines:
         args = EngineArgs(target_file.path, draft, width=rows, **config)
         engine = engines.enter_context(EngineCore(args))
@@ -100,7 +98,7 @@ def benchmark(
                 "template_options": None if mode is None else {THINKING: mode},
             }
             comparisons.append(Comparison(mode, *compare(contenders, prompts, advance, **options)))
-    proposer = "the draft" if draft_file else "the lookup"
+    proposer = "the draft" if opened else "the lookup"
     return Benchmark(len(prompts), max_tokens, comparisons, verdict(comparisons, proposer))
 
 

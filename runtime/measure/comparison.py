@@ -6,12 +6,11 @@ from statistics import NormalDist
 
 import numpy as np
 
-from ...formats.proposer_file import ProposerFile
-from ...formats.target_file import TargetFile
+from ...validate.kinds import DFlashDraft, Draft
 from ...validate.probe_summary import DraftComparison, Standing
 from ..checks import native_errors
 from ..options import Progress
-from .agreement import small_model_rounds
+from .agreement import proposed_rounds
 from .answers import PROBE_FIX, Answers
 from .trials import Trials
 
@@ -19,16 +18,16 @@ _Z = NormalDist().inv_cdf(0.975)
 
 
 def compare_drafts(
-    drafts: Sequence[tuple[str, ProposerFile]], answers: Answers, progress: Progress
+    drafts: Sequence[tuple[str, Draft]], answers: Answers, progress: Progress
 ) -> DraftComparison:
     """Count the rounds that each draft, given with its name, takes for each answer."""
     texts, counts = answers.all(), []
-    for done, (_, file) in enumerate(drafts, 1):
-        if isinstance(file, TargetFile):
-            played = small_model_rounds(file, answers, texts)
+    for done, (_, draft) in enumerate(drafts, 1):
+        if isinstance(draft, DFlashDraft):
+            with native_errors(draft.file.path, "running it", PROBE_FIX):
+                played = [lengths for lengths, _ in Trials(answers, draft.file).rounds(texts)]
         else:
-            with native_errors(file.path, "running it", PROBE_FIX):
-                played = [lengths for lengths, _ in Trials(answers, file).rounds(texts)]
+            played = proposed_rounds(draft, answers, texts)
         counts.append([len(lengths) for lengths in played])
         progress(done, len(drafts))
     tokens = sum(map(sum, played))

@@ -7,12 +7,12 @@ from statistics import fmean
 
 import numpy as np
 
-from ...formats.draft_file import DraftFile
-from ...formats.overrides import Overrides
-from ...formats.proposer_file import ProposerFile
-from ...formats.target_file import TargetFile
-from ...formats.weights import F16_MAX
+from ...formats.checkpoint.overrides import Overrides
+from ...formats.draft.file import DraftFile
+from ...formats.gguf.weights import F16_MAX
+from ...formats.target.file import TargetFile
 from ...validate.findings import Finding
+from ...validate.kinds import DFlashDraft, Draft
 from ...validate.probe_summary import ProbeSummary
 from ...validate.rules import probe as rules
 from ...validate.rules.small_model import SAME_FAMILY
@@ -21,7 +21,7 @@ from ..options import Progress
 from ..system import default_threads
 from ..target.trial_load import try_loading
 from .acceptance import NEXT_TO_NOTHING, acceptance_by_position
-from .agreement import probe_small_model
+from .agreement import probe_proposer
 from .answers import PROBE_FIX, SPARSE, Answers
 from .slips import Variant, slips
 from .trials import Tally, Trials
@@ -32,13 +32,14 @@ _NEAR_F16 = F16_MAX / 2
 
 
 def open_answers(
-    target: TargetFile, drafts: Sequence[ProposerFile], threads: int | None, progress: Progress
+    target: TargetFile, drafts: Sequence[Draft], threads: int | None, progress: Progress
 ) -> Answers:
     """Load `target` to capture the layers that `drafts` read, and those that a slip would."""
     own, wanted = set[int](), set[int]()
-    for file in drafts:
-        if isinstance(file, DraftFile):
-            own |= _taps(file, target, Overrides())
+    for draft in drafts:
+        own.update(draft.taps(target))
+        if isinstance(draft, DFlashDraft):
+            file = draft.file
             for overrides in (Overrides(), *(slip.overrides for slip in slips(file.spec, target))):
                 wanted |= _taps(file, target, overrides)
     # Asked as the load will ask, so that one trial load usually serves both.
@@ -47,12 +48,13 @@ def open_answers(
 
 
 def probe_draft(
-    file: ProposerFile, answers: Answers, progress: Progress
+    draft: Draft, answers: Answers, progress: Progress
 ) -> tuple[ProbeSummary, list[Finding]]:
-    """Play the target's answers to a draft, and to each variant of it."""
-    if isinstance(file, TargetFile):
-        summary = probe_small_model(file, answers)
+    """Play the target's answers to a draft, and to each variant of a DFlash draft."""
+    if not isinstance(draft, DFlashDraft):
+        summary = probe_proposer(draft, answers)
         return summary, [replace(f, fix=SAME_FAMILY) for f in _check_acceptance(summary)]
+    file = draft.file
     probe, target_file = _Probe(file, answers, progress), answers.target.file
     with native_errors(file.path, "running it", PROBE_FIX):
         texts = answers.batch(0)

@@ -12,6 +12,7 @@ from ...cython_ext.sampler import Sampler
 from ..options import SamplingParams
 from ..proposers.dflash.model import DFlashModel
 from ..target.model import LanguageModel
+from ..text.job import Job
 
 # A block is scored only if at least this many tokens follow it.
 _TAIL = 4
@@ -23,9 +24,14 @@ _LEAST_LOG_PROBABILITY = math.log(0.01)
 class Recording:
     """A prompt and its answer. Each layer has an output for every token but the last."""
 
+    job: Job
     tokens: list[int]
-    prompt_length: int
     outputs: dict[int, NDArray[np.float32]]
+
+    @property
+    def prompt_length(self) -> int:
+        """Where the answer starts."""
+        return len(self.job.prompt)
 
     def anchors(self, stride: int) -> range:
         """The positions after which a draft is scored."""
@@ -36,19 +42,17 @@ class Recording:
         return np.concatenate([self.outputs[layer] for layer in layers], axis=1)
 
 
-def record(
-    target: LanguageModel, layers: Sequence[int], prompt: list[int], limit: int
-) -> Recording:
-    """Answer `prompt` with at most `limit` tokens. `target` captures `layers`."""
-    tokens, rows, slot = prompt.copy(), [], target.slots[0]
+def record(target: LanguageModel, layers: Sequence[int], job: Job, limit: int) -> Recording:
+    """Answer `job` with at most `limit` tokens. `target` captures `layers`."""
+    tokens, rows, slot = job.prompt.copy(), [], target.slots[0]
     sampler = Sampler(target.weights, SamplingParams(), 0, tokens, target.size)
     slot.clear()
-    while len(tokens) < len(prompt) + limit and not sampler.ended:
+    while len(tokens) < len(job.prompt) + limit and not sampler.ended:
         for count in target.feed(slot, tokens[len(slot.tokens) :]):
             rows.append(target.context.features(range(count)))
         sampler.choose(target.context, len(rows[-1]) - 1)
     outputs = np.split(np.concatenate(rows), len(layers), axis=1) if layers else []
-    return Recording(tokens, len(prompt), dict(zip(layers, outputs, strict=True)))
+    return Recording(job, tokens, dict(zip(layers, outputs, strict=True)))
 
 
 class Replay:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...formats.overrides import CAUSAL_LAYERS, Overrides
-from ...formats.spec import DraftSpec
-from ...formats.target_file import TargetFile
-from ...formats.tokenizer_keys import reserved_runs
+from ...formats.checkpoint.overrides import CAUSAL_LAYERS, Overrides
+from ...formats.draft.spec import DraftSpec
+from ...formats.gguf.tokenizer_keys import reserved_runs
+from ...formats.target.file import TargetFile
 
 _ROPE_BASES = (1e4, 1e5, 5e5, 1e6, 5e6, 1e7)
 _LAYOUTS = {

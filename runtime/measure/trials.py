@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
 from ...cython_ext import tensors
-from ...formats.draft_file import DraftFile
-from ...formats.overrides import Overrides, reorder_heads
-from ...formats.weights import Weight
+from ...formats.checkpoint.overrides import Overrides, reorder_heads
+from ...formats.draft.file import DraftFile
+from ...formats.gguf.weights import Weight
 from ...validate.memory import AUTO_ROWS
 from ...validate.probe_summary import Trial
 from ..checks import native_errors

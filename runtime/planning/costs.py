@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ...formats.target_memory import DENSE, ExpertUse
-from .averages import Average
+from ...formats.target.memory import DENSE, ExpertUse
+from ..averages import Average
 
 # Variances, all of a logarithm of time.
 _NOISE = 0.08**2

@@ -5,14 +5,15 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean
+from weakref import WeakKeyDictionary
 
-from ...formats.target_memory import DENSE, ExpertUse
+from ...formats.target.memory import DENSE, ExpertUse
 from ...validate.memory import AUTO_ROWS
-from ..core.batch import Batch, Outcome
-from ..core.sequence import Sequence
-from ..core.slots import shared_prefix
+from ..averages import Average
+from ..batch import Batch, Outcome
 from ..proposers.protocol import DraftBudget, Guesses, Proposal, Proposer
-from .averages import Average
+from ..sequence import Sequence
+from ..target.slot import shared_prefix
 from .calibration import Calibration
 from .candidates import Sources
 from .costs import PassCosts
@@ -72,7 +73,8 @@ class Planner:
         # By the number of sequences that decode together.
         self._throughput: defaultdict[int, Throughput] = defaultdict(Throughput)
         # Those of the text that drafted last, which a new text starts from.
-        self._gates = Gates(Gate(), Gate())
+        self._latest_gates = Gates(Gate(), Gate())
+        self._gates: WeakKeyDictionary[Sequence, Gates] = WeakKeyDictionary()
         # Chains start short, and each accepted guess allows one more.
         self._max_guesses = 2
         self._last_shape = (0, 0)  # rows, and sequences
@@ -211,10 +213,12 @@ class Planner:
         for sequence, chain in plan.chains.items():
             if not sequence.uses_draft or sequence.room < 2:
                 continue
-            gates = sequence.gates = sequence.gates or self._gates.for_new_text()
+            if sequence not in self._gates:
+                self._gates[sequence] = self._latest_gates.for_new_text()
+            gates = self._gates[sequence]
             gate = gates.copying if chain.expected_tokens > _COPYING else gates.novel
             if gate.is_open(callers):
-                opened[sequence], self._gates = gate, gates
+                opened[sequence], self._latest_gates = gate, gates
             else:
                 gate.skip()
         return opened

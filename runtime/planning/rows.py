@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from ..core.batch import Batch, Entry
-from ..core.sequence import Sequence
+from ..batch import Batch, Entry
 from ..proposers.protocol import Guesses
+from ..sequence import Sequence
 from ..target.model import Segment
 from .candidates import Sources
 

@@ -1,6 +1,8 @@
 """Guessing that the text repeats itself. It needs no draft."""
 
-from ..core.sequence import Sequence
+from weakref import WeakKeyDictionary
+
+from ..sequence import Sequence
 from .matcher import Matcher, Scores
 from .protocol import Choices, DraftBudget, Proposal, Proposer
 
@@ -12,8 +14,14 @@ _SUREST = 0.95
 class Lookup(Proposer):
     """Offers the token that followed the earlier place that is most like the text's end."""
 
+    def __init__(self) -> None:
+        self._matchers: WeakKeyDictionary[Sequence, Matcher] = WeakKeyDictionary()
+
     def propose(self, sequences: list[Sequence], budget: DraftBudget) -> Proposal:
-        return Proposal({s: _Copies(s.matcher, s.tokens).after for s in sequences})
+        for sequence in sequences:
+            if sequence not in self._matchers:
+                self._matchers[sequence] = Matcher()
+        return Proposal({s: _Copies(self._matchers[s], s.tokens).after for s in sequences})
 
 
 class _Copies:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ...formats.errors import warn
-from ..core.sequence import Sequence
+from ..sequence import Sequence
 from ..target.slot import Slot
 
 # Tokens with their probabilities, the likeliest first.
@@ -31,6 +31,10 @@ class DraftBudget:
     def row_price(self, taken: int) -> float:
         """The price of a further row once `taken` have been added: a whole token past the last."""
         return self.rows[taken] if taken < len(self.rows) else 1.0
+
+
+# Sequences of a fixed width get their guesses whatever those cost.
+FIXED_WIDTHS = DraftBudget(0.0, [], lambda depth, probability: probability)
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,10 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ..core.sequence import Sequence
-from ..core.slots import shared_prefix
-from ..planning.averages import Average, UsualTime
+from ..averages import Average, UsualTime
+from ..sequence import Sequence
 from ..target.model import LanguageModel, Segment
-from ..target.slot import Slot
+from ..target.slot import Slot, shared_prefix
 from .protocol import CHOICES, Choices, DraftBudget, Proposal, Proposer, give_up_on
 
 # The most tokens that a chain's first pass reads. An older backlog is read apart.

@@ -8,7 +8,7 @@ from gguf import GGMLQuantizationType as Type
 from ...cython_ext.compute import Compute
 from ...cython_ext.context import Context
 from ...cython_ext.model import Model
-from ...formats.target_file import TargetFile
+from ...formats.target.file import TargetFile
 from ..checks import native_errors
 from ..options import CACHE_TYPES, MAX_WIDTH, EngineConfig
 from .slot import RecurrentSlot, Slot

@@ -11,6 +11,16 @@ from ...cython_ext.context import Context
 Checkpoint = tuple[NDArray[np.uint8], int]
 
 
+def shared_prefix(first: list[int], second: list[int]) -> int:
+    """How many leading tokens the two have in common."""
+    length = min(len(first), len(second))
+    # Long texts mostly part near their ends, and whole lists compare much faster.
+    start = max(length - 32, 0)
+    if first[:start] != second[:start]:
+        start = 0
+    return next((at for at in range(start, length) if first[at] != second[at]), length)
+
+
 class Slot:
     """libllama's sequence `index`. It rolls back by dropping K/V cells.
 

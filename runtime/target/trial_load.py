@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from ...formats.errors import DFlashError
-from ...formats.target_file import TargetFile
+from ...formats.target.file import TargetFile
 from ...validate.findings import OURS
 from ...validate.rules import target as rules
 from ...validate.rules.target import TrialLoad

@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from dflash_gguf.cli.main import main
-from dflash_gguf.formats.dialects import DIALECTS
-from dflash_gguf.formats.target_kernels import TESTED
+from dflash_gguf.formats.draft.dialects import DIALECTS
+from dflash_gguf.formats.target.kernels import TESTED
 from support.commands import invoke
 from support.defects import Defect
 from support.gguf_edit import Gguf

@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.formats.target_file import read_target
+from dflash_gguf.formats.target.file import read_target
 from support.checkpoints import edit_config, refused
 from support.commands import assert_one_error, invoke
 from support.drafts import write_checkpoint

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from dflash_gguf.convert import conversion, convert_model
-from dflash_gguf.formats.draft_file import open_draft
+from dflash_gguf.formats.draft.file import open_draft
 from support.checkpoints import refused
 
 OLD = b"an earlier file"

@@ -4,7 +4,7 @@ import pytest
 
 from dflash_gguf.convert import convert_model
 from dflash_gguf.convert.conversion import WRITABLE_DIALECTS
-from dflash_gguf.formats.draft_file import open_draft
+from dflash_gguf.formats.draft.file import open_draft
 from dflash_gguf.formats.errors import DFlashWarning
 from support.checkpoints import raw, refused, stored
 from support.drafts import FEATURES, write_checkpoint

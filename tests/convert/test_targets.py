@@ -13,9 +13,9 @@ from transformers import AutoModelForCausalLM
 
 import dflash_gguf as dg
 from dflash_gguf.convert import convert_model
-from dflash_gguf.formats.draft_file import open_draft
-from dflash_gguf.formats.target_file import read_target
-from dflash_gguf.formats.tokenizer_keys import tokenizer_entries
+from dflash_gguf.formats.draft.file import open_draft
+from dflash_gguf.formats.gguf.tokenizer_keys import tokenizer_entries
+from dflash_gguf.formats.target.file import read_target
 from support.causal_lms import write_causal_lm
 from support.checkpoints import DROP, edit_config, edit_json, edit_tensors, raw, refused, stored
 

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 
 import dflash_gguf as dg
 from dflash_gguf.convert import convert_model
-from dflash_gguf.formats.target_file import read_target
+from dflash_gguf.formats.target.file import read_target
 from support.causal_lms import BYTE_LEVEL, TEMPLATE, TEXT, train_tokenizer, write_causal_lm
 from support.checkpoints import DROP, edit_config, edit_json, refused
 

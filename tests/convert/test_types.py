@@ -10,9 +10,9 @@ from gguf import GGMLQuantizationType as Type
 
 from dflash_gguf.convert import convert_model
 from dflash_gguf.convert.types import RECIPES
-from dflash_gguf.formats.draft_file import open_draft
-from dflash_gguf.formats.header import read_header
-from dflash_gguf.formats.weights import Weight
+from dflash_gguf.formats.draft.file import open_draft
+from dflash_gguf.formats.gguf.header import read_header
+from dflash_gguf.formats.gguf.weights import Weight
 from support.causal_lms import write_causal_lm
 from support.checkpoints import edit_tensors, raw, refused, stored
 from support.drafts import FEATURES, Case, draft_weights, write_checkpoint
@@ -69,13 +69,13 @@ def test_a_width_that_the_type_cannot_hold_falls_back(tmp_path, target, out, ffn
 def test_small_pieces_give_the_same_file(tmp_path, target, out, monkeypatch):
     source = write_checkpoint(tmp_path, "laguna")
     whole = convert_model(source, target, out, dialect="ik").read_bytes()
-    monkeypatch.setattr("dflash_gguf.formats.weights._PIECE_VALUES", 200)
+    monkeypatch.setattr("dflash_gguf.formats.gguf.weights._PIECE_VALUES", 200)
     assert convert_model(source, target, out, dialect="ik", force=True).read_bytes() == whole
 
 
 def test_memory_stays_below_the_largest_tensor(tmp_path, target, out, monkeypatch):
     source = write_checkpoint(tmp_path, with_ffn(1 << 15))
-    monkeypatch.setattr("dflash_gguf.formats.weights._PIECE_VALUES", 1 << 13)
+    monkeypatch.setattr("dflash_gguf.formats.gguf.weights._PIECE_VALUES", 1 << 13)
     tracemalloc.start()
     try:
         peaks = []

@@ -7,7 +7,7 @@ from gguf import quantize
 
 from dflash_gguf.cython_ext import single_op, tensors
 from dflash_gguf.cython_ext.compute import Compute
-from dflash_gguf.formats.tensor_types import BLOCKS, NewerType
+from dflash_gguf.formats.gguf.tensor_types import BLOCKS, NewerType
 from support.blocks import QUANTISED, WEIGHT_TYPES, dequantised, set_scales
 from support.native import every_set, upload
 

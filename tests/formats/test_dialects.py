@@ -6,13 +6,13 @@ from gguf import GGMLQuantizationType as Type
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dflash_gguf.formats.dialects import DIALECTS, Provenance
-from dflash_gguf.formats.draft_file import open_draft, read_draft
+from dflash_gguf.formats.draft.dialects import DIALECTS, Provenance
+from dflash_gguf.formats.draft.file import open_draft, read_draft
+from dflash_gguf.formats.draft.inventory import tensor_shapes
+from dflash_gguf.formats.draft.spec import DraftSpec, Layer, Markov, Rope, Selector, Yarn
 from dflash_gguf.formats.errors import DFlashError
-from dflash_gguf.formats.faults import Defect
-from dflash_gguf.formats.header import parse_header
-from dflash_gguf.formats.inventory import tensor_shapes
-from dflash_gguf.formats.spec import DraftSpec, Layer, Markov, Rope, Selector, Yarn
+from dflash_gguf.formats.gguf.faults import Defect
+from dflash_gguf.formats.gguf.header import parse_header
 from support.defects import PLAIN
 from support.drafts import FEATURES
 from support.gguf_edit import Gguf, Tensor, draft_gguf

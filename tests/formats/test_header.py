@@ -7,9 +7,9 @@ import gguf
 import pytest
 
 from dflash_gguf.formats import limits
-from dflash_gguf.formats.entries import Array, ValueType, encode_scalar
 from dflash_gguf.formats.errors import DFlashError
-from dflash_gguf.formats.header import parse_header, read_header
+from dflash_gguf.formats.gguf.entries import Array, ValueType, encode_scalar
+from dflash_gguf.formats.gguf.header import parse_header, read_header
 from support.gguf_edit import Gguf
 from support.targets import Q8_0, write_target
 

@@ -3,8 +3,8 @@
 import pytest
 from huggingface_hub import constants, get_session
 
-from dflash_gguf.formats.hub import find_gguf, resolve_checkpoint, resolve_gguf
-from dflash_gguf.formats.remote import read_remote_header
+from dflash_gguf.formats.hub.remote import read_remote_header
+from dflash_gguf.formats.hub.resolve import find_gguf, resolve_checkpoint, resolve_gguf
 from support.checkpoints import refused
 from support.gguf_edit import Gguf
 from support.hub import COMMITS, serve_hub

@@ -7,16 +7,16 @@ import sys
 import pytest
 
 from dflash_gguf.formats import limits, text
-from dflash_gguf.formats.entries import ValueType, encode_scalar
+from dflash_gguf.formats.gguf.entries import ValueType, encode_scalar
 
 # Once the imports are done, the kernel allows 128 MiB and 5 s of CPU time more.
 CAPPED = """
 import resource, sys, time
 from pathlib import Path
 from dflash_gguf.formats.errors import DFlashError
-from dflash_gguf.formats.header import read_header
+from dflash_gguf.formats.gguf.header import read_header
 from dflash_gguf.formats.text import read_json
-from dflash_gguf.formats.weight_files import read_weight_file
+from dflash_gguf.formats.checkpoint.weight_files import read_weight_file
 
 mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (mapped + (128 << 20),) * 2)

@@ -1,8 +1,8 @@
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.formats.header import read_header
-from dflash_gguf.formats.model_card import card_entries
+from dflash_gguf.formats.checkpoint.model_card import card_entries
+from dflash_gguf.formats.gguf.header import read_header
 from support.drafts import write_checkpoint
 
 CARD = "---\nlicense: mit\nbase_model:\n- Qwen/Qwen3-4B\ntags: [é]\n---\n\n# A draft\n\n---\n"

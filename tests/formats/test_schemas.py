@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from dflash_gguf.formats.checkpoint import open_checkpoint
+from dflash_gguf.formats.checkpoint.draft import open_checkpoint
+from dflash_gguf.formats.checkpoint.overrides import Overrides
+from dflash_gguf.formats.draft.spec import Layer, Markov, Rope, Selector, Yarn
 from dflash_gguf.formats.errors import DFlashWarning
-from dflash_gguf.formats.overrides import Overrides
-from dflash_gguf.formats.spec import Layer, Markov, Rope, Selector, Yarn
 from support.checkpoints import DROP, changed, edit_config, edit_tensors, refused
 from support.drafts import FEATURES, Case, draft_weights, write_checkpoint
 

@@ -1,7 +1,7 @@
 import pytest
 
 from dflash_gguf.formats.errors import DFlashError
-from dflash_gguf.formats.target_file import read_target
+from dflash_gguf.formats.target.file import read_target
 from support.gguf_edit import Gguf, draft_gguf
 from support.targets import ARCHITECTURES, ROPE_SECTIONS, write_target
 from support.tokenizer import CHAT_TEMPLATE

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 from safetensors.torch import load_file
 from safetensors.torch import save_file as save_torch
 
-from dflash_gguf.formats.checkpoint import open_checkpoint
+from dflash_gguf.formats.checkpoint.draft import open_checkpoint
 from support.checkpoints import edit_tensors, raw, refused
 from support.drafts import write_checkpoint
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.formats.spec import Rope
+from dflash_gguf.formats.draft.spec import Rope
 from dflash_gguf.runtime.options import EngineConfig, SamplingParams
 from dflash_gguf.runtime.text import prompts
 from support import targets
@@ -185,7 +185,7 @@ def test_a_q8_0_cache_refuses_a_targets_unfit_heads(flash, tmp_path):
 
 def test_caches_that_would_not_fit_in_memory(pair, monkeypatch):
     # The system would grant the memory, and kill the process once it is used.
-    monkeypatch.setattr("dflash_gguf.runtime.memory.free_memory", lambda: 1 << 26)
+    monkeypatch.setattr("dflash_gguf.runtime.loading.memory.free_memory", lambda: 1 << 26)
     target, draft = pair()
     with refused("^context: .* memory"):
         dg.Engine(target, context=1 << 17)
@@ -198,7 +198,7 @@ def test_weights_that_would_not_fit_repacked_run_from_the_file(pair, monkeypatch
     target, draft = pair()
     options = {"threads": 1, "context": 16, "width": 4}
     expected = dg.Engine(target, draft, kernels="ggml", **options).generate([300]).tokens
-    monkeypatch.setattr("dflash_gguf.runtime.memory.free_memory", lambda: 1 << 19)
+    monkeypatch.setattr("dflash_gguf.runtime.loading.memory.free_memory", lambda: 1 << 19)
     with pytest.warns(dg.DFlashWarning, match="too little memory"):
         engine = dg.Engine(target, draft, **options)
     assert scheduler_of(engine).target.compute.kernels is None

@@ -230,7 +230,7 @@ def test_a_cancel_event_that_is_cleared_again_still_ends_the_stream(open_engine)
 
 
 def test_a_target_that_cannot_be_batched_runs_one_text_at_a_time(open_engine):
-    alone = mock.patch("dflash_gguf.formats.target_file.ONE_SEQUENCE", {"llama"})
+    alone = mock.patch("dflash_gguf.formats.target.file.ONE_SEQUENCE", {"llama"})
     with alone, pytest.warns(dg.DFlashWarning, match="cannot batch"):
         engine = open_engine(parallel=4)
     assert len(scheduler_of(engine).target.slots) == 1

@@ -6,7 +6,7 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 
 import dflash_gguf as dg
-from dflash_gguf.formats.draft_file import open_draft
+from dflash_gguf.formats.draft.file import open_draft
 from support.checkpoints import refused
 from support.drafts import write_checkpoint
 from support.engines import scheduler_of

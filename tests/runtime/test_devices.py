@@ -8,8 +8,9 @@ import pytest
 import dflash_gguf as dg
 from dflash_gguf.cython_ext import compute, kernels, single_op
 from dflash_gguf.formats.errors import NativeError
-from dflash_gguf.formats.tensor_types import BLOCKS
-from dflash_gguf.runtime import devices, self_check, system
+from dflash_gguf.formats.gguf.tensor_types import BLOCKS
+from dflash_gguf.runtime import system
+from dflash_gguf.runtime.loading import devices, self_check
 from support.blocks import WEIGHT_TYPES
 from support.checkpoints import refused
 from support.engines import scheduler_of

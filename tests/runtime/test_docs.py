@@ -14,7 +14,7 @@ from support.targets import write_target
 
 def test_the_librarys_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dflash_gguf.runtime.devices.default_threads", lambda: 1)
+    monkeypatch.setattr("dflash_gguf.runtime.loading.devices.default_threads", lambda: 1)
     write_target("target.gguf")
     write_checkpoint("checkpoint")
     variables = run_python("docs/library.md")
@@ -29,7 +29,7 @@ def test_the_librarys_examples_run(tmp_path, monkeypatch, capsys):
 
 def test_the_example_for_users_of_llama_cpp_python_runs(files, monkeypatch):
     monkeypatch.chdir(files[0].parent)
-    monkeypatch.setattr("dflash_gguf.runtime.devices.default_threads", lambda: 1)
+    monkeypatch.setattr("dflash_gguf.runtime.loading.devices.default_threads", lambda: 1)
     variables = run_python("docs/from-llama-cpp-python.md")
 
     assert variables["message"]["role"] == "assistant"

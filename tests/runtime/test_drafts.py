@@ -10,7 +10,7 @@ from gguf import dequantize
 import dflash_gguf as dg
 from dflash_gguf.convert.conversion import WRITABLE_DIALECTS
 from dflash_gguf.convert.types import RECIPES
-from dflash_gguf.formats.dialects import DIALECTS
+from dflash_gguf.formats.draft.dialects import DIALECTS
 from support import authors, reference
 from support.checkpoints import raw, stored
 from support.drafts import FEATURES, draft_weights, write_checkpoint

@@ -14,7 +14,7 @@ from unittest import mock
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.runtime import devices
+from dflash_gguf.runtime.loading import devices
 from dflash_gguf.runtime.target.model import LanguageModel
 from support.checkpoints import refused
 from support.engines import scheduler_of

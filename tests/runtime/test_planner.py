@@ -6,8 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dflash_gguf.runtime.core.batch import Outcome, Verdict
-from dflash_gguf.runtime.core.slots import shared_prefix
+from dflash_gguf.runtime.batch import Outcome, Verdict
 from dflash_gguf.runtime.planning.calibration import DRAFT_FIRST, LOOKUP, Calibration
 from dflash_gguf.runtime.planning.costs import PassCosts
 from dflash_gguf.runtime.planning.planner import Planner
@@ -17,6 +16,7 @@ from dflash_gguf.runtime.proposers.dflash.block_size import BlockSize
 from dflash_gguf.runtime.proposers.lookup import Lookup
 from dflash_gguf.runtime.proposers.matcher import Matcher
 from dflash_gguf.runtime.proposers.protocol import Proposal
+from dflash_gguf.runtime.target.slot import shared_prefix
 from support.engines import scheduler_of
 
 NOVEL = list(range(1000, 3000))
@@ -25,11 +25,11 @@ NOVEL = list(range(1000, 3000))
 class Text:
     """As much of a sequence as the planner reads. It is going to say `truth`."""
 
-    width, uses_draft, gates, free_cells = "auto", True, None, 1000
+    width, uses_draft, free_cells = "auto", True, 1000
     guide, scoring = None, False
 
     def __init__(self, truth, cached=7, known=8):
-        self.truth, self.tokens, self.matcher = truth, truth[:known], Matcher()
+        self.truth, self.tokens = truth, truth[:known]
         self.slot = SimpleNamespace(tokens=truth[:cached], checkpoint_at=0)
 
     @property

@@ -1,4 +1,3 @@
-import functools
 import json
 import re
 import shlex
@@ -9,11 +8,11 @@ import numpy as np
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.formats.draft_file import open_draft
-from dflash_gguf.formats.overrides import Overrides
-from dflash_gguf.formats.target_file import read_target
-from dflash_gguf.formats.weights import Weight
-from dflash_gguf.runtime.loading import load_alone
+from dflash_gguf.formats.checkpoint.overrides import Overrides
+from dflash_gguf.formats.draft.file import open_draft
+from dflash_gguf.formats.gguf.weights import Weight
+from dflash_gguf.formats.target.file import read_target
+from dflash_gguf.runtime.loading.load import load_alone
 from dflash_gguf.runtime.measure import answers as answers_module
 from dflash_gguf.runtime.measure import probe
 from dflash_gguf.runtime.measure import slips as slips_module
@@ -50,7 +49,14 @@ def trained(tmp_path_factory):
     target = dg.convert_model(DEMO_TARGET, output=folder / "target.gguf")
     layers = [middle + shift for middle in (3, 16, 28) for shift in (-2, -1, 0, 1)]
     cache = load_alone(read_target(target), EngineConfig(context=512, threads=1), layers)
-    answers = functools.cache(lambda prompt, limit: record(cache, layers, list(prompt), limit))
+    recorded = {}
+
+    def answers(_target, _layers, job, limit):
+        key = *job.prompt, limit
+        if key not in recorded:
+            recorded[key] = record(cache, layers, job, limit)
+        return recorded[key]
+
     yield target, dg.convert_model(DEMO_DRAFT, target, folder / "draft.gguf"), answers
     target.unlink()
 
@@ -59,9 +65,7 @@ def trained(tmp_path_factory):
 def probe_trained(trained, monkeypatch):
     """Probes a draft for the demo's target. `families` saves the time of the other slips."""
     target, _, answers = trained
-    monkeypatch.setattr(
-        answers_module, "record", lambda _, __, prompt, n: answers(tuple(prompt), n)
-    )
+    monkeypatch.setattr(answers_module, "record", answers)
 
     def run(draft, *families):
         def some(*arguments):

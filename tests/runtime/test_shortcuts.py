@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.proposers.dflash.shortlist import Shortlist
+from dflash_gguf.runtime.proposers.shortlist import Shortlist
 from support.drafts import FEATURES
 from support.engines import scheduler_of
 from support.native import needs_our_kernels

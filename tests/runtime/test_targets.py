@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.formats.target_file import TargetFile
+from dflash_gguf.formats.target.file import TargetFile
 from dflash_gguf.runtime.proposers.dflash.model import DraftCache
 from dflash_gguf.runtime.target.model import LanguageModel
 from support.engines import scheduler_of
@@ -195,5 +195,5 @@ def test_a_split_target_gives_the_same_text(pair, engine):
 
 def test_hub_names_load(pair, engine):
     files = dict(zip(["owner/repo/t.gguf", "owner/repo/d.gguf"], pair(), strict=True))
-    with mock.patch("dflash_gguf.runtime.loading.resolve_gguf", lambda name, **_: files[name]):
+    with mock.patch("dflash_gguf.runtime.loading.load.resolve_gguf", lambda name, **_: files[name]):
         assert answer(dg.Engine(*files, threads=1)).tokens == answer(engine).tokens

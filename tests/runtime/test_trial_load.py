@@ -5,7 +5,7 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 
 import dflash_gguf as dg
-from dflash_gguf.formats.tensor_types import NewerType
+from dflash_gguf.formats.gguf.tensor_types import NewerType
 from support.checkpoints import refused
 from support.gguf_edit import Gguf, Tensor
 from support.load_gguf import load_outcomes

@@ -137,7 +137,7 @@ def test_no_reader_outlives_the_driver(engine):
 SLOW_PARSE = """
 import os, sys, time
 from dflash_gguf import DFlashError
-from dflash_gguf.runtime.text.output import OutputBuilder
+from dflash_gguf.runtime.output import OutputBuilder
 make = OutputBuilder.__init__
 def stuck(update, model):
     print("stuck", file=sys.stderr, flush=True)

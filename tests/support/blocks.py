@@ -7,7 +7,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 
 from dflash_gguf.cython_ext.quantize import recode
-from dflash_gguf.formats.tensor_types import BLOCKS, NewerType
+from dflash_gguf.formats.gguf.tensor_types import BLOCKS, NewerType
 
 # Where a block keeps its f16 scales.
 QUANTISED = {

@@ -10,11 +10,11 @@ from safetensors.numpy import save, save_file
 
 from dflash_gguf.convert import convert_model
 from dflash_gguf.convert.conversion import WRITABLE_DIALECTS
-from dflash_gguf.formats.draft_file import open_draft
+from dflash_gguf.formats.checkpoint.weight_files import read_weight_file
+from dflash_gguf.formats.draft.file import open_draft
 from dflash_gguf.formats.errors import DFlashError
-from dflash_gguf.formats.target_file import read_target
+from dflash_gguf.formats.target.file import read_target
 from dflash_gguf.formats.text import decode_text, parse_json
-from dflash_gguf.formats.weight_files import read_weight_file
 
 from .drafts import FEATURES, checkpoint_tensors, draft_weights, write_checkpoint
 from .targets import write_target

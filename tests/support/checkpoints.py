@@ -5,9 +5,9 @@ import json
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from dflash_gguf.formats.draft_file import open_draft
+from dflash_gguf.formats.draft.file import open_draft
 from dflash_gguf.formats.errors import DFlashError
-from dflash_gguf.formats.weights import Weight
+from dflash_gguf.formats.gguf.weights import Weight
 
 DROP = object()
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
-from dflash_gguf.formats.spec import Layer, Rope
+from dflash_gguf.formats.draft.spec import Layer, Rope
 
 from .drafts import FEATURES
 from .gguf_edit import Gguf, draft_gguf

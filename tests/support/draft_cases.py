@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from dflash_gguf.formats.spec import (
+from dflash_gguf.formats.draft.spec import (
     Convolution,
     DraftSpec,
     Lattice,

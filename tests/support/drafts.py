@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
-from dflash_gguf.formats.inventory import tensor_shapes
+from dflash_gguf.formats.draft.inventory import tensor_shapes
 
 from .draft_cases import FEATURES, Case
 

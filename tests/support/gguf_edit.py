@@ -7,11 +7,11 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
-from dflash_gguf.formats.dialects import DIALECTS, Provenance
-from dflash_gguf.formats.entries import Entry, ValueType, encode_scalar
-from dflash_gguf.formats.header import read_header
-from dflash_gguf.formats.inventory import stays_f32
-from dflash_gguf.formats.target_file import read_target
+from dflash_gguf.formats.draft.dialects import DIALECTS, Provenance
+from dflash_gguf.formats.draft.inventory import stays_f32
+from dflash_gguf.formats.gguf.entries import Entry, ValueType, encode_scalar
+from dflash_gguf.formats.gguf.header import read_header
+from dflash_gguf.formats.target.file import read_target
 
 from .drafts import FEATURES, draft_weights
 

@@ -5,14 +5,15 @@ import copy
 import json
 import random
 
-from dflash_gguf.formats.dialects import DIALECTS
-from dflash_gguf.formats.draft_file import open_draft
-from dflash_gguf.formats.entries import STRUCT_CODES, Array, Entry, ValueType
+from dflash_gguf.formats.draft.dialects import DIALECTS
+from dflash_gguf.formats.draft.file import open_draft
+from dflash_gguf.formats.draft.inventory import tensor_shapes
 from dflash_gguf.formats.errors import DFlashError
-from dflash_gguf.formats.header import parse_header
-from dflash_gguf.formats.inventory import tensor_shapes
-from dflash_gguf.formats.target_file import read_target
+from dflash_gguf.formats.gguf.entries import STRUCT_CODES, Array, Entry, ValueType
+from dflash_gguf.formats.gguf.header import parse_header
+from dflash_gguf.formats.target.file import read_target
 from dflash_gguf.validate import require_runnable, validate_draft
+from dflash_gguf.validate.kinds import DFlashDraft
 from dflash_gguf.validate.summary import summarise
 
 from .gguf_edit import Gguf, Tensor, draft_gguf
@@ -107,7 +108,7 @@ class PairFuzzer:
             json.dumps(report.to_dict(), allow_nan=False)
         with contextlib.suppress(DFlashError):
             opened, base = open_draft(self.draft), read_target(self.target)
-            require_runnable(opened, base)
+            require_runnable(DFlashDraft(opened), base)
             assert opened.tensors.keys() == tensor_shapes(opened.spec).keys()
             assert all(-1 <= layer < base.layer_count for layer in opened.spec.target_layer_ids)
             assert opened.spec.mask_token_id < base.embedding.shape[0]

@@ -99,7 +99,7 @@ def serve_hub(repos, cache, monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: None)
 
     # A port may come round again.
-    monkeypatch.setattr("dflash_gguf.formats.hub_client._silent_until", {})
+    monkeypatch.setattr("dflash_gguf.formats.hub.client._silent_until", {})
 
     def stall():
         monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.1)

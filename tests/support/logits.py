@@ -23,5 +23,5 @@ def recorded_logits():
             self.rows.append(context.copy_logits(row))
             return self.sampler.choose(context, row)
 
-    with mock.patch("dflash_gguf.runtime.core.sequence.Sampler", Recorder):
+    with mock.patch("dflash_gguf.runtime.sequence.Sampler", Recorder):
         yield seen

@@ -5,12 +5,12 @@ import random
 import re
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.core.sequence import Sequence
 from dflash_gguf.runtime.options import Request, SamplingParams
+from dflash_gguf.runtime.output import OutputBuilder
+from dflash_gguf.runtime.sequence import Sequence
 from dflash_gguf.runtime.text.chat import apply_template
 from dflash_gguf.runtime.text.chat_template import ChatTemplate
 from dflash_gguf.runtime.text.job import prepare
-from dflash_gguf.runtime.text.output import OutputBuilder
 from dflash_gguf.runtime.text.reply import ReplyReader
 from dflash_gguf.runtime.text.tools import read_tools
 

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from dflash_gguf.formats.dialects import DIALECTS
+from dflash_gguf.formats.draft.dialects import DIALECTS
+from dflash_gguf.formats.draft.spec import Layer, Selector
 from dflash_gguf.formats.errors import DFlashError
-from dflash_gguf.formats.spec import Layer, Selector
-from dflash_gguf.formats.target_file import read_target
+from dflash_gguf.formats.target.file import read_target
 from dflash_gguf.validate import ENGINES, validate_draft, verdict
 from support.defects import CONTRACT_DEFECTS, FILE_DEFECTS, PLAIN
 from support.drafts import FEATURES

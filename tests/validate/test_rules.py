@@ -4,12 +4,13 @@ from pathlib import Path
 import pytest
 from gguf import GGMLQuantizationType as Type
 
-from dflash_gguf.formats.dialects import DIALECTS
-from dflash_gguf.formats.draft_file import open_draft, read_draft
+from dflash_gguf.formats.draft.dialects import DIALECTS
+from dflash_gguf.formats.draft.file import read_draft
 from dflash_gguf.formats.errors import DFlashError
-from dflash_gguf.formats.header import read_header
-from dflash_gguf.formats.target_file import read_target
+from dflash_gguf.formats.gguf.header import read_header
+from dflash_gguf.formats.target.file import read_target
 from dflash_gguf.validate import require_runnable, validate_draft
+from dflash_gguf.validate.kinds import DFlashDraft
 from dflash_gguf.validate.manual import feature_table, rules_page
 from dflash_gguf.validate.rules import RULES
 from support.defects import DEFECTS, PATTERN, PLAIN, TOKENS, WINDOW, Defect
@@ -32,12 +33,12 @@ def test_rule_names_its_defect(defect, tmp_path):
     assert any(defect.says in message for message in messages), report.findings
     assert RULES[defect.code].severity != "error" or not report.ok
 
-    files = read_draft(read_header(draft)), read_target(target)
+    files = DFlashDraft(read_draft(read_header(draft))), read_target(target)
     if report.engines["dflash-gguf"] == "refused":
         with pytest.raises(DFlashError, match=r"draft\.gguf: .*\([A-Z]\d{3}\)"):
             require_runnable(*files)
     else:
-        require_runnable(open_draft(draft), files[1])
+        require_runnable(*files)
 
 
 def test_every_rule_of_a_file_or_pair_has_a_failing_case():
@@ -129,7 +130,7 @@ def test_a_file_without_tensors_fails(target, tmp_path):
 
 def test_header_only_reads_no_weights(target, tmp_path, monkeypatch):
     draft = draft_gguf(target, "reduced_vocabulary").write(tmp_path / "draft.gguf")
-    monkeypatch.setattr("dflash_gguf.formats.weights.read_bytes", pytest.fail)
+    monkeypatch.setattr("dflash_gguf.formats.gguf.weights.read_bytes", pytest.fail)
     assert validate_draft(draft, target, header_only=True).ok
 
 

@@ -5,7 +5,7 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 
 from dflash_gguf import convert_model
-from dflash_gguf.formats.spec import Rope
+from dflash_gguf.formats.draft.spec import Rope
 from dflash_gguf.validate import validate_draft
 from support.defects import PATTERN, PLAIN, WINDOW
 from support.drafts import FEATURES, draft_weights, write_checkpoint

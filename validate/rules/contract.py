@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from ...formats.draft_file import DraftFile
-from ...formats.faults import Defect, Fault
-from ...formats.spec import DraftSpec, Rope
+from ...formats.draft.file import DraftFile
+from ...formats.draft.spec import DraftSpec, Rope
+from ...formats.gguf.faults import Defect, Fault
 from ..findings import ALL, IK, LLAMA_CPP, LUCEBOX, OURS, RECONVERT, Finding, Rule
 
 HEADS = Rule(

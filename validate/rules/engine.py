@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ...formats.draft_file import DraftFile
-from ...formats.target_file import TargetFile
+from ...formats.draft.file import DraftFile
+from ...formats.target.file import TargetFile
 from ..engines import ENGINES, Verdict, verdict
 from ..findings import Finding, Rule
 

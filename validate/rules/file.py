@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...formats.draft_file import DraftFile
-from ...formats.faults import Defect, Fault
-from ...formats.weights import Weight, can_decode
+from ...formats.draft.file import DraftFile
+from ...formats.gguf.faults import Defect, Fault
+from ...formats.gguf.weights import Weight, can_decode
 from ..findings import ALL, IK, LLAMA_CPP, LUCEBOX, OURS, RECONVERT, Finding, Rule
 
 TRUNCATED = Rule(

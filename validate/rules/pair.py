@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
-from ...formats.draft_file import DraftFile
-from ...formats.entries import decode_text
-from ...formats.target_file import TargetFile
-from ...formats.tokenizer_keys import Vocabulary
+from ...formats.draft.file import DraftFile
+from ...formats.gguf.entries import decode_text
+from ...formats.gguf.tokenizer_keys import Vocabulary
+from ...formats.target.file import TargetFile
 from ..findings import ALL, BUUN, IK, LLAMA_CPP, OURS, RECONVERT, Finding, Rule
 from ..memory import format_bytes
 

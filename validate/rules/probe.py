@@ -3,10 +3,10 @@
 import shlex
 from collections.abc import Iterator
 
-from ...formats.dialects import DIALECTS
-from ...formats.draft_file import DraftFile
-from ...formats.overrides import Overrides
-from ...formats.target_file import TargetFile
+from ...formats.checkpoint.overrides import Overrides
+from ...formats.draft.dialects import DIALECTS
+from ...formats.draft.file import DraftFile
+from ...formats.target.file import TargetFile
 from ..engines import verdict
 from ..findings import LLAMA_CPP, Finding, Rule
 from ..probe_summary import ProbeSummary

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...formats.target_file import TargetFile
+from ...formats.target.file import TargetFile
 from ..findings import BUUN, LLAMA_CPP, OURS, Finding, Rule
 from ..memory import format_bytes
 from . import pair

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
-from ...formats.checkpoint import Checkpoint, open_checkpoint, read_config
-from ...formats.dialects.lucebox import scales_like_gemma
-from ...formats.draft_file import DraftFile
+from ...formats.checkpoint.draft import Checkpoint, open_checkpoint, read_config
+from ...formats.checkpoint.overrides import Overrides, flag_of
+from ...formats.checkpoint.schemas import draft_view, unstated
+from ...formats.draft.dialects.lucebox import scales_like_gemma
+from ...formats.draft.file import DraftFile
+from ...formats.draft.spec import DraftSpec
 from ...formats.errors import StrPath, warn
-from ...formats.hub import resolve_checkpoint
-from ...formats.overrides import Overrides, flag_of
-from ...formats.schemas import draft_view, unstated
-from ...formats.spec import DraftSpec
-from ...formats.target_file import TargetFile
-from ...formats.tensor_types import BLOCKS, TensorType
-from ...formats.weights import Weight
+from ...formats.gguf.tensor_types import BLOCKS, TensorType
+from ...formats.gguf.weights import Weight
+from ...formats.hub.resolve import resolve_checkpoint
+from ...formats.target.file import TargetFile
 from ..findings import RECONVERT, Finding, Rule
 from .file import readable_weights
 

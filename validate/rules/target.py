@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...formats.target_file import TargetFile
+from ...formats.target.file import TargetFile
 from ..findings import ALL, LLAMA_CPP, OURS, Finding, Rule
 
 

@@ -1,6 +1,6 @@
 """How long a block to draft under `auto`."""
 
-from ...planning.averages import Average, UsualTime
+from ...averages import Average, UsualTime
 from ..protocol import Choices, DraftBudget
 
 _WIDTHS = (4, 6, 8, 12, 16, 24, 32)

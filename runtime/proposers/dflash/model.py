@@ -8,11 +8,11 @@ from ....cython_ext.block import BlockGraph
 from ....cython_ext.compute import Compute
 from ....cython_ext.draft_graph import FeatureGraph
 from ....cython_ext.ring import Ring
+from ....formats.draft.spec import DraftSpec
 from ....formats.errors import DFlashError
-from ....formats.spec import DraftSpec
 from ....validate.memory import ring_window
 from ...options import CACHE_TYPES, EngineConfig
-from .shortlist import Shortlist
+from ..shortlist import Shortlist
 from .weights import Tensors, rope_tables
 
 # A few sizes serve every count, so that each size keeps its graph.

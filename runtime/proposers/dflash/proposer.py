@@ -6,10 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from ....cython_ext.context import Context
-from ...core.sequence import Sequence
 from ...options import MAX_WIDTH, Width
+from ...sequence import Sequence
 from ...target.slot import Slot
 from ..protocol import CHOICES, Choices, DraftBudget, Guesses, Proposal, Proposer, give_up_on
+from ..shortlist import Shortlist
 from .block_size import BlockSize
 from .model import DFlashModel, DraftCache
 
@@ -20,6 +21,7 @@ class DFlash(Proposer):
     def __init__(self, model: DFlashModel, target_context: Context, path: Path) -> None:
         self.model, self._target_context, self._path = model, target_context, path
         self._block_size = BlockSize(min(model.spec.block_size, MAX_WIDTH))
+        self._shortlists = [self._new_shortlist() for _ in model.caches]
 
     def propose(self, sequences: list[Sequence], budget: DraftBudget) -> Proposal:
         by_width: defaultdict[Width, list[Sequence]] = defaultdict(list)
@@ -56,6 +58,7 @@ class DFlash(Proposer):
 
     def rewind(self, slot: Slot, length: int) -> int:
         cache = self.model.caches[slot.index]
+        self._shortlists[slot.index] = self._new_shortlist()
         # It ends sooner if the slot's last text ran without the draft.
         return cache.rewind(min(length, cache.end))
 
@@ -64,10 +67,18 @@ class DFlash(Proposer):
 
     def _head_rows(self, sequences: list[Sequence]) -> int:
         """How many leading rows of the head to score, or 0 for all."""
-        for sequence in sequences:
-            sequence.shortlist.follow(sequence.tokens)
-        trim = self.model.can_trim_head and all(s.shortlist.useful for s in sequences)
-        return sequences[0].shortlist.head_rows if trim else 0
+        shortlists = [self._shortlist(sequence) for sequence in sequences]
+        for sequence, shortlist in zip(sequences, shortlists, strict=True):
+            shortlist.follow(sequence.tokens)
+        trim = self.model.can_trim_head and all(shortlist.useful for shortlist in shortlists)
+        return shortlists[0].head_rows if trim else 0
+
+    def _new_shortlist(self) -> Shortlist:
+        return Shortlist(self._target_context.model.vocab_size)
+
+    def _shortlist(self, sequence: Sequence) -> Shortlist:
+        assert sequence.slot
+        return self._shortlists[sequence.slot.index]
 
     def _cache(self, sequence: Sequence) -> DraftCache:
         assert sequence.slot
@@ -83,7 +94,7 @@ class DFlash(Proposer):
             [sequence.tokens[-1] for sequence in sequences],
             [len(sequence.tokens) - 1 for sequence in sequences],
             choices,
-            [sequence.shortlist.extra for sequence in sequences] if head_rows else None,
+            [self._shortlist(sequence).extra for sequence in sequences] if head_rows else None,
         )
         seconds, blocks = time.perf_counter() - started, {}
         for sequence, block in zip(sequences, results, strict=True):

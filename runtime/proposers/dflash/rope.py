@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ....formats.spec import Rope
+from ....formats.draft.spec import Rope
 
 
 def frequency_divisors(rope: Rope) -> NDArray[np.float32]:

@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 from ....cython_ext import tensors
 from ....cython_ext.compute import Compute
 from ....cython_ext.context import Context
-from ....formats.draft_file import DraftFile
-from ....formats.rotation import Rotation
-from ....formats.spec import DraftSpec
-from ....formats.target_file import TargetFile
-from ....formats.weights import Weight
+from ....formats.draft.file import DraftFile
+from ....formats.draft.spec import DraftSpec
+from ....formats.gguf.weights import Weight
+from ....formats.target.file import TargetFile
+from ....formats.target.rotation import Rotation
 from .rope import frequency_divisors
 
 Tensors = dict[str, tensors.Tensor]

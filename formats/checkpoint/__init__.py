@@ -1,0 +1,1 @@
+"""A transformers checkpoint: its config, its weights and its tokenizer."""

@@ -1,0 +1,1 @@
+"""The GGUF container: headers, keys, stored tensors and the writer."""

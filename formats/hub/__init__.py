@@ -1,0 +1,1 @@
+"""Models on Hugging Face: their names, their files and their headers."""

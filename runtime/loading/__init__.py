@@ -1,0 +1,1 @@
+"""From file names to loaded models."""

@@ -1,0 +1,53 @@
+"""How each kind of draft becomes a proposer."""
+
+from functools import singledispatch
+
+from ...cython_ext.compute import Compute
+from ...cython_ext.context import Context
+from ...formats.draft.file import DraftFile
+from ...formats.target.file import TargetFile
+from ...validate.kinds import DFlashDraft, Draft, SmallModelDraft
+from ..checks import native_errors
+from ..options import EngineConfig
+from ..proposers.dflash.model import DFlashModel
+from ..proposers.dflash.proposer import DFlash
+from ..proposers.dflash.weights import load_weights
+from ..proposers.protocol import Proposer
+from ..proposers.small_model import SmallModel
+from ..target.model import LanguageModel
+
+
+@singledispatch
+def load_proposer(draft: Draft, target: LanguageModel, config: EngineConfig) -> Proposer:
+    """`target` captures the draft's `taps`."""
+    raise NotImplementedError(type(draft))
+
+
+@load_proposer.register
+def _dflash(draft: DFlashDraft, target: LanguageModel, config: EngineConfig) -> Proposer:
+    model = load_dflash(
+        target.compute, draft.file, target.file, target.context, config, target.size
+    )
+    return DFlash(model, target.context, draft.file.path)
+
+
+@load_proposer.register
+def _small_model(draft: SmallModelDraft, target: LanguageModel, config: EngineConfig) -> Proposer:
+    model = LanguageModel(target.compute, draft.file, config, target.size)
+    return SmallModel(model, target.file.vocab_size)
+
+
+def load_dflash(
+    compute: Compute,
+    draft: DraftFile,
+    target: TargetFile,
+    target_context: Context | None,
+    config: EngineConfig,
+    size: int,
+) -> DFlashModel:
+    """A draft for texts of `size` tokens, which has run once."""
+    with native_errors(draft.path, "loading it", "Check it with `dflash-gguf validate`."):
+        weights = load_weights(compute, draft, target, target_context)
+        model = DFlashModel(compute, draft.spec, weights, config, size)
+        model.warm_up()
+    return model

@@ -1,0 +1,99 @@
+"""From file names to checked, loaded models."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...formats.errors import DFlashError, StrPath, warn
+from ...formats.hub.resolve import resolve_gguf
+from ...formats.target.file import TargetFile, read_target
+from ...formats.target.memory import expert_use
+from ...validate import require_runnable
+from ...validate.kinds import Draft, read_any_draft
+from ...validate.memory import AUTO_ROWS, DEFAULT_CONTEXT
+from ...validate.swap import noticing_a_swap
+from ..checks import check_type
+from ..core.scheduler import Scheduler
+from ..options import EngineConfig
+from ..planning.planner import Planner
+from ..planning.rows import Limits
+from ..target.model import LanguageModel
+from .devices import open_compute
+from .drafts import load_proposer
+from .memory import draft_footprint, model_footprint
+
+# A hybrid keeps a state for each row that it may roll back, so many slots get fewer rows each.
+_LEAST_AUTO_ROWS = 4
+
+
+def open_pair(target: StrPath, draft: StrPath | None) -> tuple[TargetFile, Draft | None]:
+    """Read both headers, and refuse a draft that would make native code abort."""
+    check_type("target", target, str | os.PathLike, "a path")
+    check_type("draft", draft, str | os.PathLike | None, "a path")
+    with noticing_a_swap(draft, target):
+        target_file = read_target(resolve_gguf(target))
+        if draft is None:
+            return target_file, None
+        opened = read_any_draft(resolve_gguf(draft, draft=True))
+    require_runnable(opened, target_file)
+    return target_file, opened
+
+
+def context_size(target: TargetFile, config: EngineConfig) -> int:
+    """The tokens that each generation has room for."""
+    return config.context or min(target.context_length, DEFAULT_CONTEXT)
+
+
+def load_alone(file: TargetFile, config: EngineConfig, layers: Sequence[int] = ()) -> LanguageModel:
+    """A model that verifies no guesses."""
+    size = context_size(file, config)
+    compute = open_compute(config, model_footprint(file, config, size, 0))
+    return LanguageModel(compute, file, config, size, layers)
+
+
+def load_scheduler(target: TargetFile, draft: Draft | None, config: EngineConfig) -> Scheduler:
+    """A scheduler that is ready for rounds of `config.width`."""
+    if config.slots > 1 and not (target.shares_cache and (not draft or draft.batches)):
+        path = draft.file.path if draft and target.shares_cache else target.path
+        warn(f"{path}: libllama cannot batch it, so one generation runs at a time")
+        config = replace(config, parallel=1, conversations=1)
+    size = context_size(target, config)
+    if size > target.context_length:
+        warn(
+            f"{target.path}: it was trained on {target.context_length} tokens, "
+            f"so later in a context of {size} its text may fall apart"
+        )
+    auto_rows = max(AUTO_ROWS // config.parallel, _LEAST_AUTO_ROWS)
+    rows = auto_rows if config.width == "auto" else config.width
+    footprint = model_footprint(target, config, size, rows - 1)
+    if draft:
+        footprint += draft_footprint(draft, config, size)
+    compute = open_compute(config, footprint)
+
+    model = LanguageModel(compute, target, config, size, draft.taps(target) if draft else (), rows)
+    proposer = None
+    if draft:
+        _check_same_text(model, config)
+        proposer = load_proposer(draft, model, config)
+    limits = Limits(
+        chunk=model.chunk,
+        outputs=model.max_outputs,
+        guesses=model.context.snapshots or AUTO_ROWS - 1,
+        equal_lengths=model.recurrent,
+    )
+    planner = Planner(limits, config.parallel, expert_use(target))
+    return Scheduler(model, proposer, planner)
+
+
+def _check_same_text(target: LanguageModel, config: EngineConfig) -> None:
+    """Refuse or warn where the target, and not an option, lets a draft change the text."""
+    path = target.file.path
+    if not target.context.causal:
+        cause = "it is not causal, so a draft would change its text"
+        raise DFlashError(path, cause, "Run it without a draft.")
+    asks_for_ggml = config.cache_type == "f32" or config.flash_attention is False
+    if target.compute.kernels and not (asks_for_ggml or target.context.exact):
+        warn(
+            f"{path}: part of it runs on ggml's kernels, so where two tokens nearly tie, "
+            "drafted text may differ from plain"
+        )

@@ -1,0 +1,104 @@
+"""Choosing an instruction set, and holding its kernels against the portable reference."""
+
+import functools
+from collections.abc import Iterable
+
+import numpy as np
+from gguf import GGMLQuantizationType as Type
+from gguf import dequantize, quantize
+from numpy.typing import NDArray
+
+from ...cython_ext import compute, kernels, single_op, tensors
+from ...formats.errors import DFlashError, warn
+from ...formats.gguf.tensor_types import BLOCKS, TensorType
+
+_REFERENCE = "generic"
+# They are only for checking the others, and slower than ggml's kernels.
+_NEVER_CHOSEN = (_REFERENCE, "vnni-emulated")
+# A group and part of another, by 1 row and by two tiles of different sizes.
+_OUTPUTS, _COLUMNS, _ROWS = 19, 512, (1, 15)
+
+
+def choose_instruction_set(wanted: str, types: Iterable[TensorType] = ()) -> str | None:
+    """The set to run weights of `types` with, for the option `kernels`. None for ggml's kernels."""
+    supported = kernels.instruction_sets()
+    if wanted not in ("auto", "ggml", *supported):
+        fix = f"Choose from: auto, ggml, {', '.join(supported)}."
+        raise DFlashError("kernels", f"this CPU does not have {wanted}", fix)
+    if wanted == "ggml" or (wanted == "auto" and supported[0] in _NEVER_CHOSEN):
+        return None
+    name = supported[0] if wanted == "auto" else wanted
+    products = (_multiplies_rightly(name, kind) for kind in types)
+    if _attends_rightly(name) and _recurs_rightly(name) and _scans_rightly(name) and all(products):
+        return name
+    warn(f"the {name} kernels failed their self-check, so ggml's own kernels run instead")
+    return None
+
+
+@functools.cache
+def _multiplies_rightly(name: str, kind: TensorType) -> bool:
+    length, size = BLOCKS[kind]
+    rng = np.random.default_rng(0)
+    # Any bits, except that every float among them stays finite.
+    weights = rng.integers(0, 256, (_OUTPUTS, _COLUMNS // length * size), np.uint8) & 0xBF
+    if kind == Type.MXFP4:
+        weights[:, ::size] = 127
+    # Whole numbers that every set rounds to themselves, since no 16-bit sum of them overflows.
+    x = rng.integers(-8, 9, (max(_ROWS), _COLUMNS)).astype(np.float32)
+    x[:, ::32], x[:, 1::32] = 127, 0
+
+    def product(instruction_set: str, rows: int) -> NDArray[np.float32]:
+        on = compute.Compute(1, instruction_set)
+        matrix = tensors.weights(on, kind, (_OUTPUTS, _COLUMNS), weights)
+        result, taken = single_op.multiply(on, matrix, _floats(on, x[:rows]))
+        return result[0] if taken else np.full((rows, _OUTPUTS), np.nan, np.float32)
+
+    expected = product(_REFERENCE, max(_ROWS))
+    return all(_close(product(name, rows), expected[:rows]) for rows in _ROWS)
+
+
+@functools.cache
+def _attends_rightly(name: str) -> bool:
+    """Against NumPy, which also shows that ggml lets a node be taken over."""
+    q, k, v = np.random.default_rng(0).normal(size=(3, 1, 24, 64)).astype(np.float32)
+    on = compute.Compute(1, name)
+    # Many queries read any cache as floats, and a few read each type in its own way.
+    for kind, rows in ((Type.F16, 24), (Type.F16, 5), (Type.Q8_0, 5)):
+        stored = quantize(k, kind), quantize(v, kind)
+        keys, values = (tensors.weights(on, kind, k.shape, x) for x in stored)
+        mask = tensors.weights(on, Type.F16, (rows, 24), np.zeros((rows, 24), np.float16))
+        result, taken = single_op.attend(on, _floats(on, q[:, :rows]), keys, values, mask, 0.125)
+        weights = np.exp(0.125 * q[0, :rows] @ dequantize(stored[0], kind)[0].T)
+        expected = weights / weights.sum(axis=1, keepdims=True) @ dequantize(stored[1], kind)[0]
+        if not (taken and _close(result[:, 0], expected)):
+            return False
+    return True
+
+
+@functools.cache
+def _recurs_rightly(name: str) -> bool:
+    """Against ggml's own kernel."""
+    rng = np.random.default_rng(0)
+    shapes = [(3, 2, 32)] * 3 + [(3, 2, 1)] * 2 + [(2, 32, 32)]
+    inputs = [rng.uniform(-0.5, 0.5, shape).astype(np.float32) for shape in shapes]
+
+    def result(instruction_set: str | None) -> NDArray[np.float32]:
+        on = compute.Compute(1, instruction_set)
+        q, k, v, log_decay, beta, state = (_floats(on, x) for x in inputs)
+        return single_op.recur(on, q, k, v, log_decay, beta, state, 2)[0]
+
+    return _close(result(name), result(None))
+
+
+def _scans_rightly(name: str) -> bool:
+    logits = np.random.default_rng(0).normal(size=203).astype(np.float32)
+    best, total = kernels.Scans(name).largest(logits)
+    return bool(best == logits.argmax() and abs(total - np.logaddexp.reduce(logits)) < 1e-4)
+
+
+def _floats(on: compute.Compute, values: NDArray[np.float32]) -> tensors.Tensor:
+    return tensors.weights(on, Type.F32, values.shape, values)
+
+
+def _close(actual: NDArray[np.float32], expected: NDArray[np.float32]) -> bool:
+    return bool(np.abs(actual - expected).max() <= 1e-4 * np.abs(expected).max())

@@ -1,0 +1,95 @@
+"""What every kind of draft tells of itself, from headers alone."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from gguf import GGMLQuantizationType as Type
+
+from ...formats.draft.file import DraftFile
+from ...formats.errors import StrPath
+from ...formats.gguf.header import Header
+from ...formats.target.file import TargetFile
+from ..engines import Verdict
+from ..findings import Finding
+from ..memory import DraftMemory
+from ..rules.pair import IoMode
+from ..rules.target import TrialLoad
+
+Role = Literal["draft", "target"]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What one validation covers."""
+
+    target: TargetFile | None
+    # The checkpoint to compare the draft with.
+    source: StrPath | None
+    # The engines whose refusal is an error.
+    engines: list[str]
+    header_only: bool
+    # Asks libllama about a model, and about capturing some of its layers.
+    trial: Callable[[TargetFile, Sequence[int]], TrialLoad | None]
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What a validation found. `sized` is whether the draft's sizes could be read."""
+
+    dialect: str
+    io_mode: IoMode
+    findings: list[Finding]
+    verdicts: dict[str, Verdict]
+    sized: bool = True
+
+
+@dataclass(frozen=True)
+class Draft(ABC):
+    """A file that was given as the draft. `runtime/loading/drafts.py` makes a proposer of it."""
+
+    file: DraftFile | TargetFile
+    # What the file is on its own: an ordinary model could be a target too.
+    role: ClassVar[Role] = "draft"
+
+    @staticmethod
+    @abstractmethod
+    def recognises(header: Header) -> bool:
+        """Whether the file is of this kind, however faulty."""
+
+    @classmethod
+    @abstractmethod
+    def read(cls, header: Header, read: Callable[[Path], Header]) -> Self:
+        """`read` gives the header of any other split."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The widest round that is worth measuring."""
+
+    @property
+    def batches(self) -> bool:
+        """Whether it can follow several texts at once."""
+        return True
+
+    def taps(self, target: TargetFile) -> Sequence[int]:
+        """The target's layers whose outputs it reads."""
+        return ()
+
+    @abstractmethod
+    def memory(self, context: int, cache_type: Type = Type.F16) -> DraftMemory:
+        """What it needs to follow a text of `context` tokens."""
+
+    @abstractmethod
+    def quick_check(self, target: TargetFile | None) -> Iterator[Finding]:
+        """The findings that could stop our runtime, which asks at every load."""
+
+    @abstractmethod
+    def check(self, scope: Scope) -> Checked:
+        """All the rules."""
+
+    @abstractmethod
+    def summary(self) -> dict[str, Any]:
+        """What `inspect` shows."""
