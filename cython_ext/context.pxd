@@ -3,7 +3,7 @@ from libcpp.string cimport string
 from libcpp.vector cimport vector
 
 from .ggml_api cimport T, cbool
-from .kernels cimport CellOrder, Kernels
+from .kernels cimport CellOrder, HeadRows, Kernels, head_rows
 from .llama_api cimport llama_batch_ext, llama_context, llama_memory_i
 from .model cimport Model
 
@@ -24,6 +24,8 @@ cdef class Context:
     cdef llama_batch_ext *batch
     cdef vector[Tap] taps
     cdef T embedding, head
+    # What the running pass wants of the head.
+    cdef head_rows scored
     cdef bint seeking_io, capturing
     cdef int batch_size, outputs, sequences
     # The rows of the last pass: each one's position, its segment, and whether it has logits.

@@ -1,7 +1,7 @@
 """A libllama context: passes over several sequences, captured states, and edits of its cache."""
 
 cimport cython
-from libc.math cimport expf, isfinite
+from libc.math cimport isfinite
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, strcmp
 
@@ -103,6 +103,8 @@ cdef class Context:
                 self.head = node.src[0]
         if ask and self.kernels is not None:
             self.kernels.take_over(node)
+            if node.op == GGML_OP_CUSTOM and node.src[0] == self.head:
+                self.kernels.trim(node, &self.scored)
             if self.cell_order is not None and not self.cell_order.observe(node):
                 self.exact = False
             if self.seeking_io:
@@ -151,14 +153,15 @@ cdef class Context:
                     llama_set_embeddings_layer_inp(self.raw, self.taps[i].layer + 1, on)
         self.capturing, self.rows = on, 0
 
-    def decode(self, list segments):
+    def decode(self, list segments, HeadRows head=None):
         """Run one pass. A segment is one sequence's rows: its id, their tokens, the position of the
-        first, and how many of the last need logits."""
+        first, and how many of the last need logits. With `head`, the logits of other tokens may be junk."""
         cdef int status, row, start, outputs, count = sum([len(segment[1]) for segment in segments])
         outputs = sum([segment[3] for segment in segments])
         if not (0 < count <= self.batch_size and 0 <= outputs <= self.outputs):
             raise ValueError(f"a pass of {count} rows with {outputs} outputs does not fit")
         self.rows = 0
+        self.scored = head_rows(0, 0, NULL) if head is None else head.within(self.model.vocab_size)[0]
         llama_batch_ext_clear(self.batch)
         self.positions.clear()
         self.owners.clear()
@@ -198,15 +201,6 @@ cdef class Context:
         if not (0 <= row < self.rows and self.has_logits[row]):
             raise IndexError(f"row {row} of the last pass has no logits")
         return llama_get_logits_ith(self.raw, row)
-
-    def likeliest(self, int row, int count, int vocab_size):
-        """The best `count` of a row's first `vocab_size` tokens, each with its probability."""
-        cdef int32_t[MAX_CHOICES] best
-        cdef float[MAX_CHOICES] values
-        vocab_size = min(vocab_size, self.model.vocab_size)
-        count = max(1, min(count, MAX_CHOICES, vocab_size))
-        cdef float total = self.model.compute.scans.top_k(self.logits(row), vocab_size, count, best, values)
-        return [(best[i], expf(values[i] - total)) for i in range(count)]
 
     def logprobs(self, int row, int token, int count):
         """`token` and then the best `count` of a row, each with its log probability."""

@@ -20,7 +20,7 @@ cdef extern from "ggml.h" nogil:
     enum ggml_prec:
         GGML_PREC_F32
     enum:
-        GGML_ROPE_TYPE_NEOX
+        GGML_ROPE_TYPE_NEOX, GGML_N_TASKS_MAX
     struct ggml_context
     struct ggml_cgraph
     struct ggml_threadpool
@@ -108,6 +108,8 @@ cdef extern from "ggml.h" nogil:
     void ggml_soft_max_add_sinks(T, T)
     T ggml_flash_attn_ext(Ctx, T, T, T, T, float, float, float)
     void ggml_flash_attn_ext_add_sinks(T, T)
+    ctypedef void (*ggml_custom_op_t)(T, int, int, void *) noexcept nogil
+    T ggml_custom_4d(Ctx, ggml_type, int64_t, int64_t, int64_t, int64_t, T *, int, ggml_custom_op_t, int, void *)
     T ggml_gated_delta_net(Ctx, T, T, T, T, T, T, int64_t)
 
 cdef extern from "ggml-backend.h" nogil:

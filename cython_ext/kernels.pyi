@@ -1,3 +1,5 @@
+from collections.abc import Collection
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -5,9 +7,13 @@ class Kernels:
     instruction_set: str
     def __init__(self, instruction_set: str, threads: int) -> None: ...
 
+class HeadRows:
+    def __init__(self, leading: int = 0, extra: Collection[int] = ()) -> None: ...
+
 class Scans:
     instruction_set: str | None
     def __init__(self, instruction_set: str | None) -> None: ...
+    def likeliest(self, logits: NDArray[np.float32], count: int) -> list[tuple[int, float]]: ...
     def largest(self, logits: NDArray[np.float32]) -> tuple[int, float]: ...
 
 def instruction_sets() -> list[str]: ...

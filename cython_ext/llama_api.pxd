@@ -139,7 +139,6 @@ cdef extern from "llama.h" nogil:
     void llama_sampler_apply(llama_sampler *, llama_token_data_array *) except +raise_native
     void llama_sampler_accept(llama_sampler *, int32_t) except +raise_native
     llama_sampler *llama_sampler_init_greedy()
-    llama_sampler *llama_sampler_init_dist(uint32_t)
     llama_sampler *llama_sampler_init_top_k(int32_t)
     llama_sampler *llama_sampler_init_top_p(float, size_t)
     llama_sampler *llama_sampler_init_min_p(float, size_t)

@@ -68,13 +68,13 @@ cdef class Model:
             raise IndexError(f"token {token} is outside the vocabulary")
         return 0
 
-    def tokenize(self, bytes text not None, bint midway=False):
-        """Special tokens' text becomes those tokens; none is added. `midway`, it starts no text."""
+    def tokenize(self, bytes text not None, bint midway=False, bint special=True):
+        """`midway`, it starts no text. With `special`, control tokens' names become those tokens."""
         cdef const char *chars = text
         cdef Py_ssize_t size = len(text)
         cdef Tokens tokens
         with nogil:
-            tokenize(&self.tokenizer, chars, size, midway, True, tokens)
+            tokenize(&self.tokenizer, chars, size, midway, special, tokens)
         return tokens
 
     def piece(self, long token, bint special=False):

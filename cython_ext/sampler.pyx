@@ -1,8 +1,8 @@
 """Choosing the target's token from a row of its logits."""
 
 cimport cython
-from libc.math cimport INFINITY, isfinite
-from libc.stdint cimport int32_t, uint8_t
+from libc.math cimport INFINITY, isfinite, log
+from libc.stdint cimport int32_t, uint8_t, uint64_t
 from libc.stdio cimport FILE, fclose, fgets, rewind, tmpfile
 from libcpp.vector cimport vector
 from posix.stdio cimport fileno
@@ -22,10 +22,48 @@ from .compute import take_error
 cdef double SLOWEST_ADVANCE = 0.1
 
 
+cdef extern from *:
+    int leading_zeros "__builtin_clzll"(uint64_t) nogil
+
+
+cdef inline uint64_t scramble(uint64_t bits) noexcept nogil:
+    """A step of SplitMix64."""
+    bits += 0x9E3779B97F4A7C15ULL
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ULL
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL
+    return bits ^ (bits >> 31)
+
+
+cdef inline uint64_t luck(uint64_t stream, int32_t token) noexcept nogil:
+    """Random bits for one token, never all zero."""
+    return scramble(stream + <uint64_t>token * 0x9E3779B97F4A7C15ULL) | 1
+
+
+cdef inline double gumbel(uint64_t bits) noexcept nogil:
+    """The smaller `bits`, the larger. With n leading zeros it is below (n + 1) ln 2."""
+    return -log(-log(1 - ((bits >> 12) + 0.5) / 4503599627370496.0))
+
+
 cdef double thread_seconds() noexcept:
     cdef timespec now
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now)
     return now.tv_sec + 1e-9 * now.tv_nsec
+
+
+cdef long luckiest(const llama_token_data_array *row, uint64_t stream) noexcept nogil:
+    """The index of the largest logit, once each has its noise."""
+    cdef double noisy, best = -INFINITY
+    cdef long chosen = -1
+    cdef uint64_t bits
+    cdef size_t i
+    for i in range(row.size):
+        bits = luck(stream, row.data[i].id)
+        # Most tokens cannot win, which shows without the two logarithms.
+        if row.data[i].logit + (leading_zeros(bits) + 1) * 0.7 > best:
+            noisy = row.data[i].logit + gumbel(bits)
+            if noisy > best:
+                best, chosen = noisy, i
+    return chosen
 
 
 cdef llama_sampler *parse_grammar(Model model, bytes text) except NULL:
@@ -35,17 +73,17 @@ cdef llama_sampler *parse_grammar(Model model, bytes text) except NULL:
     printed[0] = 0
     take_error()
     cdef int terminal = dup(2)
-    cdef FILE *log = tmpfile() if terminal >= 0 else NULL
-    if log:
-        dup2(fileno(log), 2)
+    cdef FILE *diverted = tmpfile() if terminal >= 0 else NULL
+    if diverted:
+        dup2(fileno(diverted), 2)
     try:
         grammar = llama_sampler_init_grammar(model.vocab, text, "root")
     finally:
-        if log:
+        if diverted:
             dup2(terminal, 2)
-            rewind(log)
-            fgets(printed, sizeof(printed), log)
-            fclose(log)
+            rewind(diverted)
+            fgets(printed, sizeof(printed), diverted)
+            fclose(diverted)
         close(terminal)
     if not grammar:
         cause = (<bytes>printed).decode(errors="replace").partition("parsing grammar:")[2].strip()
@@ -56,7 +94,9 @@ cdef llama_sampler *parse_grammar(Model model, bytes text) except NULL:
 @cython.final
 @cython.no_gc
 cdef class Sampler:
-    """Draws once for each token of the text, so a seed's text does not depend on the draft.
+    """Draws by the Gumbel-max trick, with noise that only the seed, the position and the token decide.
+
+    So a seed's text does not depend on the draft, and a draft can guess with the same noise.
 
     It appends to `text` and `logprobs`. No signal is handled in between, so they always agree.
     """
@@ -67,6 +107,8 @@ cdef class Sampler:
     cdef llama_sampler *chain
     cdef llama_sampler *grammar
     cdef bint greedy
+    cdef uint64_t seed
+    cdef double temperature
     cdef vector[llama_token_data] candidates
     cdef vector[int32_t] biased
     cdef vector[float] biases, adjusted
@@ -83,6 +125,7 @@ cdef class Sampler:
         guide=None, Py_ssize_t min_tokens=0,
     ):
         self.model, self.text, self.guide = model, text, guide
+        self.seed, self.temperature = scramble(seed), options.temperature
         self.min_length = len(text) + min_tokens
         self.alternatives, self.logprobs = -1 if options.logprobs is None else options.logprobs, []
         for token, bias in (options.logit_bias or {}).items():
@@ -106,7 +149,6 @@ cdef class Sampler:
             self.add(llama_sampler_init_top_p(options.top_p, 1))
             self.add(llama_sampler_init_min_p(options.min_p, 1))
             self.add(llama_sampler_init_temp(options.temperature))
-            self.add(llama_sampler_init_dist(seed))
         if options.grammar is not None:
             self.grammar = parse_grammar(model, options.grammar.encode())
 
@@ -120,6 +162,11 @@ cdef class Sampler:
 
     cdef void add(self, llama_sampler *step) noexcept:
         llama_sampler_chain_add(self.chain, step)
+
+    def noise(self, Py_ssize_t position, list tokens):
+        """What the draw at `position` adds to the logit of each of `tokens`, less its mean."""
+        cdef uint64_t stream = scramble(self.seed + position)
+        return [self.temperature * (gumbel(luck(stream, token)) - 0.5772) for token in tokens]
 
     def choose(self, Context context not None, int row):
         """Add the next token to the text, and return it."""
@@ -199,6 +246,7 @@ cdef class Sampler:
 
     cdef int32_t draw(self, const float *logits) except -1:
         cdef size_t i, kept = 0
+        cdef uint64_t stream = scramble(self.seed + len(self.text))
         self.candidates.resize(self.model.vocab_size)
         cdef llama_token_data_array row = llama_token_data_array(
             self.candidates.data(), self.candidates.size(), -1, False
@@ -214,6 +262,8 @@ cdef class Sampler:
             row.size = kept
             if row.size:
                 llama_sampler_apply(self.chain, &row)
+            if self.temperature:
+                row.selected = luckiest(&row, stream)
         if not 0 <= row.selected < <long>row.size:
             raise DFlashError("grammar", "no token of the target continues it", "Allow other text.")
         return row.data[row.selected].id

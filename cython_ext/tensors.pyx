@@ -72,13 +72,24 @@ def weights(Compute compute, int kind, shape, data):
     return tensor
 
 
-def load(Compute compute, info, bint on_host=False):
+def map_file(path):
+    """For `load`. Each mapping keeps a file descriptor, so many tensors should share one."""
+    with open(path, "rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def load(Compute compute, info, bint on_host=False, whole_file=None):
     """A tensor of a GGUF file: mapped where it runs on the CPU, else copied to the device."""
     skip = info.offset % mmap.ALLOCATIONGRANULARITY
-    with open(info.path, "rb") as file:
-        mapping = mmap.mmap(
-            file.fileno(), skip + info.nbytes, access=mmap.ACCESS_READ, offset=info.offset - skip
-        )
+    if whole_file is None:
+        with open(info.path, "rb") as file:
+            mapping = mmap.mmap(
+                file.fileno(), skip + info.nbytes, access=mmap.ACCESS_READ, offset=info.offset - skip
+            )
+    else:
+        mapping = memoryview(whole_file)[info.offset - skip:info.offset + info.nbytes]
+        if len(mapping) < skip + info.nbytes:
+            raise OSError("the file is shorter than its header says")
     if compute.has_devices and not on_host:
         return weights(compute, info.type, info.shape, memoryview(mapping)[skip:])
     cdef const uint8_t[::1] data = mapping

@@ -13,7 +13,7 @@ from .text.job import full_prompt
 class Engine:
     """A target GGUF and, optionally, a draft that speeds it up without changing its text.
 
-    The draft is a DFlash draft, or a small model with the target's vocabulary. Either file may be
+    The draft is a DFlash draft, or a small model with any vocabulary. Either file may be
     a path or `owner/repo/file.gguf`. The options are those of `dflash-gguf serve`.
     """
 

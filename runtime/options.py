@@ -46,7 +46,7 @@ MAX_WIDTH = 64
 MAX_PARALLEL = 64
 MAX_THREADS = 512
 MAX_LOGPROBS = 20
-# libllama reads the next value as "any seed".
+# In llama.cpp's API the next value stands for any seed.
 MAX_SEED = 2**32 - 2
 
 

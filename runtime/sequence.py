@@ -41,6 +41,7 @@ class Sequence:
         prompt, params = job.prompt, job.params
         self.tokens, self.prompt_length = prompt.copy(), len(prompt)
         self.params, self.width, self._context = params, width, context
+        self.turns, self.sampled = job.turns, params.temperature > 0
         # The request that it is part of. The server's can have several sequences.
         self.group = job.group or object()
         self.max_length = min(len(prompt) + (params.max_tokens or context), context)
@@ -113,6 +114,10 @@ class Sequence:
     def decoding(self) -> bool:
         """Whether the answer has begun, and its slot holds all but the anchor."""
         return self.prompt_length <= self.cached == len(self.tokens) - 1
+
+    def noise(self, depth: int, tokens: list[int]) -> list[float]:
+        """What the sampler will add to the logits of `tokens`, after `depth` guesses."""
+        return self.sampler.noise(len(self.tokens) + depth, tokens)
 
     def can_fork_after(self, other: "Sequence") -> bool:
         """Whether `other` is now reading this same prompt, which then need not be read twice."""

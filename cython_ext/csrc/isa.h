@@ -64,6 +64,8 @@ typedef struct float_kernels {
     float (*exponentiate)(float *scores, const uint16_t *mask, int64_t count, attention_params params, float sink);
     // `next` may be `state`.
     void (*delta_rule)(const delta_step *step, const float *state, float *next, float *out);
+    // gate = silu(gate) * up, for a multiple of `lanes` values.
+    void (*swiglu)(float *gate, const float *up, int64_t count);
     // The k largest, best first.
     void (*select_largest)(const float *logits, int count, int k, int32_t *indices, float *values);
     float (*sum_exponentials)(const float *logits, int count, float peak);

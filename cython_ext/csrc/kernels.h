@@ -1,6 +1,7 @@
 // What Cython calls: the takeover of graph nodes by our kernels, and scans of logit rows.
 #pragma once
 #include "ggml.h"
+#include "head.h"
 
 // Repacked weights and scratch memory. Serves one running graph at a time.
 typedef struct dg_kernels dg_kernels;
@@ -14,6 +15,9 @@ void dg_kernels_free(dg_kernels *kernels);
 
 // Call for every node before its graph runs. Returns whether our kernel now computes it.
 bool dg_take_over(dg_kernels *kernels, struct ggml_tensor *node);
+
+// Have a product that was taken over compute only what `head` says at the time.
+void dg_trim(struct ggml_tensor *node, const head_rows *head);
 
 // Whether weights of this type get a repacked copy.
 bool dg_packs(enum ggml_type type);

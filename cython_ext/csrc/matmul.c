@@ -1,6 +1,5 @@
 // A whole matrix product on ggml's threads: quantise the activations, then share out the groups.
 #include <limits.h>
-#include <sched.h>
 #include <string.h>
 
 #include "ggml-backend.h"
@@ -171,7 +170,8 @@ static void run_groups(const product *p, job j, int64_t first, int64_t last) {
 
 // A thread streams through its own run of chunks, then helps the others with theirs.
 static void run_chunks(const product *p, counter *claimed, int thread, int threads) {
-    const int64_t groups = ceil_div(p->node->ne[0], p->matrix->group);
+    const head_rows *head = link_of(p->node);
+    const int64_t groups = ceil_div(head && head->leading ? head->leading : p->node->ne[0], p->matrix->group);
     const size_t group_size =
         p->panels ? panels_of_group(p->matrix->format, p->matrix->columns) : p->matrix->group_size;
     const int64_t span = chunk_groups(p->jobs->rows, p->matrix->group, group_size), per_job = ceil_div(groups, span);
@@ -185,12 +185,10 @@ static void run_chunks(const product *p, counter *claimed, int thread, int threa
             run_groups(p, p->jobs[chunk / per_job], first, smaller(first + span, groups));
         }
     }
-}
-
-static void barrier(counter *arrived, int expected) {
-    atomic_fetch_add(&arrived->value, 1);
-    for (int spins = 0; atomic_load(&arrived->value) < expected; spins++)
-        if (spins > 20000) sched_yield();  // a thread has lost its core
+    for (int i = thread; head && i < head->count; i += threads) {
+        const int64_t group = head->extra[i] / p->matrix->group;
+        if (opens_group(head, i, p->matrix->group)) run_groups(p, *p->jobs, group, group + 1);
+    }
 }
 
 void dg_matmul(struct ggml_tensor *node, int thread, int threads, void *packed) {

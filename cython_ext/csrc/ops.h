@@ -1,8 +1,11 @@
 // Our kernels as ggml custom ops. Every thread of the pool enters each; ggml's barrier follows.
 #pragma once
+#include <sched.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "head.h"
 #include "isa.h"
 
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -12,6 +15,18 @@ static inline int64_t ceil_div(int64_t count, int64_t length) { return (count + 
 typedef struct {
     _Alignas(64) atomic_int value;
 } counter;
+
+// Returns once `expected` arrivals have been counted.
+static inline void barrier(counter *arrived, int expected) {
+    atomic_fetch_add(&arrived->value, 1);
+    for (int spins = 0; atomic_load(&arrived->value) < expected; spins++)
+        if (spins > 20000) sched_yield();  // a thread has lost its core
+}
+
+static inline void *zeroed_lines(size_t size) {
+    void *memory = aligned_alloc(64, GGML_PAD(size, 64));
+    return memory ? memset(memory, 0, size) : NULL;
+}
 
 typedef struct workspace {
     const isa *set;
@@ -26,7 +41,8 @@ typedef struct workspace {
     counter *claimed;  // per thread: how many of its chunks have been taken
 } workspace;
 
-// For MUL_MAT and MUL_MAT_ID nodes. The op's user data is the packed_matrix.
+// For MUL_MAT and MUL_MAT_ID nodes. The op's user data is the packed_matrix. The link of a MUL_MAT may be
+// the `head_rows` that are wanted of it.
 bool dg_matmul_supports(const isa *set, const struct ggml_tensor *node);
 size_t dg_matmul_scratch(const workspace *work, const struct ggml_tensor *node);
 void dg_matmul(struct ggml_tensor *node, int thread, int threads, void *matrix);

@@ -16,11 +16,6 @@ struct dg_kernels {
     struct ggml_tensor *recurrence;  // the last node that computes, if it is one that was just taken over
 };
 
-static void *zeroed_lines(size_t size) {
-    void *memory = aligned_alloc(64, GGML_PAD(size, 64));
-    return memory ? memset(memory, 0, size) : NULL;
-}
-
 dg_kernels *dg_kernels_new(int set, int threads) {
     dg_kernels *kernels = dg_isa_at(set) ? zeroed_lines(sizeof *kernels) : NULL;
     if (!kernels) return NULL;
@@ -100,6 +95,8 @@ static bool take_copy(struct ggml_tensor *recurrence, struct ggml_tensor *node) 
     node->op = GGML_OP_VIEW;
     return true;
 }
+
+void dg_trim(struct ggml_tensor *node, const head_rows *head) { set_link(node, head); }
 
 bool dg_take_over(dg_kernels *kernels, struct ggml_tensor *node) {
     kernels->work.quantized = NULL;  // a reused graph has the same tensors with new values

@@ -24,7 +24,7 @@ def run_batch(target: LanguageModel, draft: Proposer | None, batch: Batch) -> Ou
         verdicts.append(verdict)
         slot = entry.segment.slot
         if draft and entry.sequence.uses_draft:
-            draft.accept(slot, range(first_row, first_row + verdict.kept))
+            draft.accept(entry.sequence, range(first_row, first_row + verdict.kept))
         lengths.append(len(slot.tokens) + verdict.kept)
         slot.keep(entry.segment.tokens, verdict.kept)
     # Only now, since this overwrites the pass's logits and snapshots.

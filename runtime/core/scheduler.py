@@ -146,15 +146,12 @@ class Scheduler:
         needed = sum(min(len(s.tokens) + MAX_WIDTH, target.size) for s in seated.values())
         free = target.cells - needed
         for slot in reversed(self.slots.idle(seated)):
-            # A small model's twin of the slot may still hold a round's guesses.
-            if len(slot.tokens) + MAX_WIDTH > free:
+            if len(slot.tokens) > free:
                 # At a block, or the caller who needs the cells could choose where a text ends.
                 kept = slot.rewind(free - free % BLOCK)
                 if self.draft:
                     self.draft.rewind(slot, kept)
-                free -= kept
-            elif slot.tokens:
-                free -= len(slot.tokens) + MAX_WIDTH
+            free -= len(slot.tokens)
 
     def _blame(self, running: list[Sequence], error: Exception) -> None:
         """A failure is a sequence's own only if it recurs when that runs alone on empty caches."""

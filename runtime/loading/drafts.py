@@ -13,8 +13,14 @@ from ..proposers.dflash.model import DFlashModel
 from ..proposers.dflash.proposer import DFlash
 from ..proposers.dflash.weights import load_weights
 from ..proposers.protocol import Proposer
-from ..proposers.small_model import SmallModel
+from ..proposers.small_model.dense import load_small
+from ..proposers.small_model.proposer import SmallModel
+from ..proposers.small_model.retelling import Retelling
+from ..proposers.small_model.text import DraftText, Excerpt
 from ..target.model import LanguageModel
+
+# In tokens: room for the start of a text, for its end and for guesses.
+_LEAST_TEXT = 64
 
 
 @singledispatch
@@ -33,8 +39,16 @@ def _dflash(draft: DFlashDraft, target: LanguageModel, config: EngineConfig) -> 
 
 @load_proposer.register
 def _small_model(draft: SmallModelDraft, target: LanguageModel, config: EngineConfig) -> Proposer:
-    model = LanguageModel(target.compute, draft.file, config, target.size)
-    return SmallModel(model, target.file.vocab_size)
+    file = draft.file
+    size = min(target.size, max(min(config.draft_context, file.context_length), _LEAST_TEXT))
+    model = load_small(target.compute, file, config, size)
+    with native_errors(file.path, "running it", "Try --kernels ggml or another file."):
+        text: DraftText
+        if draft.shares_tokens_with(target.file):
+            text = Excerpt(file.vocab_size, target.file.vocab_size, size)
+        else:
+            text = Retelling(model, target.weights)
+        return SmallModel(model, text, target.context)
 
 
 def load_dflash(

@@ -12,7 +12,7 @@ from ...validate import require_runnable
 from ...validate.kinds import Draft, read_any_draft
 from ...validate.memory import AUTO_ROWS, DEFAULT_CONTEXT
 from ...validate.swap import noticing_a_swap
-from ..checks import check_type
+from ..checks import check_type, native_errors
 from ..core.scheduler import Scheduler
 from ..options import EngineConfig
 from ..planning.planner import Planner
@@ -82,6 +82,9 @@ def load_scheduler(target: TargetFile, draft: Draft | None, config: EngineConfig
         equal_lengths=model.recurrent,
     )
     planner = Planner(limits, config.parallel, expert_use(target))
+    if config.width != 1:
+        with native_errors(target.path, "running it", "Try --kernels ggml or another file."):
+            planner.start_from(model.time_one_row())
     return Scheduler(model, proposer, planner)
 
 

@@ -8,7 +8,7 @@ from ...validate.probe_summary import ProbeSummary
 from ..checks import native_errors
 from ..loading.drafts import load_proposer
 from ..planning.rows import fixed_chain
-from ..proposers.protocol import FIXED_WIDTHS, Proposer
+from ..proposers.protocol import FREE, Proposer
 from ..sequence import Sequence
 from ..target.model import LanguageModel
 from ..target.slot import shared_prefix
@@ -48,7 +48,7 @@ def _rounds(
     proposer.rewind(sequence.slot, 0)
     sequence.tokens.append(text.tokens[text.prompt_length])
     while ahead := text.tokens[len(sequence.tokens) :]:
-        guesses = proposer.propose([sequence], FIXED_WIDTHS).guesses.get(sequence)
+        guesses = proposer.propose([sequence], FREE).guesses.get(sequence)
         _, *chain = fixed_chain(sequence, guesses, width)
         committed = ahead[: shared_prefix(chain, ahead) + 1]
         sequence.tokens += committed

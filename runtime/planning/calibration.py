@@ -35,10 +35,6 @@ class Calibration:
         overall = (hits[total] + 1) / (claimed[total] + 1)
         return min(claim * (hits[cell] + _PRIOR * overall) / (claimed[cell] + _PRIOR), 0.98)
 
-    def draft_chance(self, depth: int, claim: float) -> float:
-        """`chance` for a draft's guess."""
-        return self.chance(draft_kind(depth), claim)
-
     def record(self, kind: int, claim: float, hit: bool) -> None:
         """Count one guess whose truth is now known."""
         fade = 1 - claim / _MEMORY

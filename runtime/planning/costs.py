@@ -15,6 +15,10 @@ _REBUILD = 0.05**2
 _WELL_KNOWN = 16
 # Neighbouring tokens tend to the same experts, so the prior counts this share of what chance adds.
 _NEW_EXPERTS = 0.5
+# Past the rows that memory's time hides, a pass costs this much and a prompt's row for each.
+_BESIDES_ROWS = 0.2
+# A stall must not make rows look so dear that they are never tried.
+_DEAREST_GUESSED_ROW = 0.35
 
 
 class PassCosts:
@@ -22,7 +26,7 @@ class PassCosts:
 
     Machines drift, and all counts drift together, so one pass of any size informs them all.
     The prior is hopeful about wide passes: that gets them tried, and so corrected. But it knows
-    that in a mixture each further row wakes more experts.
+    that in a mixture each further row wakes more experts, and what a row of the first prompt took.
     Costs are in passes of one row.
     """
 
@@ -46,6 +50,7 @@ class PassCosts:
         self.passes = 0
         self._seen = [0] * max_rows
         self._prompt_row = Average(0.2, weight=0.3)
+        self._read_a_prompt = False
         self._relative: list[float] = []
         # What libllama takes to build its graph again, as it does whenever a pass's shape changes.
         self.rebuild = 0.0
@@ -69,8 +74,18 @@ class PassCosts:
 
     def record_prompt(self, rows: int, seconds: float) -> None:
         """Count one timed pass that read a prompt."""
-        if self.passes and rows >= self.max_rows:
-            self._prompt_row.record(min(seconds / self.one_row / rows, 1))
+        if not self.passes or rows < self.max_rows:
+            return
+        row = min(seconds / self.one_row / rows, 1)
+        if self._read_a_prompt:
+            self._prompt_row.record(row)
+            return
+        self._read_a_prompt, self._prompt_row.value = True, row
+        if not any(self._seen[1:]):
+            counts = np.arange(1, self.max_rows + 1)
+            computed = np.log(_BESIDES_ROWS + min(row, _DEAREST_GUESSED_ROW) * counts)
+            self._mean[:-1] = np.maximum(self._mean[:-1], self._mean[0] + computed)
+            self._publish()
 
     def record(self, rows: int, seconds: float, rebuilt: bool = False) -> None:
         """Count one timed pass that decoded."""

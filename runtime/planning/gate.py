@@ -6,15 +6,18 @@ from dataclasses import dataclass, replace
 _LONGEST_PAUSE = 64
 # Tokens a round that may go on finding out whether the draft has become useful.
 _PROBE_SHARE = 0.003
-# The weight of the latest round: a rare one, after a pause, counts for more.
-_WEIGHT, _PROBE_WEIGHT = 0.15, 0.4
+# In tokens: what a draft may lose before it has won anything, and after it has won much.
+_FIRST_CREDIT, _MOST_CREDIT = 1.0, 4.0
 
 
 @dataclass
 class Gate:
-    """Closes when drafting loses time, then reopens for one round after ever longer pauses."""
+    """Closes once drafting has lost its credit, and reopens after ever longer pauses.
 
-    gain: float = 0.0
+    A useful draft loses a little in most rounds and wins much in some, so a few losses say nothing.
+    """
+
+    credit: float = _FIRST_CREDIT
     pause: int = 0
     # The rounds that are left of the pause, and how many sequences shared the pass when it began.
     wait: int = 0
@@ -30,9 +33,12 @@ class Gate:
 
     def record(self, gain: float, callers: int) -> None:
         """Count the tokens that a round's draft was expected to win, net of its cost."""
-        self.gain += (_PROBE_WEIGHT if self.pause else _WEIGHT) * (gain - self.gain)
-        affordable = max(math.ceil(-self.gain / _PROBE_SHARE), 0)
-        self.pause = min(3 * self.pause + 1, affordable, _LONGEST_PAUSE)
+        self.credit = min(self.credit + gain, _MOST_CREDIT)
+        if self.credit >= 0:
+            self.wait, self.pause = 0, self.pause if self.credit < _FIRST_CREDIT else 0
+            return
+        affordable = math.ceil(-gain / _PROBE_SHARE)
+        self.credit, self.pause = 0.0, min(3 * self.pause + 1, affordable, _LONGEST_PAUSE)
         self.wait, self.callers = self.pause, callers
 
 

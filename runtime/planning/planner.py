@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from statistics import fmean
 from weakref import WeakKeyDictionary
@@ -11,7 +11,7 @@ from ...formats.target.memory import DENSE, ExpertUse
 from ...validate.memory import AUTO_ROWS
 from ..averages import Average
 from ..batch import Batch, Outcome
-from ..proposers.protocol import DraftBudget, Guesses, Proposal, Proposer
+from ..proposers.protocol import FREE, DraftBudget, Guesses, Proposal, Proposer
 from ..sequence import Sequence
 from ..target.slot import shared_prefix
 from .calibration import Calibration
@@ -32,6 +32,8 @@ _LONGEST_STALL = 8
 _LEAST_CHUNK = 16
 # In tokens. Among several callers, no draft repays rows that are dearer than this.
 _DEAREST_ROW = 0.6
+# The draft may spend on reading a text what it usually wins in this many rounds.
+_ROUNDS_TO_REPAY = 12
 
 
 @dataclass
@@ -45,7 +47,10 @@ class Plan:
     # What n guesses for the `auto` sequences cost.
     prices: list[float]
     budget: DraftBudget
-    copied: dict[Sequence, Guesses] = field(default_factory=dict)
+    # For the `auto` sequences, without the draft.
+    sources: dict[Sequence, Sources]
+    # The lookup's guesses. Those of a fixed width get them only if there is no draft.
+    copied: dict[Sequence, Guesses]
     chains: dict[Sequence, Chain] = field(default_factory=dict)
     to_draft: list[Sequence] = field(default_factory=list)
     # The gate that let each `auto` sequence through to the draft.
@@ -54,10 +59,20 @@ class Plan:
 
 
 class Throughput:
-    """Running means of a round's expected tokens and of its cost."""
+    """Running means of a round's expected tokens, of its cost, and of what drafting wins a text."""
 
     def __init__(self) -> None:
         self.tokens, self.cost = Average(0.0, weight=0.05), Average(0.0, weight=0.05)
+        self.draft_gain = Average(0.5, weight=0.03)
+
+
+class Experience:
+    """What has been learnt of guesses for greedy text, or for sampled text."""
+
+    def __init__(self) -> None:
+        self.calibration = Calibration()
+        # Those of the text that drafted last, which a new text starts from.
+        self.gates = Gates(Gate(), Gate())
 
 
 class Planner:
@@ -69,19 +84,23 @@ class Planner:
     def __init__(self, limits: Limits, parallel: int, experts: ExpertUse = DENSE) -> None:
         self.limits = limits
         self.costs = PassCosts(AUTO_ROWS + 2 * (parallel - 1), experts)
-        self.calibration = Calibration()
+        # By whether the text is sampled.
+        self._experience = [Experience(), Experience()]
         # By the number of sequences that decode together.
         self._throughput: defaultdict[int, Throughput] = defaultdict(Throughput)
-        # Those of the text that drafted last, which a new text starts from.
-        self._latest_gates = Gates(Gate(), Gate())
         self._gates: WeakKeyDictionary[Sequence, Gates] = WeakKeyDictionary()
         # Chains start short, and each accepted guess allows one more.
-        self._max_guesses = 2
+        self._max_guesses = 3
         self._last_shape = (0, 0)  # rows, and sequences
         self._read_prompt_last = False
         # The rows that later prompts have got since the earliest one had its turn.
         self._rows_ahead = 0
         self._since_plain = math.inf
+
+    def start_from(self, seconds: float) -> None:
+        """Take the time of a pass of one row, so that the first round can guess."""
+        self.costs.record(1, seconds)
+        self._since_plain = 0
 
     def begin(self, running: list[Sequence], lookup: Proposer, has_draft: bool) -> Plan:
         """Fix the prompt chunks, plan with the lookup alone, and say for whom to run the draft."""
@@ -95,13 +114,17 @@ class Planner:
         }
         auto = [sequence for sequence in decoding if sequence not in widths]
         taken = len(auto) + sum(widths.values())
-        prices, budget = self._price(len(decoding), rows + taken, room - taken if auto else 0)
-        plan = Plan(prompts, decoding, widths, prices, budget)
         fixed = [sequence for sequence, width in widths.items() if width > 1]
-        plan.copied = lookup.propose(auto if has_draft else auto + fixed, budget).guesses
-        plan.chains = self._grow(plan, auto, {})
+        copied = lookup.propose(auto if has_draft else auto + fixed, FREE).guesses
+        sources = {sequence: self._sources(sequence, copied[sequence]) for sequence in auto}
+        free = room - taken if auto else 0
+        prices, budget = self._price(len(decoding), len(running), rows + taken, free)
+        plan = Plan(
+            prompts, decoding, widths, prices, replace(budget, judges=sources), sources, copied
+        )
+        plan.chains = self._grow(plan, {})
         if has_draft:
-            plan.gates = self._open_gates(plan)
+            plan.gates = self._open_gates(plan, len(running))
             plan.to_draft = [
                 s for s in decoding if s in plan.gates or (s in fixed and s.uses_draft)
             ]
@@ -111,7 +134,7 @@ class Planner:
         """The pass to run, now that the draft has guessed."""
         if gates := {s: gate for s, gate in plan.gates.items() if s in drafted.guesses}:
             undrafted, plan.draft_seconds = plan.chains, drafted.seconds
-            plan.chains = self._grow(plan, list(undrafted), drafted.guesses)
+            plan.chains = self._grow(plan, drafted.guesses)
             self._credit(plan, gates, undrafted)
         rows: dict[Sequence, list[int]] = {}
         for sequence in plan.decoding:
@@ -129,9 +152,10 @@ class Planner:
         rebuilt, self._last_shape = shape != self._last_shape, shape
         for entry, verdict in zip(batch, outcome.verdicts, strict=True):
             if chain := plan.chains.get(entry.sequence):
+                calibration = plan.sources[entry.sequence].calibration
                 for candidates, token in zip(chain.candidates, verdict.tokens, strict=False):
                     for guess, kind, probability in candidates:
-                        self.calibration.record(kind, probability, guess == token)
+                        calibration.record(kind, probability, guess == token)
                 self._max_guesses = min(self._max_guesses + verdict.guessed, self.costs.max_rows)
         if plan.prompts:
             self.costs.record_prompt(rows, outcome.seconds)
@@ -174,11 +198,16 @@ class Planner:
         )
         return chunks
 
-    def _price(self, callers: int, rows: int, free: int) -> tuple[list[float], DraftBudget]:
-        """The prices of guesses on top of `rows` rows, of which `free` would fit."""
+    def _price(
+        self, callers: int, running: int, rows: int, free: int
+    ) -> tuple[list[float], DraftBudget]:
+        """The prices of guesses on top of `rows` rows, of which `free` would fit.
+
+        `callers` decode in this pass. Its time is also that of the other `running` sequences.
+        """
         costs, learnt = self.costs, self._throughput[callers]
         # The tokens that a pass of one row is worth: never fewer than plain decoding makes.
-        rate = plain_rate = max(callers, 1) / costs.of(max(callers, 1))
+        rate = plain_rate = running / costs.of(running)
         if learnt.cost.value:
             rate = max(rate, learnt.tokens.value / learnt.cost.value)
         plain = self._since_plain > max((1 - plain_rate / rate) / _PLAIN_SHARE, _PLAIN_EVERY)
@@ -186,39 +215,45 @@ class Planner:
         count = 0 if plain else min(free, allowed, costs.max_rows - callers)
         totals = [rate * costs.of(rows + guesses) for guesses in range(count + 1)]
         steps = [after - before for before, after in pairwise(totals)]
-        budget = DraftBudget(rate / costs.one_row, steps, self.calibration.draft_chance)
+        budget = DraftBudget(
+            rate / costs.one_row, steps, {}, _ROUNDS_TO_REPAY * learnt.draft_gain.value
+        )
         prices = [
             total - totals[0] + (rate * costs.rebuild if size != self._last_shape[0] else 0)
             for size, total in enumerate(totals, rows)
         ]
         return prices, budget
 
-    def _grow(
-        self, plan: Plan, sequences: list[Sequence], drafted: dict[Sequence, Guesses]
-    ) -> dict[Sequence, Chain]:
-        most = self.limits.guesses
+    def _sources(self, sequence: Sequence, copied: Guesses) -> Sources:
+        most = min(self.limits.guesses, sequence.room - 1)
+        calibration = self._experience[sequence.sampled].calibration
+        noise = sequence.noise if sequence.sampled else None
+        return Sources(copied, None, most, sequence.guide, calibration, noise)
+
+    def _grow(self, plan: Plan, drafted: dict[Sequence, Guesses]) -> dict[Sequence, Chain]:
         sources = [
-            Sources(plan.copied[s], drafted.get(s), min(most, s.room - 1), s.guide)
-            for s in sequences
+            replace(own, draft=drafted[s]) if s in drafted else own
+            for s, own in plan.sources.items()
         ]
         search = grow_level if self.limits.equal_lengths and len(sources) > 1 else grow
-        return dict(zip(sequences, search(sources, plan.prices, self.calibration), strict=True))
+        return dict(zip(plan.sources, search(sources, plan.prices), strict=True))
 
-    def _open_gates(self, plan: Plan) -> dict[Sequence, Gate]:
+    def _open_gates(self, plan: Plan, running: int) -> dict[Sequence, Gate]:
         """The `auto` sequences for which the draft may pay in this round."""
         callers, steps = len(plan.decoding), plan.budget.rows
-        if not steps or (callers > 1 and fmean(steps[:callers]) > _DEAREST_ROW):
+        if not (steps and plan.chains) or (running > 1 and fmean(steps[:callers]) > _DEAREST_ROW):
             return {}
         opened = {}
         for sequence, chain in plan.chains.items():
             if not sequence.uses_draft or sequence.room < 2:
                 continue
+            experience = self._experience[sequence.sampled]
             if sequence not in self._gates:
-                self._gates[sequence] = self._latest_gates.for_new_text()
+                self._gates[sequence] = experience.gates.for_new_text()
             gates = self._gates[sequence]
             gate = gates.copying if chain.expected_tokens > _COPYING else gates.novel
             if gate.is_open(callers):
-                opened[sequence], self._latest_gates = gate, gates
+                opened[sequence], experience.gates = gate, gates
             else:
                 gate.skip()
         return opened
@@ -233,8 +268,22 @@ class Planner:
         draft_price = plan.budget.second * plan.draft_seconds / len(gates)
         for sequence, gate in gates.items():
             old, new = undrafted[sequence], plan.chains[sequence]
-            # Where both guess alike, the draft has only changed an opinion.
-            same = shared_prefix(old.guesses, new.guesses)
-            won = sum(new.path_probabilities[same:]) - sum(old.path_probabilities[same:])
+            won = new.expected_tokens - _expected_knowing(
+                old, new, plan.sources[sequence].calibration
+            )
             paid = row_price * (len(new.guesses) - len(old.guesses)) + draft_price
             gate.record(won - paid, len(plan.decoding))
+            self._throughput[len(plan.decoding)].draft_gain.record(won - paid)
+
+
+def _expected_knowing(old: Chain, new: Chain, calibration: Calibration) -> float:
+    """What the lookup's own chain would commit, by what the draft says of its guesses."""
+    same = shared_prefix(old.guesses, new.guesses)
+    expected = new.cut(same).expected_tokens
+    if same == len(old.guesses):
+        return expected
+    # They part here. The draft may think little of the lookup's guess, and so of all after it.
+    claims = {token: (kind, p) for token, kind, p in new.candidates[same]}
+    chance = calibration.chance(*claims[old.guesses[same]]) if old.guesses[same] in claims else 0
+    scale = [1, *new.path_probabilities][same] * chance / old.path_probabilities[same]
+    return expected + scale * sum(old.path_probabilities[same:])

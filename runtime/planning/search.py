@@ -3,7 +3,6 @@
 import heapq
 from dataclasses import dataclass, field
 
-from .calibration import Calibration
 from .candidates import Candidate, Sources
 
 # Stock kernels work on four rows at a time, so a dear row may be followed by free ones.
@@ -34,7 +33,7 @@ class Chain:
         )
 
 
-def grow(sources: list[Sources], prices: list[float], calibration: Calibration) -> list[Chain]:
+def grow(sources: list[Sources], prices: list[float]) -> list[Chain]:
     """A chain for each of `sources`. `prices[n]` is what n guesses in all cost, in tokens."""
     chains = [Chain() for _ in sources]
     # Each chain's next guess: minus its path probability, the chain's index, and the token.
@@ -43,8 +42,7 @@ def grow(sources: list[Sources], prices: list[float], calibration: Calibration) 
     def look_ahead(owner: int, path_probability: float) -> None:
         chain = chains[owner]
         chain.candidates.append(sources[owner].candidates(tuple(chain.guesses)))
-        chances = [(calibration.chance(kind, p), token) for token, kind, p in chain.candidates[-1]]
-        chance, token = max(chances, default=(0, 0))
+        token, chance = sources[owner].likeliest(chain.candidates[-1]) or (0, 0.0)
         has_room = len(chain.guesses) < sources[owner].max_guesses
         if has_room and chance * path_probability > _LEAST_CHANCE:
             heapq.heappush(frontier, (-chance * path_probability, owner, token))
@@ -68,12 +66,10 @@ def grow(sources: list[Sources], prices: list[float], calibration: Calibration) 
     return [chain.cut(owners[:count].count(owner)) for owner, chain in enumerate(chains)]
 
 
-def grow_level(
-    sources: list[Sources], prices: list[float], calibration: Calibration
-) -> list[Chain]:
+def grow_level(sources: list[Sources], prices: list[float]) -> list[Chain]:
     """Like `grow`, for a pass in which every chain takes as many rows as the longest."""
     by_depth = prices[:: len(sources)]
-    chains = [grow([one], [0.0] * len(by_depth), calibration)[0] for one in sources]
+    chains = [grow([one], [0.0] * len(by_depth))[0] for one in sources]
 
     def profit(depth: int) -> float:
         return sum(chain.cut(depth).expected_tokens for chain in chains) - by_depth[depth]

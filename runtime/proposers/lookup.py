@@ -30,10 +30,13 @@ class _Copies:
     def __init__(self, matcher: Matcher, text: list[int]) -> None:
         self._matcher = matcher
         self._scores: dict[tuple[int, ...], Scores] = {(): matcher.scores(text)}
+        self._choices: dict[tuple[int, ...], Choices] = {}
 
     def after(self, path: tuple[int, ...]) -> Choices:
-        if path not in self._scores:
-            self._scores[path] = self._matcher.extend(self._scores[path[:-1]], path[-1])
-        token, score = self._matcher.best(self._scores[path])
-        # A rough chance, which calibration corrects.
-        return [(token, _SUREST * score**1.5)] if score > _LEAST_SCORE else []
+        if path not in self._choices:
+            if path:
+                self._scores[path] = self._matcher.extend(self._scores[path[:-1]], path[-1])
+            token, score = self._matcher.best(self._scores[path])
+            # A rough chance, which calibration corrects.
+            self._choices[path] = [(token, _SUREST * score**1.5)] if score > _LEAST_SCORE else []
+        return self._choices[path]

@@ -1,6 +1,6 @@
 """What the scheduler asks of anything that guesses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -18,6 +18,16 @@ Guesses = Callable[[tuple[int, ...]], Choices]
 CHOICES = 4
 
 
+class Judge(Protocol):
+    """How the planner would take guesses for one sequence."""
+
+    def chance(self, depth: int, probability: float) -> float:
+        """That a guess is right, from its depth and its probability in the draft."""
+
+    def best(self, path: tuple[int, ...], drafted: Choices) -> tuple[int, float] | None:
+        """The guess after `path` and its chance, with the lookup's say and any constraint's."""
+
+
 @dataclass(frozen=True)
 class DraftBudget:
     """What time and rows are worth in this round, in tokens."""
@@ -25,16 +35,18 @@ class DraftBudget:
     second: float
     # The price of one more row in the target's pass, of a second one, and so on.
     rows: list[float]
-    # From a guess's depth and its probability in the draft, the chance that it is right.
-    chance: Callable[[int, float], float]
+    # For each `auto` sequence.
+    judges: Mapping[Sequence, Judge]
+    # What the draft may spend on reading a text that it has not seen: what it should win back.
+    reading: float = 0.0
 
     def row_price(self, taken: int) -> float:
         """The price of a further row once `taken` have been added: a whole token past the last."""
         return self.rows[taken] if taken < len(self.rows) else 1.0
 
 
-# Sequences of a fixed width get their guesses whatever those cost.
-FIXED_WIDTHS = DraftBudget(0.0, [], lambda depth, probability: probability)
+# For guesses that need not pay: those of a fixed width, and those that cost nothing.
+FREE = DraftBudget(0.0, [], {})
 
 
 @dataclass(frozen=True)
@@ -51,8 +63,8 @@ class Proposer(Protocol):
     def propose(self, sequences: list[Sequence], budget: DraftBudget) -> Proposal:
         """Guess after each anchor. A sequence of fixed `width` gets that many rows, if it can."""
 
-    def accept(self, slot: Slot, rows: range) -> None:
-        """These rows of the target's last pass are about to be appended to `slot`."""
+    def accept(self, sequence: Sequence, rows: range) -> None:
+        """These rows of the target's last pass are about to be appended to the sequence's slot."""
         return
 
     def fork(self, source: Slot, slot: Slot) -> None:

@@ -30,7 +30,11 @@ class Shortlist:
 
     def follow(self, text: list[int]) -> None:
         """Cover what the text has gained."""
-        tokens, self._covered = text[self._covered :], len(text)
+        self.add(text[self._covered :])
+        self._covered = len(text)
+
+    def add(self, tokens: list[int]) -> None:
+        """Cover these."""
         for token in tokens:
             self._misses *= 0.98
             if token < self.head_rows:

@@ -1,5 +1,6 @@
 """A language model in libllama, with a slot for each text that it runs."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from gguf import GGMLQuantizationType as Type
 
 from ...cython_ext.compute import Compute
 from ...cython_ext.context import Context
+from ...cython_ext.kernels import HeadRows
 from ...cython_ext.model import Model
 from ...formats.target.file import TargetFile
 from ..checks import native_errors
@@ -26,7 +28,28 @@ class Segment:
     outputs: int = 1
 
 
-class LanguageModel:
+class LoadedModel:
+    """A model's weights and tokenizer in libllama, for texts of up to `size` tokens."""
+
+    def __init__(
+        self,
+        compute: Compute,
+        file: TargetFile,
+        config: EngineConfig,
+        size: int,
+        layers: Sequence[int] = (),
+    ) -> None:
+        self.compute, self.file, self.size = compute, file, size
+        require_loadable(file, layers, compute.threads)
+        gpu_layers = -1 if config.gpu_layers is None else config.gpu_layers
+        overrides = file.overrides_for(size)
+        with native_errors(file.path, "loading it", "Download or convert it again."):
+            self.weights = Model(compute, file.paths, gpu_layers, file.end_tokens, overrides)
+        # How many slots run at once, and the cells that all of them share.
+        self.parallel, self.cells = config.parallel, config.parallel * size
+
+
+class LanguageModel(LoadedModel):
     """A target, or a small model that drafts for one. It can capture the outputs of `layers`.
 
     Each slot holds `size` tokens. Verifying up to `rows` rows of one is quick to undo.
@@ -41,15 +64,8 @@ class LanguageModel:
         layers: Sequence[int] = (),
         rows: int = 1,
     ) -> None:
-        self.compute, self.file, self.size = compute, file, size
-        require_loadable(file, layers, compute.threads)
-        gpu_layers = -1 if config.gpu_layers is None else config.gpu_layers
-        overrides = file.overrides_for(size)
-        with native_errors(file.path, "loading it", "Download or convert it again."):
-            self.weights = Model(compute, file.paths, gpu_layers, file.end_tokens, overrides)
+        super().__init__(compute, file, config, size, layers)
         self.recurrent, count = self.weights.recurrent, config.slots
-        # How many slots run at once, and the cells that all of them share.
-        self.parallel, self.cells = config.parallel, config.parallel * size
         pinned = self.weights.sliding and not self.recurrent and count > 1
         # The last layer is computed only for rows that have logits.
         reads_last_layer = max(layers, default=-1) >= file.layer_count - 1
@@ -90,18 +106,20 @@ class LanguageModel:
         # libllama gives gpt-oss's their names as text.
         return self.is_control(token) or self.weights.piece(token) in (b"<|start|>", b"<|end|>")
 
-    def run(self, segments: Sequence[Segment]) -> list[int]:
+    def run(self, segments: Sequence[Segment], head: HeadRows | None = None) -> list[int]:
         """One pass. Returns where each segment's rows start. Each slot must then be told what to
         `append` or `keep`."""
-        described, starts, rows = [], [], 0
-        for segment in segments:
-            slot, tokens = segment.slot, segment.tokens
-            outputs = len(tokens) if self._all_outputs else segment.outputs
-            described.append((slot.index, tokens, len(slot.tokens), outputs))
-            starts.append(rows)
-            rows += len(tokens)
-        self.context.decode(described)
+        described, starts = describe(segments, self._all_outputs)
+        self.context.decode(described, head)
         return starts
+
+    def time_one_row(self) -> float:
+        """The seconds of a pass of one row. The slots must be empty."""
+        started = time.perf_counter()
+        self.run([Segment(self.slots[0], [0])])
+        seconds = time.perf_counter() - started
+        self.context.clear()
+        return seconds
 
     def feed(self, slot: Slot, tokens: list[int], outputs: int = 1) -> Iterator[int]:
         """Extend one text, and yield the rows of each pass. The last has logits for `outputs`."""
@@ -122,6 +140,20 @@ class LanguageModel:
         self.context.clear(zero=True)
         for slot in self.slots:
             slot.clear()
+
+
+def describe(
+    segments: Sequence[Segment], all_outputs: bool = False
+) -> tuple[list[tuple[int, list[int], int, int]], list[int]]:
+    """The segments as native code takes them, and where the rows of each start."""
+    described, starts, rows = [], [], 0
+    for segment in segments:
+        slot, tokens = segment.slot, segment.tokens
+        outputs = len(tokens) if all_outputs else segment.outputs
+        described.append((slot.index, tokens, len(slot.tokens), outputs))
+        starts.append(rows)
+        rows += len(tokens)
+    return described, starts
 
 
 def _cache_format(config: EngineConfig) -> tuple[Type, bool | None]:

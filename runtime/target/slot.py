@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...cython_ext.context import Context
+from ...cython_ext.decoder import Decoder
 
 # A recurrent state, and how many of the text's tokens it has seen.
 Checkpoint = tuple[NDArray[np.uint8], int]
@@ -28,7 +29,7 @@ class Slot:
     a model's slots each have a second sequence id, the `pin`.
     """
 
-    def __init__(self, context: Context, index: int, pin: int | None = None) -> None:
+    def __init__(self, context: Context | Decoder, index: int, pin: int | None = None) -> None:
         self.index = index
         self.tokens: list[int] = []
         # The length at which it saves its state, if it has any to save.
@@ -84,6 +85,8 @@ class Slot:
 
 class RecurrentSlot(Slot):
     """Rolls back a short pass by libllama's snapshots, and anything else by a checkpoint."""
+
+    _context: Context
 
     def __init__(self, context: Context, index: int, shares_cells: bool) -> None:
         super().__init__(context, index)

@@ -7,11 +7,11 @@ from functools import cached_property
 from ...formats.errors import DFlashError, warn
 from ..checks import check_json
 from ..options import THINKING, Messages, SamplingParams
-from ..target.model import LanguageModel
+from ..target.model import LanguageModel, LoadedModel
 from .chat_template import ChatTemplate, Json
 from .fitting import fitted
 from .markers import NO_MARKERS, Markers, markers_of
-from .messages import checked_messages, text_of
+from .messages import Message, checked_messages, text_of
 from .reply_format import ReplyFormat, reply_format
 from .tools import ToolUse
 from .traits import traits_of, without_thinking
@@ -27,6 +27,19 @@ class ChatPrompt:
     tools: ToolUse
     markers: Markers
     prefill: str
+    messages: list[Message]
+
+    @property
+    def turns(self) -> tuple[str, ...]:
+        """What is said to the model and by it in turn, and lastly how its answer begins."""
+        turns: list[list[str]] = [[]]
+        for message in self.messages:
+            if (message["role"] == "assistant") == (len(turns) % 2 == 1):
+                turns.append([])
+            turns[-1].append(message["content"])
+        if len(turns) % 2 == 0:
+            turns.append([])
+        return (*("\n\n".join(texts) for texts in turns), self.prefill)
 
     @property
     def text(self) -> str:
@@ -57,20 +70,26 @@ def chat_prompt(
     target: LanguageModel, params: SamplingParams, messages: Messages, tools: ToolUse
 ) -> ChatPrompt:
     """Through the target's own template."""
-    model, file = target.weights, target.file
+    file = target.file
     source = (tools.offered and file.tool_template) or file.chat_template
     if not source:
         raise DFlashError(file.path, "it has no chat template", "Pass the prompt raw (--raw).")
-    bos, eos = (
-        model.piece(token, special=True).decode(errors="replace") if token >= 0 else ""
-        for token in (model.bos, model.eos)
-    )
-    template = ChatTemplate(source, file.path, bos, eos)
+    template = template_of(target, source)
     prompt = apply_template(template, params, messages, tools, markers_of(target))
     for name in params.template_options or ():
         if name not in source:
             warn(f"{file.path}: its chat template has no option {name}, so that has no effect")
     return prompt
+
+
+def template_of(model: LoadedModel, source: str) -> ChatTemplate:
+    """The template `source`, with the names of the model's first and last tokens."""
+    weights = model.weights
+    bos, eos = (
+        weights.piece(token, special=True).decode(errors="replace") if token >= 0 else ""
+        for token in (weights.bos, weights.eos)
+    )
+    return ChatTemplate(source, model.file.path, bos, eos)
 
 
 def apply_template(
@@ -97,7 +116,8 @@ def apply_template(
     def apply(spell_out: bool) -> ChatPrompt:
         request = fitted(turns, tools.offered, traits, markers.quoted, spell_out)
         request["variables"] = variables
-        return ChatPrompt(template, request, template.render(request), tools, markers, prefill)
+        rendered = template.render(request)
+        return ChatPrompt(template, request, rendered, tools, markers, prefill, turns)
 
     try:
         return apply(spell_out=False)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 
 from ...cython_ext.model import Model
 from ...formats.errors import DFlashError
@@ -54,7 +55,9 @@ class Guide:
     def forced(self) -> list[int]:
         """The tokens that have to come next."""
         state = self._follow()
-        return state.closing.copy() or (state.constraint.forced() if state.constraint else [])
+        forced = state.closing or (state.constraint.forced() if state.constraint else [])
+        # A tokenizer gives an id past its vocabulary for a character that it cannot spell.
+        return list(takewhile(lambda token: token < self._model.vocab_size, forced))
 
     def allows(self, tokens: list[int]) -> bool:
         """Whether the text may go on with all of `tokens`."""

@@ -24,6 +24,8 @@ class Job:
     params: SamplingParams
     format: ReplyFormat
     rules: Rules | None
+    # `ChatPrompt.turns`, for a draft with a chat template of its own. A raw prompt has none.
+    turns: tuple[str, ...] = ()
     # The same for all jobs of one client's request, which together get no more than their share.
     group: object = None
 
@@ -33,16 +35,18 @@ def prepare(target: LanguageModel, request: Request) -> Job:
     checked_tokens("logit_bias", list(request.logit_bias or ()), target.weights.vocab_size)
     tools = read_tools(request.tools, request.tool_choice, request.parallel_tool_calls)
     subject = _constrained_by(request, tools)
+    turns: tuple[str, ...] = ()
     if (messages := chat_messages(request)) is not None:
         chat = chat_prompt(target, request, messages, tools)
         prompt, format = tokens_within_context(target, chat.text), _format(chat, subject)
+        turns = chat.turns
     elif tools.offered:
         raise DFlashError("tools", "a raw prompt cannot tell the model of them", "Pass messages.")
     elif request.continue_final_message:
         raise DFlashError("continue_final_message", "a raw prompt has none", "Pass messages.")
     else:
         prompt, format = plain_tokens(target, request.prompt), ReplyFormat()
-    return Job(prompt, request, format, rules_for(target, request, format, subject))
+    return Job(prompt, request, format, rules_for(target, request, format, subject), turns)
 
 
 def full_prompt(target: LanguageModel, request: Request) -> tuple[str, list[int]]:

@@ -6,7 +6,7 @@ from typing import cast
 from ...formats.errors import DFlashError
 from ..checks import check_type, checked_list, checked_tokens, native_errors
 from ..options import Messages, Prompt, Request
-from ..target.model import LanguageModel
+from ..target.model import LanguageModel, LoadedModel
 from .markers import BREAK
 
 _MAX_PROMPT_BYTES = 1 << 28
@@ -22,7 +22,7 @@ class PromptTooLong(DFlashError):
     """A prompt leaves no room for an answer."""
 
 
-def tokenize(target: LanguageModel, text: str) -> list[int]:
+def tokenize(target: LoadedModel, text: str) -> list[int]:
     """The tokens of `text`, after one BOS where the target wants it."""
     check_type("prompt", text, str, "a string")
     text = target.file.vocabulary.normalised(text)

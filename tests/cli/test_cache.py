@@ -107,7 +107,7 @@ def test_touching_converts_nothing_and_is_read_whole_only_once():
         assert not converts()
 
 
-@pytest.mark.parametrize("module", ["convert/plan.py", "formats/schemas/zlab.py"])
+@pytest.mark.parametrize("module", ["convert/plan.py", "formats/checkpoint/schemas/zlab.py"])
 def test_any_change_of_the_converter_makes_a_new_file(module, tmp_path, monkeypatch):
     for name in ("convert", "formats"):
         shutil.copytree(stamp._PACKAGE / name, tmp_path / "package" / name)

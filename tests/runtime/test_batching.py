@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -11,6 +12,7 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.runtime.core.scheduler import Scheduler
+from dflash_gguf.runtime.proposers.small_model.dense import DenseModel
 from dflash_gguf.runtime.target.model import LanguageModel
 from support.checkpoints import refused
 from support.engines import scheduler_of
@@ -20,11 +22,19 @@ from support.logits import recorded_logits
 from support.native import needs_our_kernels
 from support.scripts import Chains, some_tokens
 from support.targets import ARCHITECTURES, Q8_0, target_io
-from support.tokenizer import EOS
+from support.tokenizer import EOS, FIRST_MERGE
 
 KINDS = ("llama", "qwen3moe", "gemma4", "gpt-oss", "qwen35", "qwen3next")
 # With an f32 cache, ggml's sums differ too little between widths to tip these texts.
 GGML = {"kernels": "ggml", "cache_type": "f32"}
+SCRIPTS = (
+    "日本語の文章。",
+    "한국어",
+    "👩\u200d💻😀",
+    "def f(x):\n    return [x]\n",
+    " naïve",
+    "\t<|im_end|>",
+)
 
 
 def read_in_turns(streams):
@@ -36,13 +46,16 @@ def read_in_turns(streams):
 @pytest.fixture
 def passes():
     """For each pass of any model, its segments' numbers of rows."""
-    seen, run = [], LanguageModel.run
+    seen = []
 
-    def spy(model, segments):
-        seen.append([len(segment.tokens) for segment in segments])
-        return run(model, segments)
+    def watch(kind, run):
+        def spy(model, segments, *head):
+            seen.append([len(segment.tokens) for segment in segments])
+            return run(model, segments, *head)
 
-    with mock.patch.object(LanguageModel, "run", spy):
+        return mock.patch.object(kind, "run", spy)
+
+    with watch(LanguageModel, LanguageModel.run), watch(DenseModel, DenseModel.run):
         yield seen
 
 
@@ -51,7 +64,7 @@ def passes():
     [
         *(
             pytest.param(p, {}, marks=needs_our_kernels)
-            for p in ("lookup", "dflash", "itself", "script")
+            for p in ("lookup", "dflash", "itself", "script", "other vocabulary")
         ),
         ("itself", GGML),
     ],
@@ -62,6 +75,8 @@ def test_random_traffic_leaves_every_text_as_it_is_alone(architecture, proposer,
     rng = random.Random(f"{architecture} {proposer}")
     target, dflash = pair(architecture)
     draft = {"lookup": None, "itself": target}.get(proposer, dflash)
+    if retold := proposer == "other vocabulary":
+        draft = pair(architecture, vocab=rng.choice([FIRST_MERGE + 1, 1024]))[0]
     options = options | {"threads": 1, "context": 256}
     alone = dg.Engine(target, width=1, **options)
     engine = dg.Engine(target, draft, parallel=3, **options)
@@ -73,8 +88,13 @@ def test_random_traffic_leaves_every_text_as_it_is_alone(architecture, proposer,
         prompt += some_tokens(rng.randrange(5), rng.randrange(99))
         sampled = {"temperature": 1.0, "seed": rng.randrange(99), "repeat_penalty": 1.1}
         request = {"max_tokens": rng.randint(1, 40), **rng.choice([{}, sampled])}
+        if retold and rng.random() < 0.7:
+            # Cut anywhere, so that tokens and rounds end inside characters.
+            said = "".join(rng.choices(SCRIPTS, k=rng.randint(1, 4)))
+            prompt = rng.choice([said, [*said.encode()[: rng.randint(1, 99)]], prompt])
+            request["regex"] = f"({'|'.join(map(re.escape, SCRIPTS))})+"
         truth, cancel = alone.generate(prompt, **request).tokens, threading.Event()
-        texts.append(prompt + truth)
+        texts.append((alone.tokenize(prompt) if isinstance(prompt, str) else prompt) + truth)
         if proposer == "script":
             Chains(prompt + truth).install(engine)
         width = rng.choice(["auto", "auto", 1, 3, 7])

@@ -149,6 +149,8 @@ def test_a_random_model_is_held_to_the_tool_or_the_regex(name, tmp_path):
         weights = scheduler_of(engine).target.weights
         markers = [t for t in range(256, 448) if weights.is_added(t) or not weights.piece(t)]
         bias = dict.fromkeys(range(128, 256), -100) | dict.fromkeys(markers, 3)
+        # Or it may never close a call's id, which can be any string.
+        bias[ord('"')] = 2
         options = {"temperature": 1, "max_tokens": 900, "reasoning_budget": 5}
         options |= {"logit_bias": bias | dict.fromkeys(weights.end_tokens, -5)}
         for seed, effort in enumerate([None, "high"]):

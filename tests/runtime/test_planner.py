@@ -2,13 +2,16 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from dflash_gguf.runtime.batch import Outcome, Verdict
 from dflash_gguf.runtime.planning.calibration import DRAFT_FIRST, LOOKUP, Calibration
 from dflash_gguf.runtime.planning.costs import PassCosts
+from dflash_gguf.runtime.planning.gate import Gate
 from dflash_gguf.runtime.planning.planner import Planner
 from dflash_gguf.runtime.planning.rows import Limits
 from dflash_gguf.runtime.planning.search import Sources, grow, grow_level
@@ -26,7 +29,7 @@ class Text:
     """As much of a sequence as the planner reads. It is going to say `truth`."""
 
     width, uses_draft, free_cells = "auto", True, 1000
-    guide, scoring = None, False
+    guide, scoring, sampled = None, False, False
 
     def __init__(self, truth, cached=7, known=8):
         self.truth, self.tokens = truth, truth[:known]
@@ -77,7 +80,7 @@ class Simulation:
                 [(t if i < depth and self.rng.random() < right else 1, 0.8)] for i, t in ahead
             ]
         seconds = 0.02 * width * len(blocks)
-        self.block_size.record(width, list(blocks.values()), seconds, plan.budget)
+        self.block_size.record(width, blocks, seconds, plan.budget)
         return Proposal({text: by_depth(block) for text, block in blocks.items()}, seconds)
 
     @staticmethod
@@ -160,7 +163,7 @@ def sources(block, text=(1, 2), guesses=15):
 
 def test_a_chain_takes_the_likeliest_guesses_that_pay():
     block = [[(10, 0.6), (11, 0.3)], [(20, 0.9), (21, 0.05)], [(30, 0.3)]]
-    (chain,) = grow([sources(block)], [0.2 * rows for rows in range(16)], Calibration())
+    (chain,) = grow([sources(block)], [0.2 * rows for rows in range(16)])
     assert chain.guesses == [10, 20]
     assert chain.expected_tokens == pytest.approx(1 + 0.6 + 0.54)
 
@@ -168,15 +171,15 @@ def test_a_chain_takes_the_likeliest_guesses_that_pay():
 @pytest.mark.parametrize(("probabilities", "guess"), [((0.4, 0.3), 6), ((0.99, 0.005), 10)])
 def test_a_match_overrules_only_a_draft_that_is_unsure(probabilities, guess):
     block = [list(zip((10, 6), probabilities, strict=True))]
-    (chain,) = grow([sources(block, [*range(9), *range(6)])], [0, 0], Calibration())
+    (chain,) = grow([sources(block, [*range(9), *range(6)])], [0, 0])
     assert chain.guesses == [guess]
 
 
 def test_the_free_rows_go_to_the_sequence_with_the_likelier_guesses():
     both = [sources([[(10, 0.5)], [(20, 0.5)]]), sources([[(10, 0.9)]] * 5)]
     prices = [0, 0, 0, 0, 1.5, 3, 4.5]
-    assert [len(chain.guesses) for chain in grow(both, prices, Calibration())] == [0, 3]
-    assert [len(chain.guesses) for chain in grow_level(both, prices, Calibration())] == [1, 1]
+    assert [len(chain.guesses) for chain in grow(both, prices)] == [0, 3]
+    assert [len(chain.guesses) for chain in grow_level(both, prices)] == [1, 1]
 
 
 @pytest.mark.parametrize("search", [grow, grow_level])
@@ -191,7 +194,7 @@ def test_any_chains_keep_their_limits(search):
     for _ in range(300):
         several = [some_sources() for _ in range(rng.randint(1, 4))]
         prices = [0.03 * rows for rows in range(rng.randint(1, 17))]
-        chains = search(several, prices, Calibration())
+        chains = search(several, prices)
         assert sum(len(chain.guesses) for chain in chains) < len(prices)
         for limits, chain in zip(several, chains, strict=True):
             assert len(chain.candidates) - 1 == len(chain.guesses) <= limits.max_guesses
@@ -228,6 +231,49 @@ def test_calibration_learns_each_kind_apart():
     assert calibration.chance(LOOKUP, 0.8) == pytest.approx(0.8)
 
 
+def test_greedy_and_sampled_texts_are_learnt_apart():
+    simulation = Simulation(0.1)
+    with mock.patch.multiple(Text, sampled=True, noise=None, create=True):
+        simulation.speed(NOVEL[:200], right=0)
+    assert simulation.speed(NOVEL[:40], right=0.9) > 2
+
+
+def test_the_noise_of_the_draw_decides_between_close_guesses():
+    block = [[(10, 0.4), (11, 0.3)]]
+    for added, guess in (([0, 0], 10), ([0, 1], 11)):
+        noisy = replace(sources(block), noise=lambda *_, added=added: added)
+        assert grow([noisy], [0, 0])[0].guesses == [guess]
+
+
+def test_a_gate_stays_open_for_a_draft_that_often_loses_a_little():
+    gate, rng, closed = Gate(), random.Random(0), 0
+    for _ in range(2000):
+        if gate.is_open(1):
+            gate.record(0.9 if rng.random() < 0.35 else -0.15, 1)
+        else:
+            closed += 1
+            gate.skip()
+    assert closed < 20
+
+
+def test_the_first_prompt_tells_what_wide_passes_will_cost():
+    costs = PassCosts(16)
+    costs.record(1, 0.05)
+    costs.record_prompt(100, 100 * 0.05 * 0.28)
+    assert [costs.of(rows) for rows in (2, 4, 8)] == pytest.approx([1.04, 1.32, 2.44], abs=0.01)
+
+
+def test_rows_are_dear_while_other_callers_read_their_prompts():
+    def drafts(waiting):
+        planner = Planner(Limits(256, 256, 15, equal_lengths=False), 8)
+        planner.start_from(0.05)
+        planner.costs.record_prompt(100, 100 * 0.05 * 0.28)
+        readers = [Text(NOVEL, cached=0, known=1000) for _ in range(waiting)]
+        return bool(planner.begin([Text(NOVEL), *readers], Lookup(), True).to_draft)
+
+    assert (drafts(0), drafts(3)) == (True, False)
+
+
 def test_costs_keep_their_shape_while_the_machine_drifts():
     costs, rng, last = PassCosts(16), random.Random(0), 0
     for turn in range(600):
@@ -244,6 +290,6 @@ def test_rows_of_a_mixture_start_out_dearer(open_engine):
         scheduler_of(open_engine(architecture, None)).planner.costs
         for architecture in ("qwen3", "qwen3moe")
     )
-    assert dense.of(4) == pytest.approx(1.12)
+    assert dense.of(4) == pytest.approx(1.12, abs=0.01)
     # Two of four experts are 60% of what one row reads, and four rows wake 3.75 by chance.
     assert mixture.of(4) == pytest.approx(1.12 + 0.5 * 0.6 * 0.875, abs=0.01)

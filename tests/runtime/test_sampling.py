@@ -8,6 +8,7 @@ import pytest
 
 import dflash_gguf as dg
 from support.checkpoints import refused
+from support.engines import scheduler_of
 from support.native import needs_our_kernels
 from support.scripts import Chains, some_tokens
 from support.targets import VOCAB
@@ -89,6 +90,17 @@ def test_a_seed_gives_the_same_text_with_any_draft(options, open_engine):
     result = engine.generate(PROMPT, **options)
     assert result.tokens == truth
     assert result.stats.tokens_per_round > 3
+
+
+def test_the_planner_is_told_the_noise_of_each_draw(engine, logits_after):
+    stream = engine.stream(PROMPT, temperature=1.5, seed=3, max_tokens=30)
+    text = [*PROMPT, next(stream).token]
+    (sequence,) = scheduler_of(engine).sequences
+    noise = [sequence.noise(depth, list(range(VOCAB))) for depth in range(29)]
+    for added, chunk in zip(noise, stream, strict=False):
+        noisy = logits_after(text) + added
+        assert noisy[chunk.token] > noisy.max() - 0.02
+        text.append(chunk.token)
 
 
 @pytest.mark.parametrize("seeds", [(0, 1), (None, None)])

@@ -1,22 +1,28 @@
 """An ordinary model as the draft. A target that drafts for itself is always right."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
+import psutil
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.runtime.proposers.protocol import DraftBudget
+from dflash_gguf.runtime.proposers.correction import Correction, Scored
+from dflash_gguf.runtime.proposers.protocol import FREE, DraftBudget
+from dflash_gguf.runtime.proposers.small_model import proposer
+from dflash_gguf.runtime.proposers.stepwise import Chain
 from support.checkpoints import refused
 from support.commands import invoke
 from support.engines import scheduler_of
 from support.gguf_edit import Gguf
 from support.native import needs_our_kernels
 from support.scripts import some_tokens
-from support.targets import HIDDEN, Q8_0, VOCAB
+from support.targets import HIDDEN, Q8_0, VOCAB, target_io
 
 pytestmark = needs_our_kernels
 PROMPT = some_tokens(21)
+NEAR_TIE = 0.05
 KINDS = ("llama", "gemma4", "qwen35", "qwen3next")
 
 
@@ -28,17 +34,19 @@ def test_rounds_are_those_of_a_loop_over_two_targets(architecture, pair):
     truth = dg.Engine(target, threads=1, width=1).generate(PROMPT, **options).tokens
     reader = dg.Target(small, threads=1)
     reader.feed(PROMPT)
-    hits = [reader.feed([a])[1].argmax() == b for a, b in itertools.pairwise(truth)]
-    expected = []
-    while hits:
-        expected.append(min([*hits[:4], False].index(False) + 1, len(hits)))
-        hits = hits[expected[-1] :]
-    assert len(set(expected)) > 3
+    rows = [(reader.feed([a])[1][0], b) for a, b in itertools.pairwise(truth)]
+    # By how much each token beats the next best. Our own pass may tip a near tie the other way.
+    leads = [row[token] - np.delete(row, token).max() for row, token in rows]
 
     engine = dg.Engine(target, small, threads=1, width=5)
     for _ in range(2):
-        result = engine.generate(PROMPT, **options)
-        assert (result.tokens, result.stats.round_lengths) == (truth, expected)
+        result, left = engine.generate(PROMPT, **options), leads
+        assert result.tokens == truth
+        assert len(set(result.stats.round_lengths)) > 3
+        for length in result.stats.round_lengths:
+            (*accepted, last), left = left[:length], left[length:]
+            assert all(lead > -NEAR_TIE for lead in accepted)
+            assert last < NEAR_TIE or length == 5 or not left
 
 
 @pytest.mark.parametrize("vocab", [VOCAB - 100, VOCAB + 100])
@@ -58,18 +66,104 @@ def test_a_long_prompt_is_read_a_chunk_a_round(pair):
     assert result.stats.round_lengths == [1, 1, 4, 4]
 
 
-@pytest.mark.parametrize(("second", "free_rows", "guesses"), [(0, 3, 3), (0, 6, 6), (1e9, 6, 1)])
-def test_it_guesses_while_the_next_guess_pays(second, free_rows, guesses, pair):
-    target, _ = pair()
-    engine = dg.Engine(target, target, threads=1)
-    stream, scheduler = engine.stream(PROMPT), scheduler_of(engine)
+class Judge:
+    """Each guess of the draft has one chance, and the lookup offers `copies` if there are any."""
+
+    def __init__(self, copies=()):
+        self.copies = copies
+
+    def best(self, path, drafted):
+        if drafted:
+            return drafted[0][0], 0.9
+        return (self.copies[len(path)], 0.7) if len(path) < len(self.copies) else None
+
+
+def after_prompt(target, prompt, draft=None, **options):
+    """A sequence that has its first token, and its draft. The stream must be kept."""
+    engine = dg.Engine(target, draft or target, threads=1, **options)
+    stream, scheduler = engine.stream(prompt), scheduler_of(engine)
     next(stream)
-    (sequence,) = scheduler.sequences
-    budget = DraftBudget(second, [0.0] * free_rows + [0.9] * 9, lambda *_: 0.9)
-    after, path = scheduler.draft.propose([sequence], budget).guesses[sequence], ()
+    return stream, scheduler.sequences[0], scheduler.draft
+
+
+def guesses(draft, sequence, second=0, free_rows=3, reading=0, copies=()):
+    budget = DraftBudget(second, [0.0] * free_rows + [0.9] * 9, {sequence: Judge(copies)}, reading)
+    after, path = draft.propose([sequence], budget).guesses[sequence], ()
     while choices := after(path):
         path += (choices[0][0],)
-    assert len(path) == guesses
+    return path
+
+
+@pytest.mark.parametrize(("second", "free_rows", "count"), [(0, 3, 3), (0, 6, 6), (1e9, 6, 1)])
+def test_it_guesses_while_the_next_guess_pays(second, free_rows, count, pair):
+    _stream, sequence, draft = after_prompt(pair()[0], PROMPT)
+    assert len(guesses(draft, sequence, second, free_rows)) == count
+
+
+def test_a_pass_that_reads_the_lookups_guesses_too_makes_several(pair):
+    truth = dg.Engine(pair()[0], threads=1).generate(PROMPT, max_tokens=4).tokens[1:]
+    for copies, passes in (((), 3), (truth, 1), ([truth[0], 7], 2)):
+        _stream, sequence, draft = after_prompt(pair()[0], PROMPT)
+        draft.catch_up([Chain(sequence, FREE)], FREE)
+        with mock.patch.object(draft.model, "run", wraps=draft.model.run) as run:
+            assert (list(guesses(draft, sequence, copies=copies)), run.call_count) == (
+                truth,
+                passes,
+            )
+
+
+@pytest.mark.parametrize(("reading", "first", "last"), [(0, 10, 14), (7, 30, 40), (99, 201, 0)])
+def test_it_reads_as_much_of_a_prompt_as_the_budget_pays_for(reading, first, last, pair):
+    _stream, sequence, draft = after_prompt(pair()[0], some_tokens(200))
+    draft._row_time.seconds, text = 0.1, sequence.tokens
+    guesses(draft, sequence, second=0.999, free_rows=1, reading=reading)
+    assert draft.model.slots[0].tokens == text[:first] + text[len(text) - last :]
+
+
+def test_after_an_excerpt_a_fixed_width_reads_the_whole_text(pair):
+    engine, prompt = dg.Engine(pair()[0], pair()[0], threads=1), some_tokens(200)
+    engine.generate(prompt, max_tokens=9)
+    assert len(scheduler_of(engine).draft.model.slots[0].tokens) < 100
+    assert engine.generate(prompt, max_tokens=9, width=4).stats.round_lengths == [4, 4]
+
+
+@pytest.mark.parametrize("architecture", KINDS)
+def test_it_follows_a_text_that_outgrows_the_draft_context(architecture, pair):
+    target = pair(architecture)[0]
+    engine = dg.Engine(target, target, threads=1, width=4, draft_context=64)
+    result = engine.generate(PROMPT, max_tokens=200)
+    assert result.tokens == engine.generate(PROMPT, max_tokens=200, width=1).tokens
+    assert result.stats.round_lengths[:9] == [4] * 9
+    assert result.stats.accepted_guesses + result.stats.rejected_guesses > 200
+
+
+def test_it_keeps_no_more_of_an_earlier_text_than_the_target_may_reuse(pair):
+    engine, secret = dg.Engine(pair()[0], pair()[0], threads=1, width=3), some_tokens(100)
+    engine.generate(secret, max_tokens=5)
+    result = engine.generate([*secret[:90], 7], max_tokens=1)
+    assert len(scheduler_of(engine).draft.model.slots[0].tokens) == result.stats.cached_tokens == 64
+
+
+def test_the_last_mistake_tips_the_next_guess():
+    ids = np.arange(4, dtype=np.int32)
+    # The target chose token 0, thought far more of token 2 than the draft did, and lacks token 3.
+    before, target = Scored(ids, np.float32([-3, 0, -9, -9])), np.float32([0, -1, -1])
+    correction = Correction(before, target, np.int32([0, 1, 2, -1]), anchor=0)
+    level = Scored(ids, np.zeros(4, np.float32))
+    near, far = correction.apply(level, 0), correction.apply(level, 2)
+    assert near[2] > near[1] + 2 and near[0] == near[3] == 0
+    assert 0 < far[2] < near[2] / 2
+
+
+def test_both_models_logits_reach_the_correction(pair):
+    target, small = pair()[0], pair(seed=1)[0]
+    _stream, sequence, draft = after_prompt(target, PROMPT, small)
+    with mock.patch.object(proposer, "Correction", wraps=Correction) as made:
+        guesses(draft, sequence)
+    own, theirs, _, anchor = made.call_args.args
+    np.testing.assert_allclose(own.logits, dg.Target(small).feed(PROMPT)[1][0], atol=0.1)
+    np.testing.assert_array_equal(theirs, dg.Target(target, threads=1).feed(PROMPT)[1][0])
+    assert anchor == sequence.tokens[-1]
 
 
 def test_one_that_is_not_finite_is_dropped_with_a_warning(pair, engine, tmp_path):
@@ -78,6 +172,21 @@ def test_one_that_is_not_finite_is_dropped_with_a_warning(pair, engine, tmp_path
     with pytest.warns(dg.DFlashWarning, match="nan.gguf.*not finite"):
         tokens = broken.generate(PROMPT, max_tokens=9).tokens
     assert tokens == engine.generate(PROMPT, max_tokens=9).tokens
+
+
+def test_a_nan_among_the_targets_logits_does_not_reach_the_planner(pair, tmp_path):
+    _, head = target_io(pair()[0])
+    head[VOCAB - 1] = np.nan
+    target = Gguf.read(pair()[0]).tensor("output.weight", head).write(tmp_path / "nan.gguf")
+    truth = dg.Engine(target, threads=1, width=1).generate(PROMPT, max_tokens=20).tokens
+    assert dg.Engine(target, pair()[0], threads=1).generate(PROMPT, max_tokens=20).tokens == truth
+
+
+def test_it_keeps_few_files_open(pair):
+    with dg.Engine(pair()[0], threads=1):
+        before = psutil.Process().num_fds()
+        with dg.Engine(pair()[0], pair()[0], threads=1):
+            assert psutil.Process().num_fds() < before + 10
 
 
 def codes(report):
@@ -93,16 +202,12 @@ def test_validate_passes_a_sibling_and_warns_of_its_size(pair):
     assert not dg.validate_draft(small, target, engine="lucebox").ok
 
 
-def test_another_vocabulary_is_refused_by_validate_and_at_load(pair, tmp_path):
+def test_the_same_number_of_other_tokens_is_another_vocabulary(pair, tmp_path):
     target, small = pair()[0], pair(type=Q8_0, layers=2)[0]
     tokens = [f"other{n}" for n in range(VOCAB)]
     renamed = Gguf.read(small).key("tokenizer.ggml.tokens", tokens).write(tmp_path / "other.gguf")
-    for code, draft in (("P002", pair(vocab=700, layers=1, type=Q8_0)[0]), ("P004", renamed)):
-        report = dg.validate_draft(draft, target, header_only=True)
-        assert code in codes(report)
-        assert (report.engines["llama.cpp"], report.engines["ik"]) == ("refused", "degraded")
-        with refused(f"{code}.*own family"):
-            dg.Engine(target, draft)
+    report = dg.validate_draft(renamed, target, header_only=True)
+    assert ("P025" in codes(report), report.engines["llama.cpp"]) == (True, "refused")
 
 
 def test_a_damaged_one_is_named_as_the_draft(pair, tmp_path):

@@ -44,6 +44,10 @@ class SmallModelDraft(Draft):
     def batches(self) -> bool:
         return self.file.shares_cache
 
+    def shares_tokens_with(self, target: TargetFile) -> bool:
+        """Whether an id means the same to both. Otherwise it drafts through text."""
+        return not rules.mismatches(self.file, target)
+
     def memory(self, context: int, cache_type: Type = Type.F16) -> DraftMemory:
         file = self.file
         cells, state = cache_memory(file, context, 0, cache_type)

@@ -31,8 +31,7 @@ VOCAB_SIZE = Rule(
     "P002",
     "vocabulary-size-mismatch",
     "error",
-    "The two have different numbers of tokens. llama.cpp does not compare a DFlash draft's. "
-    "A small model may differ by 128 tokens of padding.",
+    "The two have different numbers of tokens. llama.cpp does not compare a DFlash draft's.",
     _RIGHT_TARGET,
     frozenset({OURS}),
 )

@@ -227,6 +227,14 @@ static TARGET float exponentiate(float *scores, const uint16_t *mask, int64_t co
     return (float)total / unit + expf(sink - peak);
 }
 
+static TARGET void swiglu(float *gate, const float *up, int64_t count) {
+    for (int64_t at = 0; at < count; at += LANES) {
+        const floats x = load_floats(gate + at), small = exp_negative((floats)((ints)x | INT32_MIN));
+        const floats above = (floats)(((ints)small & (x < 0)) | ((ints)broadcast_f32(1) & ~(x < 0)));
+        store_floats(gate + at, x * above / (1 + small) * load_floats(up + at));
+    }
+}
+
 static TARGET void select_largest(const float *logits, int count, int k, int32_t *indices, float *values) {
     for (int i = 0; i < k; i++) indices[i] = 0, values[i] = -INFINITY;
     for (int at = 0; at < count;) {
@@ -247,5 +255,6 @@ static TARGET float sum_exponentials(const float *logits, int count, float peak)
     return sum;
 }
 
-#define FLOAT_KERNELS(narrower) \
-    {LANES, narrower, stage, score, accumulate_values, exponentiate, delta_rule, select_largest, sum_exponentials}
+#define FLOAT_KERNELS(narrower)                                           \
+    {LANES,        narrower,   stage,  score,          accumulate_values, \
+     exponentiate, delta_rule, swiglu, select_largest, sum_exponentials}

@@ -1,6 +1,7 @@
 """How long a block to draft under `auto`."""
 
 from ...averages import Average, UsualTime
+from ...sequence import Sequence
 from ..protocol import Choices, DraftBudget
 
 _WIDTHS = (4, 6, 8, 12, 16, 24, 32)
@@ -38,13 +39,13 @@ class BlockSize:
         return longer if due and self._earnings[0].value > _USEFUL else best
 
     def record(
-        self, width: int, blocks: list[list[Choices]], seconds: float, budget: DraftBudget
+        self, width: int, blocks: dict[Sequence, list[Choices]], seconds: float, budget: DraftBudget
     ) -> float:
         """Learn from one pass over `blocks`. Returns the seconds that such a pass usually takes."""
-        for block in blocks:
+        for sequence, block in blocks.items():
             path_probability = 1.0
             for depth, choices in enumerate(block):
-                path_probability *= budget.chance(depth, choices[0][1])
+                path_probability *= budget.judges[sequence].chance(depth, choices[0][1])
                 price = budget.row_price(depth * len(blocks))
                 self._earnings[depth].record(max(path_probability - price, 0))
         return len(blocks) * self._seconds[width].record(seconds / len(blocks))

@@ -37,16 +37,14 @@ class DFlash(Proposer):
                 slots = self._block_size.choose(budget)
                 blocks, seconds = self.guess_blocks(group, slots, CHOICES, self._head_rows(group))
                 if blocks:
-                    usual_seconds = self._block_size.record(
-                        slots, [*blocks.values()], seconds, budget
-                    )
+                    usual_seconds = self._block_size.record(slots, blocks, seconds, budget)
             else:
                 blocks, _ = self.guess_blocks(group, width, 1, 0)
             guesses |= {sequence: partial(_at_depth, block) for sequence, block in blocks.items()}
         return Proposal(guesses, usual_seconds)
 
-    def accept(self, slot: Slot, rows: range) -> None:
-        cache, start = self.model.caches[slot.index], len(slot.tokens)
+    def accept(self, sequence: Sequence, rows: range) -> None:
+        cache, start = self._cache(sequence), sequence.cached
         # A recurrent target may have gone further back than the draft had to.
         seen = max(cache.end - start, 0)
         if rows := rows[seen:]:
