@@ -7,26 +7,29 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dflash_gguf as dg
+import workloads
+from dflash_gguf.runtime.options import Prompt
 from interleave import print_table
-from workloads import WORKLOADS
 
-CONTEXT = 256
+CONTEXT = 2048
 TOKENS_A_TURN = 48
 
 
 class Callers:
     """Threads that answer `prompts` between them. Each takes the next when it is done."""
 
-    def __init__(self, engine: dg.Engine, count: int, prompts: list[str], max_tokens: int) -> None:
-        self.texts: dict[str, str] = {}
+    def __init__(
+        self, engine: dg.Engine, count: int, prompts: list[Prompt], max_tokens: int
+    ) -> None:
+        self.texts: dict[int, str] = {}
         self.seconds, self._tokens = 0.0, 0
-        self._pool, waiting = ThreadPoolExecutor(count), iter(prompts)
+        self._pool, waiting = ThreadPoolExecutor(count), iter(enumerate(prompts))
 
         def answers() -> Iterator[None]:
-            for prompt in waiting:
+            for index, prompt in waiting:
                 for chunk in engine.stream(prompt, max_tokens=max_tokens):
                     if chunk.result:
-                        self.texts[prompt] = chunk.result.text
+                        self.texts[index] = chunk.result.text
                     else:
                         self._tokens += 1
                         yield
@@ -55,11 +58,11 @@ def main() -> None:
     parser.add_argument("target", type=Path)
     parser.add_argument("drafts", type=Path, nargs="*")
     parser.add_argument("--callers", type=int, nargs="+", default=(1, 2, 4, 8))
-    parser.add_argument("--prompts", type=int, default=16)
-    parser.add_argument("--max-tokens", type=int, default=96)
+    workloads.add_arguments(parser, 36)
+    parser.add_argument("--max-tokens", type=int, default=256)
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
-    prompts = WORKLOADS["mixed"][: args.prompts]
+    prompts = [task.prompt for task in workloads.from_arguments(args)]
 
     def contender(count: int, draft: Path | None) -> Callers:
         engine = dg.Engine(
@@ -67,24 +70,16 @@ def main() -> None:
         )
         return Callers(engine, count, prompts, args.max_tokens)
 
-    runs = {(n, draft): contender(n, draft) for n in args.callers for draft in (None, *args.drafts)}
-    while unfinished := [run for run in runs.values() if len(run.texts) < len(prompts)]:
-        for run in unfinished:
-            run.take_turn()
-
-    first = runs[args.callers[0], None]
-    rows = [
-        [
-            count,
-            runs[count, None].speed,
-            runs[count, None].speed / first.speed,
-            *(runs[count, draft].speed / runs[count, None].speed for draft in args.drafts),
-        ]
-        for count in args.callers
-    ]
+    rows, texts = [], []
+    for count in args.callers:
+        alone, *drafted = runs = [contender(count, draft) for draft in (None, *args.drafts)]
+        while unfinished := [run for run in runs if len(run.texts) < len(prompts)]:
+            min(unfinished, key=lambda run: run.seconds).take_turn()
+        rows.append([count, alone.speed, *(run.speed / alone.speed for run in drafted)])
+        texts += [run.texts for run in runs]
     with_drafts = (f"{draft.name} over no draft" for draft in args.drafts)
-    print_table(["callers", "tokens/s, no draft", f"over {args.callers[0]}", *with_drafts], rows)
-    print("the same texts:", all(run.texts == first.texts for run in runs.values()))
+    print_table(["callers", "tokens/s, no draft", *with_drafts], rows)
+    print("the same texts:", all(one == texts[0] for one in texts))
 
 
 if __name__ == "__main__":

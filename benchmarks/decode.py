@@ -1,118 +1,144 @@
-"""Decoding speed of a trained pair on mixed prompts: `auto` against each width and each peer."""
+"""Speed by task: the draft against plain decoding, the lookup alone and each peer."""
 
 import argparse
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import partial
-from statistics import median
+from dataclasses import dataclass, field
+from typing import Any
 
 import dflash_gguf as dg
 import peers
-from dflash_gguf.runtime.measure.sample_prompts import spread
-from dflash_gguf.runtime.options import Width
-from interleave import bar_chart, interleave, print_table, ratio
+import workloads
+from dflash_gguf.runtime.engine_core import EngineCore
+from dflash_gguf.runtime.options import EngineArgs, Request, Width
+from dflash_gguf.runtime.text.job import prepare
+from dflash_gguf.runtime.text.sampling import default_sampling
+from interleave import bar_chart, print_table
+from turns import side_by_side
 
-AUTO = "dflash-gguf, auto"
-PLAIN = "dflash-gguf, plain"
+CONTEXT = 2048
+PLAIN, LOOKUP, DRAFT = "plain", "the lookup", "the draft"
+
+
+@dataclass(frozen=True)
+class Answer:
+    task: str
+    # To the first token, and from there to the last.
+    waiting: float
+    decoding: float
+    decoded: int
+    tokens: list[int] = field(default_factory=list)
+    rounds: int = 0
+
+
+def speed(answers: list[Answer]) -> float:
+    """All decoded tokens over all decoding time."""
+    return sum(a.decoded for a in answers) / sum(a.decoding for a in answers)
+
+
+def whole_speed(answers: list[Answer]) -> float:
+    """The same with the time to the first token."""
+    return sum(a.decoded + 1 for a in answers) / sum(a.waiting + a.decoding for a in answers)
+
+
+def report(title: str, answers: dict[str, list[Answer]]) -> dict[str, list[float]]:
+    """Print the draft's speed over each rival's, and return those ratios by task."""
+    own = answers[DRAFT]
+    tasks = ["all", *dict.fromkeys(answer.task for answer in own)]
+
+    def of(task: str, some: list[Answer]) -> list[Answer]:
+        return [answer for answer in some if task in ("all", answer.task)]
+
+    by_task = {}
+    for what, measure in (("Whole answers", whole_speed), ("Decoding", speed)):
+        rows = []
+        for name, other in answers.items():
+            by_task[name] = [measure(of(task, own)) / measure(of(task, other)) for task in tasks]
+            pairs = zip(own, other, strict=True)
+            each = [measure([a]) / measure([b]) for a, b in pairs if a.decoded and b.decoded]
+            rows.append([name, measure(other), *by_task[name], min(each), max(each)])
+        print_table(
+            [f"{what}, {title}: over", "its tokens/s", *tasks, "worst prompt", "best"], rows
+        )
+    same = sum(a.tokens == b.tokens for a, b in zip(own, answers[PLAIN], strict=True))
+    decoded, rounds = sum(a.decoded for a in own), sum(a.rounds for a in own)
+    print(f"{decoded / rounds:.2f} tokens a round; plain decoding's text on {same} of {len(own)}\n")
+    return by_task
+
+
+def start(engine: EngineCore, request: Request) -> Iterator[dg.Chunk]:
+    """The target has a prompt already when it is to sample. The draft must read it again."""
+    if (draft := engine.scheduler.draft) and request.temperature:
+        draft.rewind(engine.target.slots[0], 0)
+    return engine.stream(request)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     peers.add_arguments(parser)
-    parser.add_argument("--max-tokens", type=int, default=128)
-    parser.add_argument("--prompts", type=int, default=24)
-    parser.add_argument("--widths", type=int, nargs="+", default=range(1, 9))
-    parser.add_argument("--peer-widths", type=int, nargs="+", default=(1, 2, 3, 4, 8))
+    workloads.add_arguments(parser, 36)
+    parser.add_argument("--max-tokens", type=int, default=256)
+    parser.add_argument("--sampled", action="store_true", help="also at the server's sampling")
+    parser.add_argument("--no-lookup", action="store_true", help="leave that contender out")
+    parser.add_argument("--no-thinking", action="store_true")
+    parser.add_argument("--peer-widths", type=int, nargs="+", default=(1, 2, 3, 4))
     args = parser.parse_args()
-    kinds, texts = zip(*spread(args.prompts), strict=True)
-    with dg.Engine(args.target, context=64) as engine:
-        prompts = [engine.tokenize([{"role": "user", "content": text}]) for text in texts]
-    answers: dict[tuple[int, ...], set[tuple[int, ...]]] = {}
-    lengths: dict[Width, list[int]] = {}
+    options: dict[str, Any] = {"max_tokens": args.max_tokens}
+    if args.no_thinking:
+        options["reasoning_effort"] = "none"
 
-    def ours(engine: dg.Engine, width: Width, tokens: list[int]) -> float:
-        result = engine.generate(tokens, width=width, max_tokens=args.max_tokens)
-        answers.setdefault(tuple(tokens), set()).add(tuple(result.tokens))
-        lengths.setdefault(width, []).extend(result.stats.round_lengths)
-        return result.stats.decode_tokens_per_second
-
-    def theirs(server: peers.Server, tokens: list[int]) -> float:
-        timings = server.timings(tokens, args.max_tokens)
-        # The first token comes from the prompt's pass, before the clock starts.
-        return float(1000 * (timings["predicted_n"] - 1) / timings["predicted_ms"])
-
-    def setting(name: str, width: int) -> str:
-        return f"{name}, " + ("plain" if width == 1 else f"width {width}")
-
-    others = peers.from_arguments(args)
     with ExitStack() as stack:
-        engine = stack.enter_context(
-            dg.Engine(args.target, args.draft, context=peers.CONTEXT, threads=args.threads)
-        )
-        contenders = {AUTO: partial(ours, engine, "auto")}
-        contenders |= {
-            setting("dflash-gguf", width): partial(ours, engine, width) for width in args.widths
+
+        def engine(draft: str | None, width: Width) -> EngineCore:
+            setup = {"width": width, "context": CONTEXT, "threads": args.threads}
+            return stack.enter_context(EngineCore(EngineArgs(args.target, draft, **setup)))
+
+        ours = {PLAIN: engine(None, 1), DRAFT: engine(args.draft, "auto")}
+        if not args.no_lookup:
+            ours[LOOKUP] = engine(None, "auto")
+        servers = {
+            f"{peer.name}, width {width}": stack.enter_context(
+                peers.serve(peer, args.target, args.draft, args.threads, width, CONTEXT)
+            )
+            for peer in peers.from_arguments(args)
+            for width in args.peer_widths
         }
-        for peer in others:
-            for width in args.peer_widths:
-                server = stack.enter_context(
-                    peers.serve(peer, args.target, args.draft, args.threads, width)
-                )
-                contenders[setting(peer.name, width)] = partial(theirs, server)
-        speeds = interleave(contenders, prompts)
+        target = ours[PLAIN].target
+        modes = {"greedy": {}, **({"sampled": default_sampling(target)} if args.sampled else {})}
+        answers: dict[str, dict[str, list[Answer]]] = {mode: defaultdict(list) for mode in modes}
+        for seed, prompt in enumerate(workloads.from_arguments(args)):
+            # Each engine reads a prompt once, and that time counts for both of its answers.
+            waiting: dict[str, float] = {}
+            for mode, sampling in modes.items():
+                request = Request(prompt.prompt, seed=seed, **options, **sampling)
+                turns = side_by_side({name: start(core, request) for name, core in ours.items()})
+                for name, turn in turns.items():
+                    tokens, rounds = turn.result.tokens, len(turn.result.stats.round_lengths)
+                    times = waiting.setdefault(name, turn.waiting), turn.decoding
+                    answers[mode][name].append(
+                        Answer(prompt.task, *times, len(tokens) - 1, tokens, rounds)
+                    )
+            for name, server in servers.items():
+                started = time.perf_counter()
+                timings = server.timings(prepare(target, request).prompt, args.max_tokens)
+                decoding, whole = timings["predicted_ms"] / 1000, time.perf_counter() - started
+                answer = Answer(prompt.task, whole - decoding, decoding, timings["predicted_n"] - 1)
+                answers["greedy"][name].append(answer)
+            so_far = [f"{speed(of[DRAFT]) / speed(of[PLAIN]):.3f}" for of in answers.values()]
+            print(f"after {seed + 1} prompts:", *so_far, file=sys.stderr)
 
-    structured = [kind in ("code", "arithmetic") for kind in kinds]
-    groups = {
-        "all": [True] * len(kinds),
-        "code and arithmetic": structured,
-        "prose": [not s for s in structured],
-    }
-
-    def over(name: str, other: str) -> list[float]:
-        return [
-            ratio(
-                *(
-                    [speed for speed, kept in zip(speeds[n], keep, strict=True) if kept]
-                    for n in (name, other)
-                )
-            )
-            for keep in groups.values()
-        ]
-
-    def compare(name: str, rivals: list[str]) -> None:
-        rows = []
-        for rival in rivals:
-            by_prompt = [a / b for a, b in zip(speeds[name], speeds[rival], strict=True)]
-            rows.append(
-                [rival, median(speeds[rival]), *over(name, rival), min(by_prompt), max(by_prompt)]
-            )
-        print_table([f"{name} over", "its tokens/s", *groups, "worst prompt", "best"], rows)
-
-    compare(AUTO, list(speeds))
-    # Plain against plain is what the kernels alone give.
-    if PLAIN in speeds:
-        compare(PLAIN, [name for name in speeds if name.endswith(", plain")])
-    print("tokens a round:", {width: round(sum(n) / len(n), 2) for width, n in lengths.items()})
-    print(
-        "prompts with one text at every width:",
-        sum(len(texts) == 1 for texts in answers.values()),
-        "of",
-        len(answers),
-    )
+    by_task = {mode: report(mode, answers[mode]) for mode in modes}["greedy"]
     if args.plot:
-        best = [
-            min(
-                (name for name in speeds if name.startswith(f"{engine_name}, ") and name != AUTO),
-                key=lambda name: over(AUTO, name)[0],
-            )
-            for engine_name in (*(peer.name for peer in others), "dflash-gguf")
-        ]
-        bars = {name: over(name, best[0]) for name in (AUTO, *best[:0:-1])}
-        bar_chart(
-            args.plot,
-            f"Decoding speed over that of {best[0]} (its best setting)",
-            list(groups),
-            bars,
-        )
+        tasks = ["all", *dict.fromkeys(answer.task for answer in answers["greedy"][DRAFT])]
+        bars = {
+            name: [plain / own for plain, own in zip(by_task[PLAIN], ratios, strict=True)]
+            for name, ratios in by_task.items()
+            if name != PLAIN
+        }
+        bar_chart(args.plot, "Decoding speed over our plain decoding", tasks, bars)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser, needs_draft: bool = True) -> 
     """The options that every comparison takes."""
     parser.add_argument("target", type=Path)
     parser.add_argument("draft", type=Path, nargs=None if needs_draft else "?")
-    parser.add_argument("--llama-server", required=True, help="llama.cpp's llama-server")
+    parser.add_argument("--llama-server", help="llama.cpp's llama-server")
     parser.add_argument("--draft-flags", default=MAINLINE_DRAFT, help="llama.cpp's, for the draft")
     parser.add_argument(
         "--peer",
@@ -49,8 +49,10 @@ def add_arguments(parser: argparse.ArgumentParser, needs_draft: bool = True) -> 
 
 def from_arguments(args: argparse.Namespace) -> list[Peer]:
     """llama.cpp first, then the others."""
-    mainline = Peer("llama.cpp", shlex.quote(args.llama_server), args.draft_flags)
-    return [mainline, *(Peer(*given) for given in args.peer)]
+    others = [Peer(*given) for given in args.peer]
+    if args.llama_server is None:
+        return others
+    return [Peer("llama.cpp", shlex.quote(args.llama_server), args.draft_flags), *others]
 
 
 def peak_memory(pid: int) -> float:

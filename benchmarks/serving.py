@@ -17,8 +17,8 @@ from statistics import median
 
 import dflash_gguf as dg
 import peers
+import workloads
 from interleave import interleave, print_table, ratio
-from workloads import WORKLOADS
 
 OURS, LIBRARY = "dflash-gguf", "the library"
 CONTEXT = 512
@@ -72,7 +72,8 @@ def measure(
     args: argparse.Namespace, count: int
 ) -> tuple[dict[str, list[float]], dict[str, float]]:
     """Each contender's speed in each turn, and its median seconds to a first token."""
-    turns, texts = max(args.requests // count, 2), WORKLOADS["mixed"]
+    turns = max(args.requests // count, 2)
+    texts = [task.prompt for task in workloads.from_arguments(args) if isinstance(task.prompt, str)]
     # Numbered once they come round again, so that no server has them cached.
     prompts = [
         f"{number}. " * (number >= len(texts)) + texts[number % len(texts)]
@@ -113,6 +114,7 @@ def chart(path: Path, panels: dict[str, dict[int, dict[str, float]]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     peers.add_arguments(parser, needs_draft=False)
+    workloads.add_arguments(parser, 24)
     parser.add_argument("--clients", type=int, nargs="+", default=(1, 2, 4, 8, 16))
     parser.add_argument("--requests", type=int, default=16, help="for each number of clients")
     parser.add_argument("--max-tokens", type=int, default=96)

@@ -3,14 +3,16 @@
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from statistics import fmean
 from typing import TypeVar
 
 import dflash_gguf as dg
+from dflash_gguf.runtime.options import Prompt
 from interleave import print_table, ratio
 
 Name = TypeVar("Name", bound=Hashable)
-Start = Callable[[str], Iterator[dg.Chunk]]
+Start = Callable[[Prompt], Iterator[dg.Chunk]]
 
 TOKENS_A_TURN = 8
 
@@ -27,23 +29,40 @@ class Record:
         return fmean(n for result in self.results for n in result.stats.round_lengths)
 
 
-def take_turns(contenders: Mapping[Name, Start], prompts: Iterable[str]) -> dict[Name, Record]:
-    """Each contender needs an engine of its own. The clock starts after the first token."""
+@dataclass(frozen=True)
+class Turns:
+    """One answer, with its own seconds up to its first token and after that."""
+
+    result: dg.Result
+    waiting: float
+    decoding: float
+
+
+def side_by_side(streams: Mapping[Name, Iterator[dg.Chunk]]) -> dict[Name, Turns]:
+    """Read all `streams` in turns. Each needs an engine of its own."""
+    waiting, decoding, results = {}, dict.fromkeys(streams, 0.0), {}
+    for name, stream in streams.items():
+        started = time.perf_counter()
+        next(stream)
+        waiting[name] = time.perf_counter() - started
+    while unfinished := [name for name in streams if name not in results]:
+        for name in unfinished:
+            started = time.perf_counter()
+            *_, last = islice(streams[name], TOKENS_A_TURN)
+            decoding[name] += time.perf_counter() - started
+            if last.result:
+                results[name] = last.result
+    return {name: Turns(results[name], waiting[name], decoding[name]) for name in streams}
+
+
+def take_turns(contenders: Mapping[Name, Start], prompts: Iterable[Prompt]) -> dict[Name, Record]:
+    """The clock starts after the first token."""
     records = {name: Record() for name in contenders}
     for prompt in prompts:
         streams = {name: start(prompt) for name, start in contenders.items()}
-        for stream in streams.values():
-            next(stream)
-        seconds = dict.fromkeys(streams, 0.0)
-        while streams:
-            for name, stream in list(streams.items()):
-                started = time.perf_counter()
-                chunks = [chunk for _, chunk in zip(range(TOKENS_A_TURN), stream, strict=False)]
-                seconds[name] += time.perf_counter() - started
-                if result := chunks[-1].result:
-                    records[name].results.append(result)
-                    records[name].speeds.append((len(result.tokens) - 1) / seconds[name])
-                    del streams[name]
+        for name, turns in side_by_side(streams).items():
+            records[name].results.append(turns.result)
+            records[name].speeds.append((len(turns.result.tokens) - 1) / turns.decoding)
     return records
 
 

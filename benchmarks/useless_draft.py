@@ -6,10 +6,11 @@ from functools import partial
 from pathlib import Path
 
 import dflash_gguf as dg
+from dflash_gguf.runtime.measure.sample_prompts import PROMPTS
 from turns import report, take_turns
-from workloads import WORKLOADS
 
 # Sampled prose repeats little, so the lookup cannot hide the cost.
+PROSE = [*PROMPTS["explanation"], *PROMPTS["advice"], *PROMPTS["writing"]]
 OPTIONS = {"max_tokens": 256, "temperature": 1.0, "top_k": 100, "seed": 1}
 
 
@@ -26,7 +27,7 @@ def main() -> None:
         return engine.stream(f"{prompt} Answer at length, in several paragraphs.", **OPTIONS)
 
     contenders = {"no draft": partial(start, None), "useless draft": partial(start, args.draft)}
-    records = take_turns(contenders, WORKLOADS["prose"][: args.prompts])
+    records = take_turns(contenders, PROSE[: args.prompts])
     report(records, "no draft")
     print("tokens:", [len(result.tokens) for result in records["no draft"].results])
 

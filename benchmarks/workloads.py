@@ -1,55 +1,24 @@
-"""The prompts that the benchmarks answer."""
+"""The prompts that the benchmarks answer: from a file such as Spec-Bench's, or built-in ones."""
 
-from dflash_gguf.runtime.measure.sample_prompts import PROMPTS, spread
+import argparse
 
-_CODE = (
-    """def summarise(orders):
-    totals = {}
-    for order in orders:
-        if order["status"] == "cancelled":
-            continue
-        name = order["customer"]
-        totals[name] = totals.get(name, 0) + order["price"] * order["count"]
-    best = max(totals, key=totals.get)
-    print("Best customer:", best, totals[best])
-    return totals""",
-    """class Stack:
-    def __init__(self):
-        self.items = []
+from dflash_gguf.cli.inputs import read_prompts
+from dflash_gguf.formats.prompts import TaskPrompt, spread
+from dflash_gguf.runtime.measure.sample_prompts import BUILT_IN
 
-    def push(self, item):
-        self.items.append(item)
+# Constants are tuned on every other line of a file, and figures are reported on the rest.
+SPLITS = {"report": slice(0, None, 2), "tune": slice(1, None, 2), "all": slice(None)}
 
-    def pop(self):
-        if not self.items:
-            raise IndexError("the stack is empty")
-        return self.items.pop()
 
-    def size(self):
-        return len(self.items)""",
-    """function renderList(entries, parent) {
-  var list = document.createElement("ul");
-  for (var i = 0; i < entries.length; i++) {
-    var row = document.createElement("li");
-    row.textContent = entries[i].title + " (" + entries[i].year + ")";
-    list.appendChild(row);
-  }
-  parent.appendChild(list);
-  return list;
-}""",
-)
-_EDITS = (
-    ("Rename `totals` to `revenue`", "Add type hints"),
-    ("Rename `items` to `values`", "Add a `peek` method"),
-    ("Use `let` and `const` instead of `var`", "Rename `entries` to `films`"),
-)
+def add_arguments(parser: argparse.ArgumentParser, count: int) -> None:
+    """`count` is how many prompts are taken by default."""
+    parser.add_argument("--prompt-file", help="as for dflash-gguf bench")
+    parser.add_argument("--prompts", type=int, default=count, help="from each task in turn")
+    parser.add_argument("--split", choices=SPLITS, default="report", help="of the file's lines")
 
-WORKLOADS = {
-    "mixed": [prompt for _, prompt in spread(24)],
-    "prose": [*PROMPTS["explanation"], *PROMPTS["advice"], *PROMPTS["writing"]],
-    "edits": [
-        f"{edit}, and give the whole code again.\n\n```\n{code}\n```"
-        for code, edits in zip(_CODE, _EDITS, strict=True)
-        for edit in edits
-    ],
-}
+
+def from_arguments(args: argparse.Namespace) -> list[TaskPrompt]:
+    """The prompts that those options ask for."""
+    if args.prompt_file is None:
+        return spread(BUILT_IN, args.prompts)
+    return spread(read_prompts(args.prompt_file)[SPLITS[args.split]], args.prompts)

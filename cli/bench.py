@@ -6,13 +6,15 @@ from typing import Any
 
 import click
 
+from ..formats.errors import printable
 from ..formats.files import user_path
+from ..formats.prompts import UNNAMED_TASK, TaskPrompt, spread
 from ..runtime.measure.bench_results import Benchmark, Comparison
-from ..runtime.measure.sample_prompts import PROMPTS, spread
+from ..runtime.measure.sample_prompts import BUILT_IN, PROMPTS
 from ..runtime.options import EngineConfig
 from .answer import probe_advice
 from .charts import check_plot, write_plot
-from .inputs import read_input
+from .inputs import read_prompts
 from .models import gguf_pair
 from .options import (
     draft_option,
@@ -31,15 +33,15 @@ from .terminal import console, print_json
 @click.argument("given", metavar="[PROMPT]...", nargs=-1)
 @target_option
 @draft_option
-@click.option("--prompt-file", metavar="FILE", help="Prompts, one a line; - is standard input.")
+@click.option(
+    "--prompt-file", metavar="FILE", help="JSON Lines, or a prompt a line; - is standard input."
+)
 @click.option(
     "--prompts",
     "count",
-    type=click.IntRange(1, sum(map(len, PROMPTS.values()))),
-    default=len(PROMPTS),
-    show_default=True,
+    type=click.IntRange(1),
     metavar="N",
-    help="How many built-in prompts to use if none is given.",
+    help=f"How many, from each kind in turn.  [default: all, or {len(PROMPTS)} built-in ones]",
 )
 @click.option(
     "--width",
@@ -51,6 +53,7 @@ from .terminal import console, print_json
 )
 @click.option("--max-tokens", default=96, show_default=True, metavar="N", help="For each answer.")
 @click.option("--raw", is_flag=True, help="Use no chat template.")
+@click.option("--sampled", is_flag=True, help="Also measure at the sampling that serve uses.")
 @thinking_option
 @setup_options
 @click.option("--json", "as_json", is_flag=True, help="Print the measurements as JSON.")
@@ -63,7 +66,7 @@ def command(
     target: str,
     draft: str | None,
     prompt_file: str | None,
-    count: int,
+    count: int | None,
     as_json: bool,
     plot: Path | None,
     force: bool,
@@ -74,8 +77,9 @@ def command(
     Plain decoding, guessing and ggml's kernels take turns on each PROMPT, or on built-in ones of
     six kinds. Without --draft the guesses are the lookup's.
     """
-    lines = [] if prompt_file is None else read_input(prompt_file).split("\n")
-    prompts = [("given", text) for text in (*given, *map(str.strip, lines)) if text]
+    prompts = [TaskPrompt(UNNAMED_TASK, text) for text in given if text]
+    prompts += [] if prompt_file is None else read_prompts(prompt_file)
+    prompts = spread(prompts or BUILT_IN, count or len(prompts or PROMPTS))
     if plot:
         check_plot(plot, force)
 
@@ -84,12 +88,12 @@ def command(
     EngineConfig(**setup_arguments(options))  # A wrong flag should cost no download.
     pair = gguf_pair(target, draft)
     with progress_bar("Measuring") as progress:
-        result = benchmark(*pair, prompts or spread(count), progress=progress, **options)
+        result = benchmark(*pair, prompts, progress=progress, **options)
     if as_json:
         print_json(asdict(result))
     else:
         _show(result)
-        if draft and result.keeps_missing:
+        if draft and pair[1] and result.keeps_missing:
             click.echo(probe_advice(target, draft))
     if plot:
         write_plot(result, plot, force)
@@ -98,7 +102,7 @@ def command(
 def _show(result: Benchmark) -> None:
     out = console()
     prompts = f"{result.prompts} prompt{'s' * (result.prompts != 1)}"
-    out.print(f"{prompts}, greedy, up to {result.max_tokens} tokens each")
+    out.print(f"{prompts}, up to {result.max_tokens} tokens each, greedy unless it says sampling")
     for comparison in result.comparisons:
         if comparison.mode:
             out.print(f"\n{comparison.mode.capitalize()}", style="bold underline")
@@ -108,20 +112,26 @@ def _show(result: Benchmark) -> None:
 
 def _show_comparison(comparison: Comparison, prompts: int) -> None:
     speeds = figures("Width", "Tokens/s", "Speed-up", "By prompt", "Tokens a round", "Same text")
+    answers = figures("Width", "Seconds", "Speed-up")
     times = figures("Width", "Rows", "Draft ms", "Verify ms", "Rest ms")
     for s in comparison.settings:
         extremes = f"{min(s.speedup_by_prompt):.2f} to {max(s.speedup_by_prompt):.2f}"
         cells = f"{s.speedup:.2f}", extremes, f"{s.tokens_per_round:.2f}"
         against_plain = () if s.width == 1 else (*cells, f"{s.same_text} of {prompts}")
         speeds.add_row(s.label, f"{s.tokens_per_second:.1f}", *against_plain)
+        whole = () if s.width == 1 else (f"{s.answer_speedup:.2f}",)
+        answers.add_row(s.label, f"{s.answer_seconds:.2f}", *whole)
         parts = (f"{ms:.2f}" for ms in (s.draft_ms, s.verify_ms, s.rest_ms))
         times.add_row(s.label, f"{s.rows_per_round:.1f}", *parts)
     drafted, chain = comparison.settings[1:], comparison.longest_chain
-    tables = {"Speed": speeds}
+    tables = {"Speed": speeds, "A whole answer, with its prompt": answers}
     if len(chain.speedup_by_kind) > 1:
-        kinds = tables["Speed-up by kind of prompt"] = figures("Kind", *(s.label for s in drafted))
+        kinds = figures("Kind", *(s.label for s in drafted))
+        tables["Speed-up by kind of prompt: decoding / a whole answer"] = kinds
         for kind in chain.speedup_by_kind:
-            kinds.add_row(kind, *(f"{s.speedup_by_kind.get(kind, 0):.2f}" for s in drafted))
+            both = ((s.speedup_by_kind, s.answer_speedup_by_kind) for s in drafted)
+            ratios = (" / ".join(f"{by.get(kind, 0):.2f}" for by in two) for two in both)
+            kinds.add_row(printable(kind), *ratios)
     tables["A round's time"] = times
     tables[f"Acceptance at width {chain.width}"] = acceptance_chart(chain.acceptance)
     out = console()

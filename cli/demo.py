@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from ..formats.errors import DFlashError, StrPath, printable
+from ..formats.prompts import TaskPrompt
 from ..runtime.measure.sample_prompts import PROMPTS
 from .answer import answer, guessed
 from .options import threads_option
@@ -90,7 +91,7 @@ def _generate(draft: Path, target: Path, threads: int | None) -> None:
         for kind, prompt in prompts.items():
             with progress_bar(f"Timing the {kind} prompt") as progress:
                 (plain, drafted), _ = compare(
-                    contenders, [(kind, prompt)] * _REPEATS, progress, max_tokens=_TOKENS
+                    contenders, [TaskPrompt(kind, prompt)] * _REPEATS, progress, max_tokens=_TOKENS
                 )
             speeds = (f"{setting.tokens_per_second:.1f}" for setting in (plain, drafted))
             ratios = (f"{ratio:.2f}" for ratio in (drafted.speedup, drafted.tokens_per_round))

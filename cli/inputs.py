@@ -8,6 +8,7 @@ import sys
 
 from ..formats.errors import DFlashError
 from ..formats.files import user_path
+from ..formats.prompts import TaskPrompt, parse_prompts
 from ..formats.text import decode_text, parse_json_value
 from .terminal import note
 
@@ -53,6 +54,11 @@ def read_input(name: str, *, keep_line_ends: bool = False) -> str:
 def read_json_input(name: str) -> object:
     """`read_input`, parsed."""
     return parse_json_value(read_input(name).encode(), _subject(name))
+
+
+def read_prompts(name: str) -> list[TaskPrompt]:
+    """`read_input`, as a file of prompts."""
+    return parse_prompts(read_input(name), _subject(name))
 
 
 def _subject(name: str) -> str:

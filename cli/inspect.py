@@ -122,11 +122,19 @@ def _other_rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _known_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    from ..validate.known_drafts import GENERAL, LARGE_BYTES
+
     for known in summary["known_drafts"]:
         yield "known draft", known["id"]
         yield "", "  {kind} for {made_for}, from {source}".format_map(known)
     if not summary["known_drafts"]:
-        yield "known draft", "none; try the smallest model of its family, or run it without one"
+        yield "known draft", "none; try the smallest model of its family"
+    if best := summary["auto_draft"]:
+        yield "--draft auto", best["id"]
+    elif summary["role"] == "checkpoint":
+        yield "--draft auto", f"{GENERAL.id}, if its GGUF has {LARGE_BYTES / 1e9:g} GB or more"
+    else:
+        yield "--draft auto", "none: it is too small to gain from a model of another family"
 
 
 def _draft_rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -8,13 +8,18 @@ from typing import TYPE_CHECKING
 
 from ..convert.cached_checkpoint import cache_entry
 from ..convert.conversion import Conversion
-from ..convert.types import DEFAULT_TYPE, RECIPES
+from ..convert.types import DEFAULT_TYPE, RECIPES, SMALL_MODEL_TYPE
 from ..formats.errors import DFlashError, RoleError, StrPath, printable
 from ..formats.files import user_path
+from ..formats.hub.client import HubError, cached_snapshot
 from ..formats.hub.model_ref import ModelRef
-from ..formats.hub.resolve import gguf_or_checkpoint, names_gguf
+from ..formats.hub.remote import header_reader
+from ..formats.hub.resolve import find_gguf, gguf_or_checkpoint, names_gguf
+from ..formats.install import has_runtime
+from ..formats.target.file import read_target
 from ..runtime.options import EngineArgs, EngineConfig
 from ..validate.findings import fill_fix
+from ..validate.known_drafts import drafts_to_try
 from ..validate.swap import checkpoint_role, noticing_a_swap
 from .options import Flags, setup_arguments
 from .progress import progress_bar
@@ -38,7 +43,27 @@ def gguf_pair(target: StrPath, draft: StrPath | None) -> tuple[StrPath, StrPath 
     """Names that `Engine` takes."""
     with noticing_a_swap(draft, target):
         target_gguf = as_gguf(target)
-        return target_gguf, None if draft is None else as_gguf(draft, target_gguf)
+        if draft == "auto":
+            return target_gguf, _best_draft(target_gguf)
+        return target_gguf, None if draft in (None, "none") else as_gguf(draft, target_gguf)
+
+
+def _best_draft(target: StrPath) -> StrPath | None:
+    """The first known one that fits `target`. Each is announced before it is downloaded."""
+    gguf = find_gguf(target)
+    for known in drafts_to_try(read_target(gguf, header_reader(gguf))):
+        ref = ModelRef.parse(known.id)
+        download = " Downloading it from Hugging Face." if ref and not cached_snapshot(ref) else ""
+        note(f"The draft is {known.id}, for {known.made_for} ({known.kind}).{download}")
+        try:
+            return as_gguf(known.id, target)
+        except HubError:
+            raise
+        except DFlashError as error:
+            # A pruned or distilled model may keep the name of the one that a draft was made for.
+            note(printable(f"It cannot be used: {error.cause}."))
+    note("No draft is known to pay for this target, so guesses are copied from the text.")
+    return None
 
 
 def as_gguf(name: StrPath, target: StrPath | None = None) -> StrPath:
@@ -48,15 +73,19 @@ def as_gguf(name: StrPath, target: StrPath | None = None) -> StrPath:
     if names_gguf(source):
         return name
     type = (tag or DEFAULT_TYPE).lower()
-    # A small model is in the cache on its own, and a DFlash draft with its target.
-    entries = [cache_entry(source, type, made_for) for made_for in dict.fromkeys([None, target])]
+    # An ordinary model is in the cache on its own, and a DFlash draft with its target.
+    is_small = target is not None and not tag and has_runtime()
+    types = {target: type, None: SMALL_MODEL_TYPE if is_small else type}
+    entries = [cache_entry(source, kind, made_for) for made_for, kind in types.items()]
     is_gone = not (ref or os.path.lexists(user_path(name)))
     # The cache first, so that a second run asks nothing of the network.
     for entry in entries:
         if not is_gone and entry.is_sound():
             return entry.path
     with ExitStack() as stack:
-        for entry in entries:
+        # A file of the usual type would serve as a small draft too.
+        usual = [cache_entry(source, type, None)] if is_small else []
+        for entry in (*entries, *usual):
             stack.enter_context(entry.offering_the_old_file())
         if is_gone:
             raise DFlashError(name, "no such file or folder", "Check the path.")
@@ -65,18 +94,19 @@ def as_gguf(name: StrPath, target: StrPath | None = None) -> StrPath:
         if type not in RECIPES:
             cause = f"that repository has no {tag} GGUF, and that is not a type that we convert to"
             raise DFlashError(name, cause, f"Choose a tag from {', '.join(RECIPES)}.")
-        return _convert(source, type, target)
+        return _convert(source, types, target)
 
 
-def _convert(source: StrPath, type: str, target: StrPath | None) -> Path:
+def _convert(source: StrPath, types: dict[StrPath | None, str], target: StrPath | None) -> Path:
+    """`types` has the type for a draft of `target`, and under None that for an ordinary model."""
     # What the config alone rules out fails before anything is announced or downloaded.
     if checkpoint_role(source) != "draft":
         target = None
     elif target is None:
         cause = "this is a draft, which cannot run without a target"
         raise RoleError(source, cause, "Give the model that it was trained for as --target.")
-    entry = cache_entry(source, type, target)
-    conversion = Conversion(source, entry.target_path, [type], for_own_use=True)
+    entry = cache_entry(source, types[target], target)
+    conversion = Conversion(source, entry.target_path, [types[target]], for_own_use=True)
     note(printable(f"Converting {os.fspath(source)}, once, to {entry.path}"))
     try:
         with progress_bar("Converting") as progress:

@@ -68,7 +68,8 @@ draft_option = click.option(
     "-md",
     "--draft",
     metavar="MODEL",
-    help="Its DFlash draft, or a small model with its vocabulary.  [default: guess from the text]",
+    help="A DFlash draft, any small model, auto for the best that is known, or none.  "
+    "[default: guess from the text]",
 )
 threads_option = click.option(
     "--threads", type=int, metavar="N", help="CPU threads.  [default: one for each core]"

@@ -89,6 +89,9 @@ def command(
     check_options(target, **options)  # A wrong flag should cost no download.
     if target and not options["header_only"]:
         pairs = [gguf_pair(target, name) for name in drafts]
+        for name, (_, found) in zip(drafts, pairs, strict=True):
+            if found is None:
+                raise DFlashError(name, "that leaves no draft to check", "Give a draft's file.")
         target, drafts = str(pairs[0][0]), [str(name) for _, name in pairs]
     with progress_bar("Probing") as progress:
         reports, comparison = validate_drafts(drafts, target, progress=progress, **options)

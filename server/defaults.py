@@ -2,15 +2,14 @@
 
 from typing import cast
 
-from ..formats.errors import DFlashError, warn
-from ..runtime.options import MAX_SEED, THINKING, Prompt, Request, SamplingParams
+from ..formats.errors import DFlashError
+from ..runtime.options import THINKING, Prompt, Request
 from ..runtime.target.model import LanguageModel
 from ..runtime.text.job import prepare
+from ..runtime.text.sampling import default_sampling, in_range
 from .exchange import Ask
 from .fields import Json
 
-# llama-server's, so that a file samples alike in both.
-_SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
 # OpenAI's, for a text completion.
 _RAW_MAX_TOKENS = 16
 _CONSTRAINTS = {"grammar", "json_schema", "regex"}
@@ -23,14 +22,14 @@ class Defaults:
 
     def __init__(self, target: LanguageModel, flags: Json, system: str | None) -> None:
         self._target, self._flags, self._system = target, flags, system
-        self._sampling = _SAMPLING | _sampling_of_file(target)
+        self._sampling = default_sampling(target)
         self._check()
 
     def request(self, ask: Ask, prompt: Prompt) -> Request:
         """For one of the prompts of `ask`."""
         flags, raw = self._flags_for(ask), ask.options.get("raw")
         limit = {"max_tokens": _RAW_MAX_TOKENS} if raw else {}
-        options = _in_range(self._sampling | limit | flags | ask.options, self._target.size)
+        options = in_range(self._sampling | limit | flags | ask.options, self._target.size)
         variables = flags.get("template_options", {}) | ask.template_options
         # Clients send the same to every model, so those that this one lacks get no warning.
         mentions = self._target.file.template_mentions
@@ -68,24 +67,3 @@ class Defaults:
             prepare(self._target, self.request(Ask([], {"raw": True}, {}), [0]))
         else:
             prepare(self._target, Request(self._with_system(hello), **self._flags))
-
-
-def _sampling_of_file(target: LanguageModel) -> Json:
-    usable: Json = {}
-    for name, value in target.file.sampling.items():
-        try:
-            SamplingParams(**_in_range({name: value}, target.size))
-            usable[name] = value
-        except DFlashError as error:
-            warn(f"{target.file.path}: its default {name} is not used, since {error.cause}")
-    return usable
-
-
-def _in_range(options: Json, context: int) -> Json:
-    """Other servers' -1 in our terms, and a seed of any size."""
-    meanings = {"top_k": 0, "penalty_window": context}
-    unlimited = dict.fromkeys(["seed", "max_tokens", "reasoning_budget"])
-    options = options | {n: x for n, x in (meanings | unlimited).items() if options.get(n) == -1}
-    if options.get("seed") is not None:
-        options["seed"] %= MAX_SEED + 1
-    return options

@@ -50,7 +50,7 @@ def test_the_readmes_server_starts_from_two_ids(tmp_path, monkeypatch):
     assert reply.usage.completion_tokens == 8
     assert {path.name for path in (tmp_path / "cache").rglob("*.gguf")} == {
         "SmolLM2-1.7B-Instruct-q8_0.gguf",
-        "SmolLM2-135M-Instruct-q8_0.gguf",
+        "SmolLM2-135M-Instruct-q4_k_m.gguf",
     }
 
 

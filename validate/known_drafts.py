@@ -1,8 +1,11 @@
-"""The published drafts and small siblings that are known for a target, by its name."""
+"""The drafts that are known for a target, and the one that `--draft auto` takes."""
 
 import re
 from dataclasses import dataclass
 from typing import Literal
+
+from ..formats.target.file import TargetFile
+from ..formats.target.memory import bytes_of_one_row
 
 _Z_LAB = "the README of github.com/z-lab/dflash"
 _Z_LAB_2 = "the README of the dflash 0.1.0 package"
@@ -27,6 +30,7 @@ _NAMED_AFTER_THEIR_TARGET = """
     Qwen3-Coder-Next Qwen3-Coder-30B-A3B gpt-oss-20b gpt-oss-120b Kimi-K2.5
 """.split()  # noqa: SIM905
 _LLAMA = "Llama-3.1-8B-Instruct"
+# Published drafts come before siblings.
 KNOWN = (
     *(KnownDraft(n, f"z-lab/{n}-DFlash", "DFlash", _Z_LAB) for n in _NAMED_AFTER_THEIR_TARGET),
     KnownDraft("Qwen3-4B", "z-lab/Qwen3-4B-DFlash-b16", "DFlash", _Z_LAB),
@@ -46,11 +50,26 @@ KNOWN = (
     ),
     KnownDraft("SmolLM2-1.7B", "HuggingFaceTB/SmolLM2-135M-Instruct", "small model", _OURS),
 )
+GENERAL = KnownDraft("any large model", "HuggingFaceTB/SmolLM2-135M-Instruct", "small model", _OURS)
+# The least that a target's pass must read for that one to pay: ten times what its own pass does.
+LARGE_BYTES = 10**9
 
 
 def known_drafts(*names: str) -> list[KnownDraft]:
     """Those whose target's name is part of one of `names`. Sizes would not tell."""
     return [k for k in KNOWN if any(_words(k.made_for) in _words(name) for name in names)]
+
+
+def drafts_for(target: TargetFile) -> list[KnownDraft]:
+    """Those known by its name or its file's, the best first."""
+    return known_drafts(target.name or "", target.path.stem)
+
+
+def drafts_to_try(target: TargetFile) -> list[KnownDraft]:
+    """Those, and then the general one unless the target is too small to gain from it."""
+    known = drafts_for(target)
+    is_large = bytes_of_one_row(target) >= LARGE_BYTES
+    return [*known, GENERAL] if is_large and all(k.id != GENERAL.id for k in known) else known
 
 
 def _words(name: str) -> str:

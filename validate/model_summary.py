@@ -9,7 +9,7 @@ from typing import Any
 from ..formats.gguf.header import TensorInfo
 from ..formats.target.file import TargetFile
 from ..formats.target.kernels import TESTED, left_to_ggml
-from .known_drafts import known_drafts
+from .known_drafts import drafts_for, drafts_to_try
 
 
 def summarise_model(target: TargetFile) -> dict[str, Any]:
@@ -30,7 +30,8 @@ def summarise_model(target: TargetFile) -> dict[str, Any]:
         "foreign_types": sorted(target.foreign_types),
         "left_to_ggml": parts,
         "exact": not parts if known else None,
-        "known_drafts": [asdict(k) for k in known_drafts(target.name or "", target.path.stem)],
+        "known_drafts": [asdict(k) for k in drafts_for(target)],
+        "auto_draft": next(map(asdict, drafts_to_try(target)), None),
     }
 
 

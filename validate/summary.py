@@ -44,4 +44,10 @@ def _of_checkpoint(name: StrPath) -> dict[str, Any]:
     except DFlashError as error:
         refused = f"{error.cause}. {error.fix}"
     known = [asdict(draft) for draft in known_drafts(location.name)]
-    return {"role": "checkpoint", "name": location.name, "refusal": refused, "known_drafts": known}
+    return {
+        "role": "checkpoint",
+        "name": location.name,
+        "refusal": refused,
+        "known_drafts": known,
+        "auto_draft": next(iter(known), None),
+    }

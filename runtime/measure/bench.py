@@ -1,20 +1,25 @@
 """Plain against drafted decoding, measured in turns on one engine, and against ggml's kernels."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from statistics import fmean
 from typing import Any, Literal
 
 from ...formats.errors import DFlashError, StrPath
+from ...formats.prompts import TaskPrompt
 from ...validate.memory import AUTO_ROWS
 from ..checks import MAX_POSITION, check_whole
 from ..core.scheduler import RoundTime
 from ..engine_core import EngineCore
 from ..loading.load import open_pair
-from ..options import THINKING, EngineArgs, Progress, Request, Width, check_width
+from ..options import THINKING, EngineArgs, Progress, Prompt, Request, Width, check_width
 from ..results import Result
+from ..text.job import prepare
+from ..text.sampling import default_sampling
 from .acceptance import acceptance_by_position
 from .bench_results import Benchmark, Comparison, Setting, verdict
 
@@ -25,10 +30,11 @@ _WIDTHS = (2, 4, 8, 16)
 
 @dataclass(frozen=True)
 class Run:
-    """One answer, with the times of its rounds."""
+    """One answer, with the times of its rounds and the seconds from its request to its end."""
 
     result: Result
     rounds: list[RoundTime]
+    seconds: float
 
 
 # Answers a prompt, with the options of `Engine.generate`.
@@ -37,27 +43,31 @@ Contender = Callable[..., Run]
 Name = Width | Literal["ggml"]
 
 
-def timed(engine: EngineCore, width: Width, prompt: str, **options: Any) -> Run:
+def timed(engine: EngineCore, width: Width, prompt: Prompt, **options: Any) -> Run:
     """With its first two arguments given, a `Contender`."""
     rounds = engine.scheduler.round_times = []
-    return Run(engine.generate(Request(prompt, width=width, **options)), rounds)
+    started = time.perf_counter()
+    result = engine.generate(Request(prompt, width=width, **options))
+    return Run(result, rounds, time.perf_counter() - started)
 
 
 def benchmark(
     target: StrPath,
     draft: StrPath | None,
-    prompts: Sequence[tuple[str, str]],
+    prompts: Sequence[TaskPrompt],
     *,
     widths: Sequence[Width] = (),
     max_tokens: int,
     raw: bool = False,
     thinking: bool | None = None,
+    sampled: bool = False,
     progress: Progress | None = None,
     **config: Any,
 ) -> Benchmark:
-    """Measure `prompts`, each with its kind. `config` goes to the engine.
+    """Measure `prompts`. `config` goes to the engine.
 
-    Unless `thinking` picks one, a template that can think is measured both ways.
+    Unless `thinking` picks one, a template that can think is measured both ways. With `sampled`,
+    each is measured at the server's sampling too.
     """
     check_whole("max_tokens", max_tokens, 2, MAX_POSITION)
     for width in widths:
@@ -77,11 +87,12 @@ def benchmark(
         raise DFlashError("--thinking", cause, "Leave the flag out.")
     rows = max(AUTO_ROWS if width == "auto" else width for width in drafted)
 
+    cases = list(product(modes, (False, True) if sampled else (False,)))
     comparisons: list[Comparison] = []
 
     def advance(done: int, total: int) -> None:
         if progress:
-            progress(len(comparisons) * total + done, len(modes) * total)
+            progress(len(comparisons) * total + done, len(cases) * total)
 
     draft = opened.file.path if opened else None
     with ExitStack() as engines:
@@ -91,20 +102,44 @@ def benchmark(
         if engine.target.compute.kernels:
             stock = EngineCore(replace(args, draft=None, width=1, kernels="ggml"))
             contenders["ggml"] = partial(timed, engines.enter_context(stock), 1)
-        for mode in modes:
-            options = {
+        for mode, samples in cases:
+            options: dict[str, Any] = {
+                # Or only the first contender would pay for reading a prompt.
+                "cache_prompt": False,
                 "max_tokens": max_tokens,
                 "raw": template is None,
                 "template_options": None if mode is None else {THINKING: mode},
             }
-            comparisons.append(Comparison(mode, *compare(contenders, prompts, advance, **options)))
+            if samples:
+                options |= default_sampling(engine.target) | {"seed": 1}
+            if not comparisons:
+                _check_prompts(engine, prompts, options)
+            settings, kernels = compare(contenders, prompts, advance, **options)
+            comparisons.append(Comparison(mode, settings, kernels, samples))
     proposer = "the draft" if opened else "the lookup"
     return Benchmark(len(prompts), max_tokens, comparisons, verdict(comparisons, proposer))
 
 
+def _check_prompts(
+    engine: EngineCore, prompts: Sequence[TaskPrompt], options: dict[str, Any]
+) -> None:
+    """A bad line should not end a long measurement halfway."""
+    for prompt in prompts:
+        if options["raw"] and not isinstance(prompt.prompt, str):
+            cause = "it has messages, and no chat template is in use"
+            raise DFlashError(prompt.origin, cause, 'Give its text as "prompt".')
+        try:
+            prepare(engine.target, Request(prompt.prompt, **options))
+        except DFlashError as error:
+            about_it = prompt.origin and str(error.subject).startswith(("prompt", "messages"))
+            raise DFlashError(
+                prompt.origin if about_it else error.subject, error.cause, error.fix
+            ) from None
+
+
 def compare(
     contenders: dict[Name, Contender],
-    prompts: Sequence[tuple[str, str]],
+    prompts: Sequence[TaskPrompt],
     progress: Progress,
     **options: Any,
 ) -> tuple[list[Setting], float | None]:
@@ -119,12 +154,12 @@ def compare(
         progress(done, total)
         contenders[name](_WARM_UP, **warm_up)
     runs: dict[Name, list[Run]] = {name: [] for name in order}
-    for index, (_, prompt) in enumerate(prompts):
+    for index, prompt in enumerate(prompts):
         for turn in range(len(order)):
             name = order[(index + turn) % len(order)]
-            runs[name].append(contenders[name](prompt, **options))
+            runs[name].append(contenders[name](prompt.prompt, **options))
             progress((index + 1) * len(order) + turn + 1, total)
-    kinds = [kind for kind, _ in prompts]
+    kinds = [prompt.task for prompt in prompts]
     settings = [_summarise(name, kinds, runs[name], runs[1]) for name in order if name != "ggml"]
     return settings, _summarise(1, kinds, runs[1], runs["ggml"]).speedup if "ggml" in runs else None
 
@@ -141,21 +176,24 @@ def _summarise(width: Width, kinds: list[str], runs: list[Run], plain: list[Run]
         fix = "Raise --max-tokens, or give prompts with longer answers."
         raise DFlashError("prompts", "every answer ended at its first token", fix)
     lengths = [length for run in runs for length in run.result.stats.round_lengths]
-    rounds = [time for run in runs for time in run.rounds] or [RoundTime()]
+    rounds = [one for run in runs for one in run.rounds] or [RoundTime()]
     return Setting(
         width=width,
         tokens_per_second=_speed([run for run, _ in decoded]),
         speedup=_speedup(decoded),
         speedup_by_prompt=[_speedup([pair]) for pair in decoded],
         speedup_by_kind={kind: _speedup(some) for kind, some in by_kind.items()},
+        answer_seconds=fmean(run.seconds for run in runs),
+        answer_speedup=_answer_speedup(decoded),
+        answer_speedup_by_kind={kind: _answer_speedup(some) for kind, some in by_kind.items()},
         tokens_per_round=fmean(lengths),
         acceptance=acceptance_by_position(
             lengths, (max(lengths) if width == "auto" else width) - 1
         ),
-        rows_per_round=fmean(time.rows for time in rounds),
-        draft_ms=1000 * fmean(time.draft for time in rounds),
-        verify_ms=1000 * fmean(time.verify for time in rounds),
-        rest_ms=1000 * fmean(time.whole - time.draft - time.verify for time in rounds),
+        rows_per_round=fmean(one.rows for one in rounds),
+        draft_ms=1000 * fmean(one.draft for one in rounds),
+        verify_ms=1000 * fmean(one.verify for one in rounds),
+        rest_ms=1000 * fmean(one.whole - one.draft - one.verify for one in rounds),
         same_text=sum(run.result.tokens == other.result.tokens for run, other in pairs),
     )
 
@@ -165,6 +203,10 @@ def _speed(runs: list[Run]) -> float:
     stats = [run.result.stats for run in runs]
     seconds = sum(sum(s.round_lengths) / s.decode_tokens_per_second for s in stats)
     return sum(sum(s.round_lengths) for s in stats) / seconds
+
+
+def _answer_speedup(pairs: list[tuple[Run, Run]]) -> float:
+    return sum(plain.seconds for _, plain in pairs) / sum(run.seconds for run, _ in pairs)
 
 
 def _speedup(pairs: list[tuple[Run, Run]]) -> float:

@@ -19,6 +19,10 @@ class Setting:
     speedup: float
     speedup_by_prompt: list[float]
     speedup_by_kind: dict[str, float]
+    # From the request to the last token, reading the prompt included.
+    answer_seconds: float
+    answer_speedup: float
+    answer_speedup_by_kind: dict[str, float]
     tokens_per_round: float
     # The share of rounds that accept their first guess, their first two, and so on.
     acceptance: list[float]
@@ -44,11 +48,14 @@ class Comparison:
     settings: list[Setting]
     # Of plain decoding on our kernels over that on ggml's. None where ours do not run.
     kernels_speedup: float | None = None
+    # At the server's sampling, and not greedy.
+    sampled: bool = False
 
     @property
     def mode(self) -> str:
-        """`thinking` in words."""
-        return {None: "", True: "thinking on", False: "thinking off"}[self.thinking]
+        """`thinking` and `sampled` in words."""
+        thinking = {None: "", True: "thinking on", False: "thinking off"}[self.thinking]
+        return " and ".join(filter(None, [thinking, "sampling" * self.sampled]))
 
     @property
     def longest_chain(self) -> Setting:

@@ -1,6 +1,6 @@
 """Ordinary requests, by kind, for whatever measures a draft."""
 
-from itertools import zip_longest
+from ...formats.prompts import TaskPrompt
 
 PROMPTS: dict[str, tuple[str, ...]] = {
     "code": (
@@ -48,8 +48,4 @@ PROMPTS: dict[str, tuple[str, ...]] = {
     ),
 }
 
-
-def spread(count: int) -> list[tuple[str, str]]:
-    """At most `count` prompts with their kinds, taken from each kind in turn."""
-    columns = ([(kind, prompt) for prompt in prompts] for kind, prompts in PROMPTS.items())
-    return [pair for row in zip_longest(*columns) for pair in row if pair][:count]
+BUILT_IN = [TaskPrompt(kind, prompt) for kind, prompts in PROMPTS.items() for prompt in prompts]

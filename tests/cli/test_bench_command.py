@@ -39,6 +39,25 @@ def test_json_for_given_prompts(bench):
     assert [setting["width"] for setting in comparison["settings"]] == [1, "auto", 2, 4, 8]
 
 
+def test_a_file_of_tasks_greedy_and_sampled(bench, tmp_path):
+    lines = [{"category": task, "turns": [f"Say {n}"]} for task in ("qa", "rag") for n in range(5)]
+    lines[0] = {"task": "qa", "messages": [{"role": "user", "content": "Hi"}]}
+    path = tmp_path / "prompts.jsonl"
+    path.write_text("\r\n".join(map(json.dumps, lines)), encoding="utf-8-sig")
+    flags = "--prompt-file", path, "--prompts", 4, "--width", 3, "--no-thinking", "--sampled"
+    result = json.loads(bench(*flags, "--json").stdout)
+    assert (result["prompts"], [c["sampled"] for c in result["comparisons"]]) == (4, [False, True])
+    for comparison in result["comparisons"]:
+        drafted = comparison["settings"][1]
+        assert (list(drafted["answer_speedup_by_kind"]), drafted["same_text"]) == (["qa", "rag"], 4)
+    assert "With thinking off and sampling, the draft" in bench(*flags).stdout
+
+
+def test_a_prompt_that_cannot_be_answered_is_named_before_any_is(bench):
+    piped = '{"prompt": "Hi"}\n{"messages": [{"content": "Hi"}]}'
+    assert_one_error(bench("--prompt-file", "-", input=piped), "standard input, line 2")
+
+
 def test_plot_replaces_a_file_only_by_force(bench, tmp_path):
     plot = tmp_path / "bench.png"
     plot.write_text("mine")

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -12,10 +13,14 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.convert.conversion import write_files
+from dflash_gguf.validate import known_drafts
+from dflash_gguf.validate.known_drafts import GENERAL
 from support.causal_lms import write_causal_lm
 from support.commands import assert_one_error, invoke
 from support.drafts import write_checkpoint
+from support.gguf_edit import Gguf
 from support.hub import serve_hub
+from support.targets import write_target
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +44,8 @@ def hub(checkpoints, files, tmp_path, monkeypatch):
     repos["owner/ggufs"] = {"M-Q4_K_M.gguf": target, "dflash-M-Q8_0.gguf": draft}
     repos["owner/ggufs"]["config.json"] = b'{"model_type": "llama"}'
     repos["owner/SmolLM2-1.7B"] = repos["owner/large"] | {"M-BF16.gguf": b"", "M-F16.gguf": b""}
+    repos[GENERAL.id] = repos["owner/small"]
+    repos["z-lab/Qwen3-4B-DFlash-b16"] = repos["owner/draft"]
     with serve_hub(repos, tmp_path / "hub", monkeypatch) as server:
         yield server
 
@@ -70,8 +77,49 @@ def test_a_tag_picks_a_gguf_with_or_without_a_network(hub, expected):
 def test_on_a_checkpoint_a_tag_is_the_type_to_convert_to(tmp_path):
     run("owner/large:Q4_0", "owner/small")
     made = {path.name for path in tmp_path.glob("cache/dflash-gguf/models/*/*.gguf")}
-    assert made == {"large-q4_0.gguf", "small-q8_0.gguf"}
+    assert made == {"large-q4_0.gguf", "small-q4_k_m.gguf"}
     assert_one_error(invoke("run", "-m", "owner/large:IQ1_S", "Hi"), "Choose a tag from")
+
+
+@pytest.mark.parametrize(
+    ("name", "large", "chosen"),
+    [
+        ("Qwen3 4B", True, "z-lab/Qwen3-4B-DFlash-b16"),
+        ("SmolLM2 1.7B", False, GENERAL.id),
+        ("Unheard of", True, GENERAL.id),
+        ("Unheard of", False, None),
+    ],
+)
+def test_auto_takes_the_draft_that_inspect_advises(name, large, chosen, hub, files, monkeypatch):
+    if large:
+        monkeypatch.setattr(known_drafts, "LARGE_BYTES", 1)
+    target = Gguf.read(files[0]).key("general.name", name).write(Path("target.gguf"))
+    advice = json.loads(invoke("inspect", target, "--json").stdout)["auto_draft"]
+    assert (advice and advice["id"]) == chosen
+    assert f"--draft auto {chosen or 'none'}" in " ".join(invoke("inspect", target).stdout.split())
+    flags = "run", "-m", target, "--threads", 1, "--max-tokens", 8, "Hi"
+    truth = invoke(*flags).stdout
+    assert (invoke(*flags, "-md", "none").stdout, hub.requests) == (truth, [])
+    first, second = (invoke(*flags, "-md", "auto") for _ in range(2))
+    assert first.stdout == second.stdout == truth
+    assert (chosen or "No draft is known") in first.stderr.split("\n")[0]
+    assert ["Downloading it" in done.stderr for done in (first, second)] == [bool(chosen), False]
+    assert bool(hub.requests) == bool(chosen)
+
+
+def test_auto_goes_on_past_a_draft_that_does_not_fit(monkeypatch):
+    monkeypatch.setattr(known_drafts, "LARGE_BYTES", 1)
+    pruned = Gguf.read(write_target(Path("pruned.gguf"), hidden=32)).key("general.name", "Qwen3 8B")
+    monkeypatch.setattr(
+        known_drafts, "KNOWN", [replace(GENERAL, made_for="Qwen3-8B", id="owner/draft")]
+    )
+    done = invoke("run", "-m", pruned.write(Path("t.gguf")), "-md", "auto", "--max-tokens", 4, "Hi")
+    assert done.exit_code == 0
+    assert re.search(f"is owner/draft.*cannot be used.*is {GENERAL.id}", done.stderr, re.S)
+
+
+def test_validate_needs_a_draft(files):
+    assert_one_error(invoke("validate", "none", "-m", files[0]), "no draft to check")
 
 
 def test_a_changed_folder_or_a_damaged_copy_is_converted_again(checkpoints, files, tmp_path):

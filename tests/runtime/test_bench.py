@@ -5,12 +5,13 @@ from functools import partial
 import pytest
 
 import dflash_gguf as dg
+from dflash_gguf.formats.prompts import TaskPrompt
 from dflash_gguf.runtime.core import runner, scheduler
 from dflash_gguf.runtime.core.scheduler import RoundTime
 from dflash_gguf.runtime.measure.acceptance import acceptance_by_position
 from dflash_gguf.runtime.measure.bench import Run, benchmark, compare, timed
 from dflash_gguf.runtime.measure.bench_results import Comparison, Setting, verdict
-from dflash_gguf.runtime.measure.sample_prompts import PROMPTS, spread
+from dflash_gguf.runtime.measure.sample_prompts import BUILT_IN
 from support.engines import core_of
 from support.native import needs_our_kernels
 
@@ -24,10 +25,14 @@ def test_figures_and_turns():
         speed = {1: 10, "ggml": 8}.get(name) or {"fast": 30}.get(prompt, 10)
         tokens = [7, name if prompt == "slow" else 7]
         result = dg.Result("", tokens, "length", dg.Stats(lengths, 0, speed, 0, 0, 0))
-        return Run(result, [RoundTime(draft=0.002, verify=0.005, whole=0.008, rows=len(lengths))])
+        return Run(
+            result,
+            [RoundTime(draft=0.002, verify=0.005, whole=0.008, rows=len(lengths))],
+            1 + 6 / speed,
+        )
 
     contenders = {name: partial(clockwork, name) for name in (1, 4, "ggml")}
-    prompts = [("code", "fast"), ("advice", "slow")]
+    prompts = [TaskPrompt("code", "fast"), TaskPrompt("advice", "slow")]
     (plain, drafted), kernels = compare(contenders, prompts, lambda *_: None, max_tokens=7)
     assert [name for _, name in calls] == [1, 4, "ggml", 1, 4, "ggml", 4, "ggml", 1]
     assert [prompt for prompt, _ in calls[3:]] == ["fast"] * 3 + ["slow"] * 3
@@ -36,6 +41,8 @@ def test_figures_and_turns():
     # All tokens over all time, where the mean of the speeds would be 20.
     assert (drafted.tokens_per_second, drafted.speedup) == pytest.approx((15, 1.5))
     assert drafted.speedup_by_kind == pytest.approx({"code": 3, "advice": 1})
+    assert (drafted.answer_seconds, drafted.answer_speedup) == pytest.approx((1.4, 1.6 / 1.4))
+    assert drafted.answer_speedup_by_kind == pytest.approx({"code": 1.6 / 1.2, "advice": 1})
     assert (drafted.tokens_per_round, drafted.acceptance) == (2, [2 / 3, 1 / 3, 0])
     assert (drafted.draft_ms, drafted.verify_ms, drafted.rest_ms) == pytest.approx((2, 5, 1))
 
@@ -78,7 +85,7 @@ def test_rounds_are_timed_by_part(pair, monkeypatch):
 
 @needs_our_kernels
 def test_without_a_draft_the_lookup_and_the_kernels_are_measured(pair):
-    result = benchmark(pair()[0], None, spread(1), max_tokens=6, thinking=False, threads=1)
+    result = benchmark(pair()[0], None, BUILT_IN[:1], max_tokens=6, thinking=False, threads=1)
     (comparison,) = result.comparisons
     assert [setting.width for setting in comparison.settings] == [1, "auto"]
     assert comparison.kernels_speedup > 0
@@ -90,7 +97,7 @@ def test_a_template_that_thinks_is_measured_both_ways(thinking, modes, pair):
     steps = []
     result = benchmark(
         *pair(),
-        spread(2),
+        BUILT_IN[:2],
         widths=[3],
         max_tokens=6,
         thinking=thinking,
@@ -103,8 +110,3 @@ def test_a_template_that_thinks_is_measured_both_ways(thinking, modes, pair):
     assert all(s.same_text == 2 for comparison in result.comparisons for s in comparison.settings)
     assert steps == sorted(steps)
     assert steps[-1] == (6 * len(modes),) * 2
-
-
-def test_a_spread_takes_each_kind_in_turn():
-    assert [kind for kind, _ in spread(7)] == [*PROMPTS, "code"]
-    assert len(set(spread(99))) == 24
