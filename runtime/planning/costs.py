@@ -108,5 +108,11 @@ class PassCosts:
         self._publish()
 
     def _publish(self) -> None:
-        self._relative = np.exp(np.maximum.accumulate(self._mean[:-1]) - self._mean[0]).tolist()
+        costs = np.exp(self._mean[:-1] - self._mean[0])
+        # One stall could keep a count from ever being tried again. So until it is well known, it
+        # costs no more than its neighbours suggest.
+        between = np.minimum(costs[1:-1], (costs[:-2] + costs[2:]) / 2)
+        on_trial = [0 < seen < _WELL_KNOWN for seen in self._seen[1:-1]]
+        costs[1:-1] = np.where(on_trial, between, costs[1:-1])
+        self._relative = np.maximum.accumulate(costs).tolist()
         self.rebuild = max(math.expm1(self._mean[-1]), 0)

@@ -274,6 +274,13 @@ def test_rows_are_dear_while_other_callers_read_their_prompts():
     assert (drafts(0), drafts(3)) == (True, False)
 
 
+def test_a_count_that_stalled_at_first_is_tried_again():
+    costs = PassCosts(16)
+    for rows, seconds in [(1, 1), (2, 1.5), (2, 1.5), (2, 1.5), *[(1, 1), (3, 1.1)] * 20]:
+        costs.record(rows, seconds)
+    assert [costs.of(2), costs.of(3)] == pytest.approx([1.05, 1.1], abs=0.04)
+
+
 def test_costs_keep_their_shape_while_the_machine_drifts():
     costs, rng, last = PassCosts(16), random.Random(0), 0
     for turn in range(600):
