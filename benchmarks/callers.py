@@ -1,6 +1,7 @@
 """Total tokens a second, prompts included, by the number of threads that call one engine."""
 
 import argparse
+import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -76,6 +77,7 @@ def main() -> None:
         while unfinished := [run for run in runs if len(run.texts) < len(prompts)]:
             min(unfinished, key=lambda run: run.seconds).take_turn()
         rows.append([count, alone.speed, *(run.speed / alone.speed for run in drafted)])
+        print(*rows[-1], file=sys.stderr)
         texts += [run.texts for run in runs]
     with_drafts = (f"{draft.name} over no draft" for draft in args.drafts)
     print_table(["callers", "tokens/s, no draft", *with_drafts], rows)

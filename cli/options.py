@@ -99,7 +99,7 @@ setup_options = _together(
         metavar="N",
         help="Tokens of prompt and answer together.  [default: the target's, at most 4096]",
     ),
-    _number("--draft-context", "How many of the latest tokens the draft sees."),
+    _number("--draft-context", "The most tokens of a text that the draft sees."),
     threads_option,
     click.option(
         "--kernels",
