@@ -13,13 +13,12 @@ from ..averages import Average
 from ..batch import Batch, Outcome
 from ..proposers.protocol import FREE, DraftBudget, Guesses, Proposal, Proposer
 from ..sequence import Sequence
-from ..target.slot import shared_prefix
 from .calibration import Calibration
 from .candidates import Sources
 from .costs import PassCosts
 from .gate import Gate, Gates
 from .rows import Limits, fixed_chain, prompt_entries, verify_entries
-from .search import Chain, grow, grow_level
+from .search import Chain, expected_knowing, grow, grow_level
 
 # A round without guesses is timed now and then, or its cost would go stale and make rows look free.
 # That may lose this share of the speed, and is done no more often than this.
@@ -268,22 +267,9 @@ class Planner:
         draft_price = plan.budget.second * plan.draft_seconds / len(gates)
         for sequence, gate in gates.items():
             old, new = undrafted[sequence], plan.chains[sequence]
-            won = new.expected_tokens - _expected_knowing(
+            won = new.expected_tokens - expected_knowing(
                 old, new, plan.sources[sequence].calibration
             )
             paid = row_price * (len(new.guesses) - len(old.guesses)) + draft_price
             gate.record(won - paid, len(plan.decoding))
             self._throughput[len(plan.decoding)].draft_gain.record(won - paid)
-
-
-def _expected_knowing(old: Chain, new: Chain, calibration: Calibration) -> float:
-    """What the lookup's own chain would commit, by what the draft says of its guesses."""
-    same = shared_prefix(old.guesses, new.guesses)
-    expected = new.cut(same).expected_tokens
-    if same == len(old.guesses):
-        return expected
-    # They part here. The draft may think little of the lookup's guess, and so of all after it.
-    claims = {token: (kind, p) for token, kind, p in new.candidates[same]}
-    chance = calibration.chance(*claims[old.guesses[same]]) if old.guesses[same] in claims else 0
-    scale = [1, *new.path_probabilities][same] * chance / old.path_probabilities[same]
-    return expected + scale * sum(old.path_probabilities[same:])

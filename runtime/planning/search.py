@@ -3,6 +3,8 @@
 import heapq
 from dataclasses import dataclass, field
 
+from ..target.slot import shared_prefix
+from .calibration import Calibration
 from .candidates import Candidate, Sources
 
 # Stock kernels work on four rows at a time, so a dear row may be followed by free ones.
@@ -76,3 +78,16 @@ def grow_level(sources: list[Sources], prices: list[float]) -> list[Chain]:
 
     depth = max(range(len(by_depth)), key=profit)
     return [chain.cut(depth) for chain in chains]
+
+
+def expected_knowing(old: Chain, new: Chain, calibration: Calibration) -> float:
+    """What the lookup's own chain would commit, by what the draft says of its guesses."""
+    same = shared_prefix(old.guesses, new.guesses)
+    expected = new.cut(same).expected_tokens
+    if same == len(old.guesses):
+        return expected
+    # They part here. The draft may think little of the lookup's guess, and so of all after it.
+    claims = {token: (kind, p) for token, kind, p in new.candidates[same]}
+    chance = calibration.chance(*claims[old.guesses[same]]) if old.guesses[same] in claims else 0
+    scale = [1, *new.path_probabilities][same] * chance / old.path_probabilities[same]
+    return expected + scale * sum(old.path_probabilities[same:])
