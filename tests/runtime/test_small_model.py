@@ -122,6 +122,7 @@ def test_it_reads_as_much_of_a_prompt_as_the_budget_pays_for(reading, first, las
 
 def test_after_an_excerpt_a_fixed_width_reads_the_whole_text(pair):
     engine, prompt = dg.Engine(pair()[0], pair()[0], threads=1), some_tokens(200)
+    scheduler_of(engine).draft._row_time.seconds = 1e9
     engine.generate(prompt, max_tokens=9)
     assert len(scheduler_of(engine).draft.model.slots[0].tokens) < 100
     assert engine.generate(prompt, max_tokens=9, width=4).stats.round_lengths == [4, 4]
