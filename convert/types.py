@@ -41,7 +41,7 @@ class Recipe:
 
 WeightType = Literal["f32", "f16", "bf16", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0"]
 DEFAULT_TYPE = "q8_0"
-# For a small model as a draft. q8_0 is a third slower, and q4_0 guesses worse.
+# For a small model as a draft. q8_0 is slower, and q4_0 guesses worse.
 SMALL_MODEL_TYPE = "q4_k_m"
 RECIPES = {
     "f32": Recipe(LlamaFileType.ALL_F32, Type.F32),

@@ -1,7 +1,7 @@
 """A file of prompts: JSON Lines, or plain text with a prompt on each line."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
@@ -53,13 +53,16 @@ def spread(prompts: Sequence[TaskPrompt], count: int) -> list[TaskPrompt]:
     tasks = defaultdict(list)
     for prompt in prompts:
         tasks[prompt.task].append(prompt)
-    turns = [task for row in zip_longest(*tasks.values()) for task in row if task][:count]
-    shares = {task: sum(prompt.task == task for prompt in turns) for task in tasks}
+    shares = Counter(prompt.task for prompt in _in_turns(tasks.values())[:count])
     chosen = (
         [tasks[task][at * len(tasks[task]) // share] for at in range(share)]
         for task, share in shares.items()
     )
-    return [prompt for row in zip_longest(*chosen) for prompt in row if prompt]
+    return _in_turns(chosen)
+
+
+def _in_turns(groups: Iterable[list[TaskPrompt]]) -> list[TaskPrompt]:
+    return [prompt for row in zip_longest(*groups) for prompt in row if prompt]
 
 
 def _is_record(line: str) -> bool:

@@ -9,9 +9,9 @@ from pathlib import Path
 from gguf import GGMLQuantizationType as Type
 
 from .. import limits
-from ..errors import DFlashError, RoleError, StrPath
+from ..errors import DFlashError, RoleError
 from ..gguf.faults import Defect, Fault
-from ..gguf.header import DOWNLOAD_AGAIN, Header, TensorInfo, read_header
+from ..gguf.header import DOWNLOAD_AGAIN, Header, TensorInfo
 from ..gguf.keys import ARCHITECTURE, KeyReader
 from ..gguf.tensor_types import Shape
 from ..gguf.tokenizer_keys import TOKENS, Vocabulary, read_vocabulary
@@ -90,19 +90,6 @@ class DraftFile:
     def sized(self) -> bool:
         """Whether the keys gave every size, so that `spec` can be reasoned about."""
         return _is_sized(self.spec)
-
-
-def open_draft(path: StrPath) -> DraftFile:
-    """Read a draft, and refuse it unless it has just the tensors that its keys call for."""
-    return require_sound(read_draft(read_header(path)))
-
-
-def require_sound(draft: DraftFile) -> DraftFile:
-    """`draft`, unless it has a fault."""
-    for fault in draft.faults:
-        if fault.defect != Defect.ASSUMED_KEY:
-            raise refusal(draft, fault)
-    return draft
 
 
 def refusal(draft: DraftFile, fault: Fault) -> DFlashError:

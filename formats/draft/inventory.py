@@ -43,10 +43,11 @@ def tensor_shapes(spec: DraftSpec) -> dict[str, Shape]:
     return shapes
 
 
-def _layer_shapes(spec: DraftSpec) -> dict[str, Shape]:
-    hidden, head = spec.hidden_size, spec.head_size
-    queries, keys = spec.head_count * head, spec.kv_head_count * head
-    shapes: dict[str, Shape] = {
+def plain_layer_shapes(
+    hidden: int, ffn: int, queries: int, keys: int, head: int
+) -> dict[str, Shape]:
+    """Those of a Qwen3 layer, in which all heads have `queries` and `keys` values together."""
+    return {
         "attn_norm": (hidden,),
         "q": (queries, hidden),
         "k": (keys, hidden),
@@ -55,10 +56,16 @@ def _layer_shapes(spec: DraftSpec) -> dict[str, Shape]:
         "q_norm": (head,),
         "k_norm": (head,),
         "ffn_norm": (hidden,),
-        "gate": (spec.ffn_size, hidden),
-        "up": (spec.ffn_size, hidden),
-        "down": (hidden, spec.ffn_size),
+        "gate": (ffn, hidden),
+        "up": (ffn, hidden),
+        "down": (hidden, ffn),
     }
+
+
+def _layer_shapes(spec: DraftSpec) -> dict[str, Shape]:
+    hidden, head = spec.hidden_size, spec.head_size
+    queries, keys = spec.head_count * head, spec.kv_head_count * head
+    shapes = plain_layer_shapes(hidden, spec.ffn_size, queries, keys, head)
     if spec.value_from_key:
         del shapes["v"]
     if spec.attention_bias:

@@ -7,6 +7,7 @@ from gguf import GGMLQuantizationType as Type
 from ..draft.dialects import base as keys
 from ..draft.dialects import rope
 from ..draft.dialects.names import SHARED
+from ..draft.inventory import plain_layer_shapes
 from ..gguf.header import TensorInfo
 from ..gguf.tensor_types import Shape
 from .file import TargetFile
@@ -73,22 +74,8 @@ def _by_role(
 ) -> dict[str, TensorInfo] | None:
     """None if one is missing, left over or misshapen."""
     hidden = file.hidden_size
-    of_layer: dict[str, Shape] = {
-        "q": (queries, hidden),
-        "k": (values, hidden),
-        "v": (values, hidden),
-        "o": (hidden, queries),
-        "gate": (ffn, hidden),
-        "up": (ffn, hidden),
-        "down": (hidden, ffn),
-        "attn_norm": (hidden,),
-        "ffn_norm": (hidden,),
-        "q_bias": (queries,),
-        "k_bias": (values,),
-        "v_bias": (values,),
-        "q_norm": (head_size,),
-        "k_norm": (head_size,),
-    }
+    of_layer = plain_layer_shapes(hidden, ffn, queries, values, head_size)
+    of_layer |= {f"{role}_bias": of_layer[role][:1] for role in "qkv"}
     # Each role with its tensor's name, its shape and whether it must be there.
     wanted: list[tuple[str, str, Shape, bool]] = [
         ("final_norm", SHARED["final_norm"], (hidden,), True)

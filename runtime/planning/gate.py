@@ -35,7 +35,9 @@ class Gate:
         """Count the tokens that a round's draft was expected to win, net of its cost."""
         self.credit = min(self.credit + gain, _MOST_CREDIT)
         if self.credit >= 0:
-            self.wait, self.pause = 0, self.pause if self.credit < _FIRST_CREDIT else 0
+            self.wait = 0
+            if self.credit >= _FIRST_CREDIT:
+                self.pause = 0
             return
         affordable = math.ceil(-gain / _PROBE_SHARE)
         self.credit, self.pause = 0.0, min(3 * self.pause + 1, affordable, _LONGEST_PAUSE)

@@ -8,10 +8,10 @@ import pytest
 from click.testing import CliRunner
 
 from dflash_gguf.cli.main import main
-from dflash_gguf.formats.draft.file import open_draft
 from support.checkpoints import edit_config, edit_tensors
 from support.commands import assert_one_error, invoke
 from support.drafts import write_checkpoint
+from support.sound import open_draft
 from support.targets import write_target
 
 TARGET = "my target; $x.gguf"

@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from dflash_gguf.convert import convert_model
-from dflash_gguf.formats.draft.file import open_draft
 from dflash_gguf.formats.errors import DFlashWarning
 from dflash_gguf.formats.gguf.weights import Weight
 from dflash_gguf.formats.target.file import read_target
 from support.checkpoints import DROP, edit_config, edit_tensors, raw, refused, stored
 from support.drafts import FEATURES, draft_weights, write_checkpoint
+from support.sound import open_draft
 from support.targets import HIDDEN, Q8_0, target_io, write_target
 from support.tokenizer import MASK
 

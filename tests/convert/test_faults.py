@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from dflash_gguf.convert import conversion, convert_model
-from dflash_gguf.formats.draft.file import open_draft
 from support.checkpoints import refused
+from support.sound import open_draft
 
 OLD = b"an earlier file"
 # The command, with a signal to itself once some of the file is written.

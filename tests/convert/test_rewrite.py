@@ -4,11 +4,11 @@ import pytest
 
 from dflash_gguf.convert import convert_model
 from dflash_gguf.convert.conversion import WRITABLE_DIALECTS
-from dflash_gguf.formats.draft.file import open_draft
 from dflash_gguf.formats.errors import DFlashWarning
 from support.checkpoints import raw, refused, stored
 from support.drafts import FEATURES, write_checkpoint
 from support.gguf_edit import draft_gguf
+from support.sound import open_draft
 from support.targets import write_target
 
 pytestmark = pytest.mark.filterwarnings("ignore::dflash_gguf.formats.errors.DFlashWarning")

@@ -13,11 +13,11 @@ from transformers import AutoModelForCausalLM
 
 import dflash_gguf as dg
 from dflash_gguf.convert import convert_model
-from dflash_gguf.formats.draft.file import open_draft
 from dflash_gguf.formats.gguf.tokenizer_keys import tokenizer_entries
 from dflash_gguf.formats.target.file import read_target
 from support.causal_lms import write_causal_lm
 from support.checkpoints import DROP, edit_config, edit_json, edit_tensors, raw, refused, stored
+from support.sound import open_draft
 
 EMBEDDING, HEAD, WEIGHTS = "model.embed_tokens.weight", "lm_head.weight", "model.safetensors"
 ORIGINAL = "original_max_position_embeddings"

@@ -10,12 +10,12 @@ from gguf import GGMLQuantizationType as Type
 
 from dflash_gguf.convert import convert_model
 from dflash_gguf.convert.types import RECIPES
-from dflash_gguf.formats.draft.file import open_draft
 from dflash_gguf.formats.gguf.header import read_header
 from dflash_gguf.formats.gguf.weights import Weight
 from support.causal_lms import write_causal_lm
 from support.checkpoints import edit_tensors, raw, refused, stored
 from support.drafts import FEATURES, Case, draft_weights, write_checkpoint
+from support.sound import open_draft
 
 ERRORS = {"f32": 0, "f16": 4e-4, "bf16": 3e-3, "q8_0": 8e-3, "q6_k": 8e-3}
 ERRORS |= {"q5_k_m": 0.05, "q4_k_m": 0.06, "q4_0": 0.11}

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dflash_gguf.formats.draft.dialects import DIALECTS, Provenance
-from dflash_gguf.formats.draft.file import open_draft, read_draft
+from dflash_gguf.formats.draft.file import read_draft
 from dflash_gguf.formats.draft.inventory import tensor_shapes
 from dflash_gguf.formats.draft.spec import DraftSpec, Layer, Markov, Rope, Selector, Yarn
 from dflash_gguf.formats.errors import DFlashError
@@ -16,6 +16,7 @@ from dflash_gguf.formats.gguf.header import parse_header
 from support.defects import PLAIN
 from support.drafts import FEATURES
 from support.gguf_edit import Gguf, Tensor, draft_gguf
+from support.sound import open_draft
 from support.targets import write_target
 
 reals = st.floats(1e-7, 1e8) | st.sampled_from([1.0, 0.5, 1e-6, 1e6])

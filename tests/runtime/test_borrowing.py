@@ -6,11 +6,11 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 
 import dflash_gguf as dg
-from dflash_gguf.formats.draft.file import open_draft
 from support.checkpoints import refused
 from support.drafts import write_checkpoint
 from support.engines import scheduler_of
 from support.gguf_edit import Gguf, Tensor
+from support.sound import open_draft
 from support.targets import HIDDEN, VOCAB, target_io
 
 pytestmark = pytest.mark.filterwarnings("ignore::dflash_gguf.formats.errors.DFlashWarning")

@@ -9,7 +9,6 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.formats.checkpoint.overrides import Overrides
-from dflash_gguf.formats.draft.file import open_draft
 from dflash_gguf.formats.gguf.weights import Weight
 from dflash_gguf.formats.target.file import read_target
 from dflash_gguf.runtime.loading.load import load_alone
@@ -24,6 +23,7 @@ from dflash_gguf.runtime.options import EngineConfig
 from support.commands import assert_one_error, invoke
 from support.drafts import FEATURES
 from support.gguf_edit import Gguf
+from support.sound import open_draft
 from support.tokenizer import BOS, FIRST_MERGE, MASK
 
 

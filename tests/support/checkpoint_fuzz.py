@@ -11,12 +11,12 @@ from safetensors.numpy import save, save_file
 from dflash_gguf.convert import convert_model
 from dflash_gguf.convert.conversion import WRITABLE_DIALECTS
 from dflash_gguf.formats.checkpoint.weight_files import read_weight_file
-from dflash_gguf.formats.draft.file import open_draft
 from dflash_gguf.formats.errors import DFlashError
 from dflash_gguf.formats.target.file import read_target
 from dflash_gguf.formats.text import decode_text, parse_json
 
 from .drafts import FEATURES, checkpoint_tensors, draft_weights, write_checkpoint
+from .sound import open_draft
 from .targets import write_target
 
 JSON_SEED = b'{"a": [1, 2.5e3, null,], /* b */ "c": {"d": "\\u00e9"}, // e\r\n}'

@@ -5,9 +5,10 @@ import json
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from dflash_gguf.formats.draft.file import open_draft
 from dflash_gguf.formats.errors import DFlashError
 from dflash_gguf.formats.gguf.weights import Weight
+
+from .sound import open_draft
 
 DROP = object()
 

@@ -6,7 +6,6 @@ import json
 import random
 
 from dflash_gguf.formats.draft.dialects import DIALECTS
-from dflash_gguf.formats.draft.file import open_draft
 from dflash_gguf.formats.draft.inventory import tensor_shapes
 from dflash_gguf.formats.errors import DFlashError
 from dflash_gguf.formats.gguf.entries import STRUCT_CODES, Array, Entry, ValueType
@@ -17,6 +16,7 @@ from dflash_gguf.validate.kinds import DFlashDraft
 from dflash_gguf.validate.summary import summarise
 
 from .gguf_edit import Gguf, Tensor, draft_gguf
+from .sound import open_draft
 from .targets import write_target
 
 _FEATURES = (

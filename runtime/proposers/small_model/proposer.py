@@ -72,9 +72,7 @@ class SmallModel(Stepwise):
         twin = self._twin(sequence)
         gave_anchor = sequence.cached + len(rows) == len(sequence.tokens) - 1
         wanted = gave_anchor and sequence.width == "auto"
-        logits = self._target.copy_logits(rows[-1]) if wanted else None
-        # Greedy decoding goes on past a NaN that does not win.
-        twin.target_logits = logits if logits is not None and math.isfinite(logits.max()) else None
+        twin.target_logits = self._target.copy_logits(rows[-1]) if wanted else None
 
     def fork(self, source: Slot, slot: Slot) -> None:
         twin, other = self._twins[slot.index], self._twins[source.index]
@@ -189,6 +187,9 @@ class SmallModel(Stepwise):
         before = twin.scored.get(len(text.tokens) - 1)
         # The two models must have been asked for the same token.
         if before is None or twin.target_logits is None or text.tokens[-1] != text.to_draft[anchor]:
+            return None
+        # Greedy decoding goes on past a NaN that does not win.
+        if not math.isfinite(twin.target_logits.max()):
             return None
         return Correction(before, twin.target_logits, text.to_target, text.tokens[-1])
 
