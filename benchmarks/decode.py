@@ -92,13 +92,13 @@ def main() -> None:
 
     with ExitStack() as stack:
 
-        def engine(draft: str | None, width: Width) -> EngineCore:
+        def engine(draft: str, width: Width) -> EngineCore:
             setup = {"width": width, "context": CONTEXT, "threads": args.threads}
             return stack.enter_context(EngineCore(EngineArgs(args.target, draft, **setup)))
 
-        ours = {PLAIN: engine(None, 1), DRAFT: engine(args.draft, "auto")}
+        ours = {PLAIN: engine("none", 1), DRAFT: engine(args.draft, "auto")}
         if not args.no_lookup:
-            ours[LOOKUP] = engine(None, "auto")
+            ours[LOOKUP] = engine("none", "auto")
         servers = {
             f"{peer.name}, width {width}": stack.enter_context(
                 peers.serve(peer, args.target, args.draft, args.threads, width, CONTEXT)

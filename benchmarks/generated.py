@@ -5,7 +5,7 @@ import json
 import re
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gguf import GGMLQuantizationType as Type
@@ -31,12 +31,15 @@ class Shape:
     architecture: str
     sizes: Sizes
     types: dict[str, Type]
+    vocab: int = VOCAB
+    tied: bool = False
 
     def write(self, path: Path) -> None:
         def type_of(name: str) -> Type:
             return next(kind for pattern, kind in self.types.items() if re.search(pattern, name))
 
-        RandomBlocks(self.architecture, self.sizes).write(path, VOCAB, type_of, context=1 << 16)
+        model = RandomBlocks(self.architecture, self.sizes)
+        model.write(path, self.vocab, type_of, tied=self.tied, context=1 << 16)
 
 
 HEAD = {r"^output\.": Type.Q6_K}
@@ -58,6 +61,14 @@ SHAPES = {
     "qwen3-4b": Shape("qwen3", QWEN3_4B, Q4_K_M),
     "q3_k_m": Shape("qwen3", QWEN3_4B, Q3_K_M),
     "qwen3.5-4b": Shape("qwen35", QWEN35_4B, Q4_K_M),
+    # Whole, with its MTP head.
+    "qwen3.5-4b-mtp": Shape(
+        "qwen35",
+        replace(QWEN35_4B, layers=32, mtp_layers=1),
+        {"token_embd": Type.Q6_K} | Q4_K_M,
+        vocab=248320,
+        tied=True,
+    ),
     "qwen3-30b-a3b": Shape("qwen3moe", QWEN3_30B, Q4_K_M),
     "gpt-oss-20b": Shape("gpt-oss", GPT_OSS_20B, {"_exps": Type.MXFP4, "": Type.Q8_0}),
     # Qwen3-4B with all its layers in one type.

@@ -1,10 +1,15 @@
-"""A strong DFlash draft, simulated: an untrained one runs for its cost, with scripted guesses."""
+"""Strong drafts, simulated: an untrained one runs for its cost, with scripted guesses."""
 
 import random
 
+from dflash_gguf.formats.target.architectures import HEAD_STATE
 from dflash_gguf.runtime.engine_core import EngineCore
+from dflash_gguf.runtime.proposers.correction import Logits
 from dflash_gguf.runtime.proposers.dflash.proposer import DFlash
+from dflash_gguf.runtime.proposers.heads.cached import CachedHead
 from dflash_gguf.runtime.proposers.protocol import Choices
+from dflash_gguf.runtime.proposers.shortlist import Shortlist
+from dflash_gguf.runtime.proposers.stepwise import Chain
 from dflash_gguf.runtime.sequence import Sequence
 
 BLOCK = 16
@@ -21,7 +26,7 @@ def hit_rate(tokens_per_round: float) -> float:
 
 
 class Simulated(DFlash):
-    """Each choice is right as often as its probability says. Slots are independent."""
+    """A DFlash draft, whose block positions are right independently of each other."""
 
     def __init__(self, engine: EngineCore, tokens_per_round: float) -> None:
         scheduler = engine.scheduler
@@ -40,11 +45,33 @@ class Simulated(DFlash):
             done = len(sequence.tokens) - sequence.prompt_length
             for depth, truth in enumerate(self.answer[done:][: len(block)]):
                 rng = random.Random(hash((sequence.prompt_length, done, depth)))
-                block[depth] = self._choices(truth, rng)[:choices]
+                block[depth] = scripted_choices(truth, self._rate, rng)[:choices]
         return blocks, seconds
 
-    def _choices(self, truth: int, rng: random.Random) -> Choices:
-        first = rng.betavariate(CONCENTRATION * self._rate, CONCENTRATION * (1 - self._rate))
-        chances = [first, *(min(first, share * (1 - first)) for share in RUNNERS_UP)]
-        (right,) = rng.choices(range(5), [*chances, max(1 - sum(chances), 0)])
-        return [(truth if i == right else truth ^ (i + 1), p) for i, p in enumerate(chances)]
+
+class SimulatedHead(CachedHead):
+    """An untrained MTP head runs for its cost. `rates` has its hit rate at each depth."""
+
+    def __init__(self, engine: EngineCore, rates: list[float]) -> None:
+        scheduler = engine.scheduler
+        real = scheduler.draft
+        assert isinstance(real, CachedHead)
+        super().__init__(real.file, real.contexts, scheduler.target, [HEAD_STATE])
+        scheduler.draft, self._rates = self, rates
+        self.answer: list[int] = []
+
+    def choices(self, chain: Chain, logits: Logits, shortlist: Shortlist | None) -> Choices:
+        super().choices(chain, logits, shortlist)
+        sequence, depth = chain.sequence, len(chain.path)
+        done = len(sequence.tokens) - sequence.prompt_length
+        rng = random.Random(hash((sequence.tokens[0], done, depth)))
+        rate = self._rates[min(depth, len(self._rates) - 1)]
+        return scripted_choices(self.answer[done + depth], rate, rng)
+
+
+def scripted_choices(truth: int, rate: float, rng: random.Random) -> Choices:
+    """Each is right as often as its probability says, and the first at `rate` on average."""
+    first = rng.betavariate(CONCENTRATION * rate, CONCENTRATION * (1 - rate))
+    chances = [first, *(min(first, share * (1 - first)) for share in RUNNERS_UP)]
+    (right,) = rng.choices(range(5), [*chances, max(1 - sum(chances), 0)])
+    return [(truth if i == right else truth ^ (i + 1), p) for i, p in enumerate(chances)]

@@ -22,11 +22,11 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
 
-    def start(draft: Path | None, prompt: str) -> Iterator[dg.Chunk]:
+    def start(draft: Path | str, prompt: str) -> Iterator[dg.Chunk]:
         engine = dg.Engine(args.target, draft, context=512, threads=args.threads)
         return engine.stream(f"{prompt} Answer at length, in several paragraphs.", **OPTIONS)
 
-    contenders = {"no draft": partial(start, None), "useless draft": partial(start, args.draft)}
+    contenders = {"no draft": partial(start, "none"), "useless draft": partial(start, args.draft)}
     records = take_turns(contenders, PROSE[: args.prompts])
     report(records, "no draft")
     print("tokens:", [len(result.tokens) for result in records["no draft"].results])

@@ -5,7 +5,7 @@ file(GLOB cython_sources CONFIGURE_DEPENDS "${native}/*.pyx")
 file(GLOB declarations CONFIGURE_DEPENDS "${native}/*.pxd")
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS "${native}/csrc/*.c")
 # llama.cpp throws; only C++ can turn that into a Python exception.
-set(cxx_modules chat context model sampler tokenizer)
+set(cxx_modules chat context head_context model sampler tokenizer)
 # The modules with loops to vectorise. The rest build in half the time without -O3.
 set(hot_modules kernels quantize ring)
 

@@ -104,9 +104,9 @@ def answer(
     return chunk.result
 
 
-def probe_advice(target: str, draft: str) -> str:
+def probe_advice(target: str, draft: str | None) -> str:
     """Where to turn when a draft's guesses are wrong nearly every time."""
-    names = {"target": target, "draft": draft}
+    names = {"target": target, "draft": draft or target}
     command = fill_fix("dflash-gguf validate {draft} --target {target} --probe", names)
     return printable(f"The draft keeps missing. To find out why, run: {command}")
 

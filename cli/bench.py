@@ -11,7 +11,7 @@ from ..formats.files import user_path
 from ..formats.prompts import UNNAMED_TASK, TaskPrompt, spread
 from ..runtime.measure.bench_results import Benchmark, Comparison
 from ..runtime.measure.sample_prompts import BUILT_IN, PROMPTS
-from ..runtime.options import EngineConfig
+from ..runtime.options import NO_DRAFT, EngineConfig
 from .answer import probe_advice
 from .charts import check_plot, write_plot
 from .inputs import read_prompts
@@ -75,7 +75,7 @@ def command(
     """Measure whether a draft pays on this machine, and what our kernels gain.
 
     Plain decoding, guessing and ggml's kernels take turns on each PROMPT, or on built-in ones of
-    six kinds. Without --draft the guesses are the lookup's.
+    six kinds. Without --draft the guesses are those of the target's MTP head, or the lookup's.
     """
     prompts = [TaskPrompt(UNNAMED_TASK, text) for text in given if text]
     prompts += [] if prompt_file is None else read_prompts(prompt_file)
@@ -93,7 +93,7 @@ def command(
         print_json(asdict(result))
     else:
         _show(result)
-        if draft and pair[1] and result.keeps_missing:
+        if draft and pair[1] != NO_DRAFT and result.keeps_missing:
             click.echo(probe_advice(target, draft))
     if plot:
         write_plot(result, plot, force)

@@ -24,7 +24,7 @@ def model_card(
     drafts: Sequence[tuple[str, Report]], target: str | None, comparison: DraftComparison | None
 ) -> str:
     """A table of `drafts`, then the commands that run them. No folder of the publisher's shows."""
-    ggufs = [find_gguf(name, draft=True) for name, _ in drafts]
+    ggufs = [find_gguf(name, draft=True, target=target) for name, _ in drafts]
     opened = [read_any_draft(name, header_reader(name)) for name in ggufs]
     reports = [report for _, report in drafts]
     target_name = Path(find_gguf(target)).name if target else ANY_TARGET
@@ -35,7 +35,7 @@ def model_card(
             _code(draft.file.path.name),
             decimal(draft.file.header.file_size),
             "passed" if report.ok else f"failed: {_codes(report)}",
-            *report.engines.values(),
+            *(report.engines.get(engine, "not checked") for engine in ENGINES),
             *[figure] * bool(method),
             _checksum(draft.file.header),
         ]

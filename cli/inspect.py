@@ -26,11 +26,11 @@ _EXACTNESS = {
 @click.argument("file")
 @click.option("--json", "as_json", is_flag=True, help="Print every setting as JSON.")
 def command(file: str, as_json: bool) -> None:
-    """Show a draft's settings, or a target's types and the drafts that are known for it.
+    """Show a draft's settings, or a target's types, its MTP head and the drafts known for it.
 
     FILE is a GGUF. Of owner/repo:Q4_K_M or owner/repo/file.gguf, only the header is fetched.
     A target's checkpoint, as a folder or an id, shows its drafts alone.
-    Any other GGUF, such as an MTP head or a LoRA adapter, is named for what it is.
+    Any other GGUF, such as a LoRA adapter, is named for what it is.
     """
     from rich.table import Column, Table
     from rich.text import Text
@@ -44,7 +44,8 @@ def command(file: str, as_json: bool) -> None:
     columns = Column(style="bold"), Column(overflow="fold")
     table = Table(*columns, box=None, show_header=False, pad_edge=False)
     rows = {"draft": _draft_rows, "target": _target_rows, "checkpoint": _checkpoint_rows}
-    for label, value in rows.get(summary["role"], _other_rows)(summary):
+    other_rows = _head_rows if "kind" in summary else _other_rows
+    for label, value in rows.get(summary["role"], other_rows)(summary):
         table.add_row(label, Text(printable(_text(value)[:400])))
     console().print(table)
 
@@ -106,6 +107,10 @@ def _target_rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         loads = "yes" if summary["exact"] is not None else "if libllama loads it"
         yield "our kernels", f"{loads}, on a CPU with AVX2 or NEON{but}"
         yield "exact text", _EXACTNESS[summary["exact"]]
+    if head := summary["mtp_head"]:
+        layers = f"{head['layer_count']} layer{'s' * (head['layer_count'] != 1)}"
+        use = f"not used: {head['obstacle']}" if head["obstacle"] else "the draft by default"
+        yield "MTP head", f"{layers}, {use}"
     yield from _known_rows(summary)
 
 
@@ -114,6 +119,23 @@ def _checkpoint_rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     if refusal := summary["refusal"]:
         yield "converts here", f"no: {refusal}"
     yield from _known_rows(summary)
+
+
+def _head_rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    yield summary["role"], summary["description"]
+    yield "architecture", summary["architecture"]
+    yield "layers", "{layer_count} of width {hidden_size}".format_map(summary)
+    yield "target's width", summary["target_hidden_size"]
+    if captured := summary["target_layer_ids"]:
+        yield "captured layers", f"{_text(captured)} (0-based outputs)"
+    scored = f", of which it scores {listed}" if (listed := summary["draft_vocab_size"]) else ""
+    yield "vocabulary", f"{summary['vocab_size']}{scored}"
+    yield "embedding and head", summary["io_mode"]
+    yield from _tensor_rows(summary, summary["weight_bytes"])
+    if obstacle := summary["obstacle"]:
+        yield "runs here", f"no: {obstacle}"
+    else:
+        yield "what to do", summary["fix"]
 
 
 def _other_rows(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:

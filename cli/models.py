@@ -11,14 +11,16 @@ from ..convert.conversion import Conversion
 from ..convert.types import DEFAULT_TYPE, RECIPES, SMALL_MODEL_TYPE
 from ..formats.errors import DFlashError, RoleError, StrPath, printable
 from ..formats.files import user_path
-from ..formats.hub.client import HubError, cached_snapshot
+from ..formats.hub.client import HubError, cached_copy, cached_snapshot
 from ..formats.hub.model_ref import ModelRef
 from ..formats.hub.remote import header_reader
 from ..formats.hub.resolve import find_gguf, gguf_or_checkpoint, names_gguf
 from ..formats.install import has_runtime
 from ..formats.target.file import read_target
-from ..runtime.options import EngineArgs, EngineConfig
+from ..runtime.options import NO_DRAFT, EngineArgs, EngineConfig
+from ..validate import require_runnable
 from ..validate.findings import fill_fix
+from ..validate.kinds import read_any_draft
 from ..validate.known_drafts import drafts_to_try
 from ..validate.swap import checkpoint_role, noticing_a_swap
 from .options import Flags, setup_arguments
@@ -36,7 +38,10 @@ def open_engine(flags: Flags) -> "EngineCore":
     # A wrong flag should cost no download.
     EngineConfig(**setup_arguments(flags))
     pair, template = gguf_pair(flags["target"], flags["draft"]), flags.get("chat_template_file")
-    return EngineCore(EngineArgs(*pair, chat_template_file=template, **setup_arguments(flags)))
+    engine = EngineCore(EngineArgs(*pair, chat_template_file=template, **setup_arguments(flags)))
+    if pair[1] is None and engine.scheduler.draft and flags.get("width") != 1:
+        note("The draft is the model's own MTP head. --draft none turns it off.")
+    return engine
 
 
 def gguf_pair(target: StrPath, draft: StrPath | None) -> tuple[StrPath, StrPath | None]:
@@ -45,17 +50,26 @@ def gguf_pair(target: StrPath, draft: StrPath | None) -> tuple[StrPath, StrPath 
         target_gguf = as_gguf(target)
         if draft == "auto":
             return target_gguf, _best_draft(target_gguf)
-        return target_gguf, None if draft in (None, "none") else as_gguf(draft, target_gguf)
+        if draft is None or draft == NO_DRAFT:
+            return target_gguf, draft
+        return target_gguf, as_gguf(draft, target_gguf)
 
 
-def _best_draft(target: StrPath) -> StrPath | None:
+def _best_draft(target: StrPath) -> StrPath:
     """The first known one that fits `target`. Each is announced before it is downloaded."""
     gguf = find_gguf(target)
-    for known in drafts_to_try(read_target(gguf, header_reader(gguf))):
+    file = read_target(gguf, header_reader(gguf))
+    for known in drafts_to_try(file):
+        if known.id == file.path.as_posix():
+            note("The draft is the model's own MTP head.")
+            return gguf
         ref = ModelRef.parse(known.id)
-        download = " Downloading it from Hugging Face." if ref and not cached_snapshot(ref) else ""
-        note(f"The draft is {known.id}, for {known.made_for} ({known.kind}).{download}")
+        is_here = not ref or (cached_copy if ref.is_gguf else cached_snapshot)(ref)
+        download = "" if is_here else " Downloading it from Hugging Face."
+        note(printable(f"The draft is {known.id}, for {known.made_for} ({known.kind}).{download}"))
         try:
+            if known.kind == "head":
+                require_runnable(read_any_draft(known.id, header_reader(known.id)), file)
             return as_gguf(known.id, target)
         except HubError:
             raise
@@ -63,7 +77,7 @@ def _best_draft(target: StrPath) -> StrPath | None:
             # A pruned or distilled model may keep the name of the one that a draft was made for.
             note(printable(f"It cannot be used: {error.cause}."))
     note("No draft is known to pay for this target, so guesses are copied from the text.")
-    return None
+    return NO_DRAFT
 
 
 def as_gguf(name: StrPath, target: StrPath | None = None) -> StrPath:
@@ -89,7 +103,7 @@ def as_gguf(name: StrPath, target: StrPath | None = None) -> StrPath:
             stack.enter_context(entry.offering_the_old_file())
         if is_gone:
             raise DFlashError(name, "no such file or folder", "Check the path.")
-        if (gguf := gguf_or_checkpoint(name, draft=target is not None)) is not None:
+        if (gguf := gguf_or_checkpoint(name, target=target)) is not None:
             return gguf
         if type not in RECIPES:
             cause = f"that repository has no {tag} GGUF, and that is not a type that we convert to"

@@ -68,8 +68,8 @@ draft_option = click.option(
     "-md",
     "--draft",
     metavar="MODEL",
-    help="A DFlash draft, any small model, auto for the best that is known, or none.  "
-    "[default: guess from the text]",
+    help="A DFlash draft, an MTP or EAGLE-3 head, any small model, auto for the best that is "
+    "known, or none.  [default: the target's MTP head, or else guess from the text]",
 )
 threads_option = click.option(
     "--threads", type=int, metavar="N", help="CPU threads.  [default: one for each core]"
@@ -99,7 +99,9 @@ setup_options = _together(
         metavar="N",
         help="Tokens of prompt and answer together.  [default: the target's, at most 4096]",
     ),
-    _number("--draft-context", "The most tokens of a text that the draft sees."),
+    _number(
+        "--draft-context", "The most tokens of a text that a DFlash draft or small model sees."
+    ),
     threads_option,
     click.option(
         "--kernels",

@@ -8,11 +8,11 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from ..formats.draft.dialects import DIALECTS
 from ..formats.errors import printable
 from ..validate import Report
 from ..validate.findings import Severity
 from ..validate.memory import format_bytes
-from ..validate.report import SMALL_MODEL
 from .probe_report import probe_headline, show_probe
 from .terminal import console
 
@@ -54,7 +54,7 @@ def show_outcome(reports: Sequence[Report], *, audited: bool) -> None:
     """What a pass leaves open, and the last line."""
     out, passed = console(), all(report.ok for report in reports)
     out.print()
-    if passed and not audited and any(report.dialect != SMALL_MODEL for report in reports):
+    if passed and not audited and any(report.dialect in DIALECTS for report in reports):
         out.print("Only --source can see a setting or weight that differs from the checkpoint's.")
     if passed and not all(report.probe for report in reports):
         out.print("Only --probe can see how well it guesses, or a wrong layer, RoPE or mask token.")

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from ..formats.errors import DFlashError
+from ..runtime.options import NO_DRAFT
 from .progress import progress_bar
 from .terminal import print_json
 
@@ -72,11 +73,12 @@ def command(
 ) -> None:
     """Say whether each DRAFT will work, in which engines, and if not, why.
 
-    DRAFT is a GGUF. With --target, either may also be a checkpoint, and DRAFT a small model.
+    DRAFT is a GGUF. With --target, either may also be a checkpoint, and DRAFT a small model or an
+    MTP or EAGLE-3 head. A model with an MTP head inside it is its own target.
     Of a GGUF on Hugging Face only the header is fetched, unless a checkpoint or --probe needs more.
     With --probe, each DRAFT is compared with the first. The exit status is 1 if an error is found.
     """
-    from ..runtime.validation import check_options, validate_drafts
+    from ..runtime.validation import check_options, implied_target, validate_drafts
     from .card import model_card
     from .models import gguf_pair
     from .probe_report import show_comparison
@@ -86,11 +88,13 @@ def command(
         raise DFlashError("--markdown", "it is given with --json", "Choose one.")
     if not (drafts := [*draft, *flagged]):
         raise click.UsageError("Missing argument 'DRAFT'.")
+    if target is None and (implied := implied_target(drafts, target, options["source"])):
+        target = str(implied)
     check_options(target, **options)  # A wrong flag should cost no download.
     if target and not options["header_only"]:
         pairs = [gguf_pair(target, name) for name in drafts]
         for name, (_, found) in zip(drafts, pairs, strict=True):
-            if found is None:
+            if found == NO_DRAFT:
                 raise DFlashError(name, "that leaves no draft to check", "Give a draft's file.")
         target, drafts = str(pairs[0][0]), [str(name) for _, name in pairs]
     with progress_bar("Probing") as progress:

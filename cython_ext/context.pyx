@@ -3,7 +3,7 @@
 cimport cython
 from libc.math cimport isfinite
 from libc.stdint cimport uint8_t
-from libc.string cimport memcpy, strcmp
+from libc.string cimport memcpy, strcmp, strstr
 
 from .ggml_api cimport *
 from .llama_api cimport *
@@ -12,6 +12,7 @@ from .tensors cimport wrap
 import numpy as np
 
 from ..formats.errors import NativeError
+from ..formats.target.architectures import HEAD_STATE, HEAD_STATE_OF_OUTPUTS
 from .compute import take_error
 
 # Tokens with their log probabilities.
@@ -35,20 +36,24 @@ cdef bint is_weight(T tensor, const char *name=NULL) noexcept nogil:
     )
 
 
-@cython.final
+cdef bint is_output_matrix(T tensor) noexcept nogil:
+    if strstr(tensor.name, ".nextn.shared_head_head.weight"):
+        return is_weight(tensor)
+    return is_weight(tensor, "output.weight") or is_weight(tensor, "token_embd.weight")
+
+
 @cython.no_gc
 cdef class Context:
-    def __cinit__(
+    def __init__(
         self, Model model not None, *, int size, int batch_size, int outputs, int key_type,
         int value_type, flash, layers, bint native_taps, int sequences, int snapshots, bint watch=False,
     ):
-        self.model, self.kernels = model, model.compute.kernels
-        self.batch_size, self.outputs, self.sequences = batch_size, outputs, sequences
         # One sequence alone fills its cells in order.
-        self.cell_order = CellOrder() if self.kernels is not None and sequences > 1 else None
+        self.cell_order = CellOrder() if model.compute.kernels is not None and sequences > 1 else None
+        self.watches = watch
+        self.head_state = max({HEAD_STATE, HEAD_STATE_OF_OUTPUTS}.intersection(layers), default=0)
+        layers = [layer for layer in layers if layer not in (HEAD_STATE, HEAD_STATE_OF_OUTPUTS)]
         self.taps.resize(len(layers))
-        # An eval callback makes a GPU wait after each part of a graph, so it is set only if needed.
-        self.watches = watch or self.kernels is not None or model.compute.remote
         for i, layer in enumerate(layers):
             if not -1 <= layer <= model.layer_count:
                 raise NativeError(f"it has no layer {layer}")
@@ -66,6 +71,19 @@ cdef class Context:
         if flash is not None:
             params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED if flash else LLAMA_FLASH_ATTN_TYPE_DISABLED
         params.kv_unified = params.swa_full = params.no_perf = True
+        self.open(model, params)
+
+        # One pass shows where the embedding and head are, and gets the weights repacked.
+        self.seeking_io, self.exact = True, self.kernels is not None
+        self.decode([(0, [0], 0, 1)])
+        self.seeking_io = False
+        self.clear()
+
+    cdef int open(self, Model model, llama_context_params params) except -1:
+        self.model, self.kernels, self.params = model, model.compute.kernels, params
+        self.batch_size, self.outputs, self.sequences = params.n_batch, params.n_outputs_max, params.n_seq_max
+        # An eval callback makes a GPU wait after each part of a graph, so it is set only if needed.
+        self.watches |= self.kernels is not None or model.compute.remote
         if self.watches:
             params.cb_eval, params.cb_eval_user_data = on_node, <void *>self
         take_error()
@@ -81,12 +99,7 @@ cdef class Context:
         self.snapshots, self.causal = llama_n_rs_seq(self.raw), llama_get_causal_attn(self.raw)
         self.batch = llama_batch_ext_init(self.raw)
         self.set_capture(True)
-
-        # One pass shows where the embedding and head are, and gets the weights repacked.
-        self.seeking_io, self.exact = True, self.kernels is not None
-        self.decode([(0, [0], 0, 1)])
-        self.seeking_io = False
-        self.clear()
+        return 0
 
     def __dealloc__(self):
         if self.batch:
@@ -97,9 +110,7 @@ cdef class Context:
         if self.seeking_io and ask:
             if node.op == GGML_OP_GET_ROWS and is_weight(node.src[0], "token_embd.weight"):
                 self.embedding = node.src[0]
-            elif node.op == GGML_OP_MUL_MAT and (
-                is_weight(node.src[0], "output.weight") or is_weight(node.src[0], "token_embd.weight")
-            ):
+            elif node.op == GGML_OP_MUL_MAT and is_output_matrix(node.src[0]):
                 self.head = node.src[0]
         if ask and self.kernels is not None:
             self.kernels.take_over(node)
@@ -151,12 +162,14 @@ cdef class Context:
             for i in range(self.taps.size()):
                 if self.taps[i].native:
                     llama_set_embeddings_layer_inp(self.raw, self.taps[i].layer + 1, on)
+            if self.head_state:
+                llama_set_embeddings_nextn(self.raw, on, self.head_state == HEAD_STATE_OF_OUTPUTS)
         self.capturing, self.rows = on, 0
 
     def decode(self, list segments, HeadRows head=None):
         """Run one pass. A segment is one sequence's rows: its id, their tokens, the position of the
         first, and how many of the last need logits. With `head`, the logits of other tokens may be junk."""
-        cdef int status, row, start, outputs, count = sum([len(segment[1]) for segment in segments])
+        cdef int row, start, outputs, count = sum([len(segment[1]) for segment in segments])
         outputs = sum([segment[3] for segment in segments])
         if not (0 < count <= self.batch_size and 0 <= outputs <= self.outputs):
             raise ValueError(f"a pass of {count} rows with {outputs} outputs does not fit")
@@ -174,13 +187,18 @@ cdef class Context:
                 self.owners.push_back(owner)
         if self.cell_order is not None:
             self.cell_order.begin(count, self.positions.data(), self.owners.data())
+        self.process(LLAMA_PROCESS_TYPE_DECODE)
+        self.rows = count
+
+    cdef int process(self, llama_process_type kind) except -1:
+        cdef int status
         take_error()
         with nogil:
-            status = llama_process(self.raw, LLAMA_PROCESS_TYPE_DECODE, self.batch)
+            status = llama_process(self.raw, kind, self.batch)
             llama_synchronize(self.raw)
         if status:
             raise NativeError(take_error() or f"the pass failed with status {status}")
-        self.rows = count
+        return 0
 
     cdef int add_row(self, int sequence, long token, int32_t position, bint output) except -1:
         self.model.check_token(token)
@@ -190,7 +208,7 @@ cdef class Context:
         llama_batch_ext_set_output_logits(self.batch, row, output)
         self.positions.push_back(position)
         self.has_logits.push_back(output)
-        return 0
+        return row
 
     cdef int checked_id(self, int sequence) except -1:
         if not 0 <= sequence < self.sequences:
@@ -230,22 +248,35 @@ cdef class Context:
         """The layers whose outputs the last pass did not show."""
         return [self.taps[i].layer for i in range(self.taps.size()) if not self.captured(i)]
 
-    def features(self, rows):
-        """The captured layers' outputs for `rows` of the last pass, side by side."""
-        cdef size_t i, at, width = self.model.hidden_size
+    def features(self, rows, layers=None):
+        """What was captured for `rows` of the last pass, side by side: of `layers`, or else of every layer."""
+        cdef size_t i, at, column = 0, width
         cdef int row
-        cdef const float *source
-        result = np.empty((len(rows), self.taps.size() * width), np.float32)
+        tapped = [self.taps[i].layer for i in range(self.taps.size())]
+        layers = tapped if layers is None else layers
+        widths = [self.model.hidden_size if layer in tapped else self.model.state_size for layer in layers]
+        result = np.empty((len(rows), sum(widths)), np.float32)
         cdef float[:, ::1] out = result
-        for i in range(self.taps.size()):
-            source = self.captured(i)
-            if not source:
-                raise NativeError(f"the last pass did not show the output of layer {self.taps[i].layer}")
+        cdef const float *source = NULL
+        for layer, width in zip(layers, widths):
+            if layer in tapped:
+                source = self.captured(tapped.index(layer))
+                if not source:
+                    raise NativeError(f"the last pass did not show the output of layer {layer}")
+            elif layer not in (HEAD_STATE, HEAD_STATE_OF_OUTPUTS):
+                raise IndexError(f"layer {layer} is not captured")
             for at, row in enumerate(rows):
                 if not 0 <= row < self.rows:
                     raise IndexError(f"the last pass had no row {row}")
-                memcpy(&out[at, i * width], source + row * width, width * sizeof(float))
+                memcpy(&out[at, column], source + row * width if layer >= -1 else self.state(row), width * 4)
+            column += width
         return result
+
+    cdef const float *state(self, int row) except NULL:
+        cdef const float *found = llama_get_embeddings_nextn_ith(self.raw, row) if self.capturing else NULL
+        if not found:
+            raise NativeError("the last pass did not show the hidden state that a head reads")
+        return found
 
     def truncate(self, int sequence, int length):
         """Keep a sequence's first `length` positions. False, and no change, if the cache cannot."""

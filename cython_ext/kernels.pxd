@@ -25,6 +25,7 @@ cdef class Kernels:
     cdef void *state
     cdef void take_over(self, T node) noexcept nogil
     cdef void trim(self, T node, const head_rows *head) noexcept nogil
+    cdef void only_write_caches(self, T node, bint on) noexcept nogil
     cdef void forget(self, T weights) noexcept nogil
 
 cdef class HeadRows:

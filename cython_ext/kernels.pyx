@@ -16,6 +16,7 @@ cdef extern from "kernels.h" nogil:
     void dg_kernels_free(void *)
     bint dg_take_over(void *, T node)
     void dg_trim(T node, const head_rows *)
+    void dg_only_write_caches(T node, bint on)
     bint dg_packs(ggml_type)
     void dg_forget(void *, T weights)
     int dg_argmax(int set, const float *, int)
@@ -63,6 +64,9 @@ cdef class Kernels:
 
     cdef void trim(self, T node, const head_rows *head) noexcept nogil:
         dg_trim(node, head)
+
+    cdef void only_write_caches(self, T node, bint on) noexcept nogil:
+        dg_only_write_caches(node, on)
 
     cdef void forget(self, T weights) noexcept nogil:
         dg_forget(self.state, weights)

@@ -40,7 +40,12 @@ cdef extern from "llama.h" nogil:
     enum llama_flash_attn_type:
         LLAMA_FLASH_ATTN_TYPE_AUTO, LLAMA_FLASH_ATTN_TYPE_DISABLED, LLAMA_FLASH_ATTN_TYPE_ENABLED
     enum llama_process_type:
-        LLAMA_PROCESS_TYPE_DECODE
+        LLAMA_PROCESS_TYPE_DECODE, LLAMA_PROCESS_TYPE_ENCODE
+    enum llama_context_type:
+        LLAMA_CONTEXT_TYPE_MTP
+    struct llama_embd:
+        const float *data
+        size_t n_rows, n_embd
     enum:
         LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY, LLAMA_VOCAB_TYPE_NONE
     enum llama_model_kv_override_type:
@@ -53,10 +58,12 @@ cdef extern from "llama.h" nogil:
         const llama_model_kv_override *kv_overrides
         device_t **devices
         int32_t n_gpu_layers
-        cbool use_extra_bufts
+        cbool use_extra_bufts, load_mtp
     struct llama_context_params:
         uint32_t n_ctx, n_batch, n_ubatch, n_seq_max, n_rs_seq, n_outputs_max
         int32_t n_threads, n_threads_batch
+        llama_context_type ctx_type
+        llama_context *ctx_other
         llama_flash_attn_type flash_attn_type
         ggml_backend_sched_eval_callback cb_eval
         void *cb_eval_user_data
@@ -79,6 +86,7 @@ cdef extern from "llama.h" nogil:
     const llama_vocab *llama_model_get_vocab(const llama_model *)
     int32_t llama_model_meta_val_str(const llama_model *, const char *, char *, size_t)
     int32_t llama_model_n_embd(const llama_model *)
+    int32_t llama_model_n_embd_out(const llama_model *)
     int32_t llama_model_n_layer(const llama_model *)
     int32_t llama_model_n_swa(const llama_model *)
     cbool llama_model_is_hybrid(const llama_model *)
@@ -111,6 +119,10 @@ cdef extern from "llama.h" nogil:
     uint32_t llama_n_rs_seq(const llama_context *)
     void llama_set_embeddings_layer_inp(llama_context *, uint32_t, cbool)
     float *llama_get_embeddings_layer_inp(llama_context *, uint32_t)
+    void llama_set_embeddings_nextn(llama_context *, cbool, cbool)
+    void llama_set_nextn_layer_offset(llama_context *, int32_t)
+    float *llama_get_embeddings_nextn(llama_context *)
+    float *llama_get_embeddings_nextn_ith(llama_context *, int32_t)
     float *llama_get_logits_ith(llama_context *, int32_t)
     void llama_synchronize(llama_context *)
 
@@ -118,6 +130,9 @@ cdef extern from "llama.h" nogil:
     void llama_batch_ext_free(llama_batch_ext *)
     void llama_batch_ext_clear(llama_batch_ext *)
     int32_t llama_batch_ext_add_token(llama_batch_ext *, int32_t, int32_t)
+    int32_t llama_batch_ext_add_embd(llama_batch_ext *, int32_t, llama_embd) except +raise_native
+    cbool llama_batch_ext_set_embd_token(llama_batch_ext *, int32_t, llama_embd) except +raise_native
+    cbool llama_batch_ext_set_embd_state(llama_batch_ext *, int32_t, llama_embd) except +raise_native
     cbool llama_batch_ext_set_pos(llama_batch_ext *, int32_t, const int32_t *)
     cbool llama_batch_ext_set_output_logits(llama_batch_ext *, int32_t, cbool)
     int32_t llama_process(llama_context *, llama_process_type, llama_batch_ext *) except +raise_native
@@ -125,6 +140,7 @@ cdef extern from "llama.h" nogil:
     llama_memory_i *llama_get_memory(const llama_context *)
     void llama_memory_clear(llama_memory_i *, cbool)
     cbool llama_memory_seq_rm(llama_memory_i *, int32_t, int32_t, int32_t)
+    int32_t llama_memory_seq_pos_max(llama_memory_i *, int32_t)
     void llama_memory_seq_cp(llama_memory_i *, int32_t, int32_t, int32_t, int32_t)
     size_t llama_state_seq_get_size_ext(llama_context *, int32_t, uint32_t)
     size_t llama_state_seq_get_data_ext(llama_context *, uint8_t *, size_t, int32_t, uint32_t)

@@ -8,6 +8,8 @@ cdef class Model:
     cdef Tokenizer tokenizer
     cdef readonly Compute compute
     cdef readonly int vocab_size, hidden_size, layer_count, bos, eos
+    # The width of the hidden state that a head reads, and passes on to its next step.
+    cdef readonly int state_size
     cdef readonly bint adds_bos, recurrent, sliding
     cdef readonly frozenset end_tokens
     cdef int check_token(self, long token) except -1

@@ -7,6 +7,7 @@ class Model:
     compute: Compute
     vocab_size: int
     hidden_size: int
+    state_size: int
     layer_count: int
     bos: int
     eos: int
@@ -21,6 +22,7 @@ class Model:
         gpu_layers: int,
         end_tokens: Sequence[int] = (),
         overrides: Mapping[str, int] | None = None,
+        with_head: bool = False,
     ) -> None: ...
     def tokenize(self, text: bytes, midway: bool = False, special: bool = True) -> list[int]: ...
     def piece(self, token: int, special: bool = False) -> bytes: ...

@@ -1,4 +1,4 @@
-"""A target's weights and tokenizer in libllama."""
+"""A model's weights and tokenizer in libllama."""
 
 cimport cython
 from libc.stdint cimport int32_t
@@ -17,11 +17,13 @@ from .compute import take_error
 @cython.final
 @cython.no_gc
 cdef class Model:
-    def __cinit__(self, Compute compute not None, paths, int gpu_layers, end_tokens=(), overrides=None):
+    def __cinit__(
+        self, Compute compute not None, paths, int gpu_layers, end_tokens=(), overrides=None, bint with_head=False
+    ):
         self.compute = compute
         cdef llama_model_params params = llama_model_default_params()
         params.devices = compute.devices
-        params.n_gpu_layers = gpu_layers
+        params.n_gpu_layers, params.load_mtp = gpu_layers, with_head
         # Weights that ggml has repacked cannot be read back.
         params.use_extra_bufts = compute.repack and compute.kernels is None
         # Whole numbers to use in place of the file's, by key. An empty key ends the list.
@@ -46,10 +48,11 @@ cdef class Model:
         self.tokenizer = tokenizer_of(self.raw)
         if llama_vocab_type(self.vocab) == LLAMA_VOCAB_TYPE_NONE:
             raise NativeError("it has no tokenizer")
-        if llama_model_has_encoder(self.raw) or llama_model_is_diffusion(self.raw):
+        if (llama_model_has_encoder(self.raw) and not with_head) or llama_model_is_diffusion(self.raw):
             raise NativeError("it is not a decoder-only language model")
         self.vocab_size = llama_vocab_n_tokens(self.vocab)
         self.hidden_size = llama_model_n_embd(self.raw)
+        self.state_size = llama_model_n_embd_out(self.raw)
         self.layer_count = llama_model_n_layer(self.raw)
         self.bos, self.eos = llama_vocab_bos(self.vocab), llama_vocab_eos(self.vocab)
         self.end_tokens = frozenset([

@@ -13,7 +13,8 @@ from .text.job import full_prompt
 class Engine:
     """A target GGUF and, optionally, a draft that speeds it up without changing its text.
 
-    The draft is a DFlash draft, or a small model with any vocabulary. Either file may be
+    The draft is a DFlash draft, an MTP or EAGLE-3 head, or a small model with any vocabulary.
+    Without one, a head inside the target is used, unless the draft is "none". Either file may be
     a path or `owner/repo/file.gguf`. The options are those of `dflash-gguf serve`.
     """
 

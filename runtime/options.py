@@ -41,6 +41,8 @@ KERNELS: tuple[str, ...] = get_args(Kernels)
 EFFORTS: tuple[str, ...] = get_args(Effort)
 # The chat templates' variable that turns thinking on and off.
 THINKING = "enable_thinking"
+# As the draft, it leaves the guessing to the lookup, also where the target has a head.
+NO_DRAFT = "none"
 MAX_CONTEXT = 1 << 24
 MAX_WIDTH = 64
 MAX_PARALLEL = 64

@@ -18,7 +18,7 @@ from .loading.devices import open_compute
 from .loading.drafts import load_dflash
 from .loading.load import load_alone, open_pair
 from .loading.memory import draft_footprint
-from .options import MAX_WIDTH, CacheType, EngineConfig, Kernels
+from .options import MAX_WIDTH, NO_DRAFT, CacheType, EngineConfig, Kernels
 from .proposers.dflash.model import DFlashModel
 from .target.model import LanguageModel
 from .text.prompts import tokenize
@@ -84,7 +84,7 @@ class Target(_Part[LanguageModel]):
             cache_type=cache_type,
             gpu_layers=gpu_layers,
         )
-        file, _ = open_pair(target, None)
+        file, _ = open_pair(target, NO_DRAFT)
         for layer in checked_list("capture", capture, "a list of layer ids"):
             check_whole("capture", layer, -1, file.layer_count)
         if len(set(capture)) < len(capture):
@@ -153,7 +153,7 @@ class Drafter(_Part[DFlashModel]):
             gpu_layers=gpu_layers,
         )
         target_file, opened = open_pair(target, draft)
-        if opened is None:
+        if draft is None or opened is None:
             raise DFlashError("draft", "it is None", "Give a path.")
         if not isinstance(opened, DFlashDraft):
             fix = "Run it with Target or Engine."

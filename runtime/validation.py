@@ -8,8 +8,9 @@ from .. import validate
 from ..formats.errors import DFlashError, StrPath, warn
 from ..formats.install import has_runtime, require_runtime
 from ..formats.target.file import TargetFile
+from ..formats.target.head import HeadFile
 from ..validate import Report
-from ..validate.checks import named_engines, selected_codes
+from ..validate.checks import has_own_head, named_engines, selected_codes
 from ..validate.findings import OURS, EngineName
 from ..validate.probe_summary import DraftComparison
 from ..validate.rules.probe import BELOW_FLOOR, check_floor
@@ -52,6 +53,7 @@ def validate_draft(
         "min_tokens_per_round": min_tokens_per_round,
         "threads": threads,
     }
+    target = implied_target([draft], target, source)
     check_options(target, **options)
     [report], _ = validate_drafts([draft], target, progress=progress, **options)
     return report
@@ -98,6 +100,14 @@ def validate_drafts(
     return reports, compare_drafts(named, answers, progress) if len(named) > 1 else None
 
 
+def implied_target(
+    drafts: Sequence[StrPath], target: StrPath | None, source: StrPath | None
+) -> StrPath | None:
+    """A model with an MTP head inside it is its own target."""
+    is_alone = target is None and source is None and len(drafts) == 1
+    return drafts[0] if is_alone and has_own_head(drafts[0]) else target
+
+
 def check_options(target: StrPath | None, **options: Any) -> None:
     """Refuse what is wrong with those of `validate_drafts`, before any file is read."""
     probe, floor = options["probe"], options["min_tokens_per_round"]
@@ -118,9 +128,11 @@ def check_options(target: StrPath | None, **options: Any) -> None:
             raise DFlashError("--min-tokens-per-round", cause, "Let that rule through.")
 
 
-def _try_loading(target: TargetFile, layers: Sequence[int]) -> TrialLoad | None:
+def _try_loading(
+    target: TargetFile, layers: Sequence[int], head: HeadFile | None = None
+) -> TrialLoad | None:
     if not has_runtime():
         return None
     from .target.trial_load import try_loading
 
-    return try_loading(target, layers)
+    return try_loading(target, layers, head=head)

@@ -1,17 +1,19 @@
 """Running the rules: all of them for a report, or those that guard our runtime."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ..formats.errors import DFlashError, StrPath
 from ..formats.hub.remote import header_reader
 from ..formats.hub.resolve import find_gguf
 from ..formats.target.file import TargetFile, read_target
+from ..formats.target.head import HeadFile
 from .engines import require_engine
 from .findings import OURS, fill_fix
-from .kinds import DFlashDraft, Draft, read_any_draft
-from .kinds.base import Scope
+from .kinds import DFlashDraft, Draft, own_head, read_any_draft
+from .kinds.base import Scope, Trial
 from .memory import DEFAULT_CONTEXT, estimate_memory
 from .report import Report
 from .rules import RULES, find_rules
@@ -30,31 +32,33 @@ def validate_draft(
     strict: bool = False,
     header_only: bool = False,
     context: int | None = None,
-    try_loading: Callable[[TargetFile, Sequence[int]], TrialLoad | None] | None = None,
+    try_loading: Trial | None = None,
 ) -> Report:
     """Check a draft GGUF, with its target and against its checkpoint if those are given.
 
     Either file may be on the hub, and then only its header is fetched. `engine` makes a refusal by
     those engines an error. `select` and `ignore` take codes, prefixes or names of rules.
     `header_only` reads no weights. `context` is the length for the memory estimate.
-    `try_loading` asks libllama about a target, and about capturing some of its layers.
     """
     codes, engines = selected_codes(select, ignore), named_engines(engine)
     if context is not None and context < 1:
         raise DFlashError("context", f"it is {context}", "Give a positive number of tokens.")
     with noticing_a_swap(draft, target):
-        draft, target = find_gguf(draft, draft=True), target and find_gguf(target)
-        read = header_reader(draft)
-        # An ordinary model is a draft only beside a target, and has no checkpoint to compare with.
-        any_kind = target is not None and source is None
-        opened = (
-            read_any_draft(draft, read) if any_kind else DFlashDraft.read(read(Path(draft)), read)
-        )
+        target = target and find_gguf(target)
+        draft = find_gguf(draft, draft=True, target=target)
         target_file = None if target is None else read_target(target, header_reader(target))
+        read = header_reader(draft)
+        # The other kinds are drafts only beside a target, and have no checkpoint to compare with.
+        if target_file and source is None:
+            opened = read_any_draft(draft, read, target_file)
+        else:
+            opened = DFlashDraft.read(read(Path(draft)), read)
 
-    def trial(model: TargetFile, layers: Sequence[int]) -> TrialLoad | None:
-        usable = model.header.local and not header_only
-        return try_loading(model, layers) if try_loading and usable else None
+    def trial(
+        model: TargetFile, layers: Sequence[int], head: HeadFile | None = None
+    ) -> TrialLoad | None:
+        usable = model.header.local and not header_only and (not head or head.header.local)
+        return try_loading(model, layers, head) if try_loading and usable else None
 
     checked = opened.check(Scope(target_file, source, engines, header_only, trial))
     memory = None
@@ -66,6 +70,14 @@ def validate_draft(
         checked.dialect, checked.io_mode, checked.verdicts, memory, strict, codes, names
     )
     return report.with_findings(checked.findings)
+
+
+def has_own_head(name: StrPath) -> bool:
+    """Whether `name` is a model with an MTP head that can run."""
+    with suppress(DFlashError):
+        gguf = find_gguf(name, draft=True)
+        return own_head(read_target(gguf, header_reader(gguf))) is not None
+    return False
 
 
 def selected_codes(select: str | Iterable[str], ignore: str | Iterable[str]) -> frozenset[str]:

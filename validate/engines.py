@@ -7,6 +7,7 @@ from ..formats.draft.file import DraftFile
 from ..formats.draft.spec import DraftSpec
 from ..formats.errors import DFlashError
 from ..formats.target.file import TargetFile
+from ..formats.target.head import HeadFile
 from .features import FEATURES
 from .findings import BUUN, IK, LLAMA_CPP, LUCEBOX, OURS, Finding, Reason, Status
 from .targets import model_reasons, target_reasons, type_reasons
@@ -34,6 +35,8 @@ ENGINES = {
     ),
     OURS: Engine("this release", None),
 }
+# Those whose handling of MTP and EAGLE-3 heads was read.
+HEAD_ENGINES = (LLAMA_CPP, OURS)
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,18 @@ def small_model_verdict(
     ):
         reasons.append(("refused", _OTHER_ENDS))
     return replace(_conclude(engine, [*reasons, *_finding_reasons(engine, findings)]), note=None)
+
+
+def head_verdict(
+    engine: str, head: HeadFile, target: TargetFile, findings: Iterable[Finding]
+) -> Verdict:
+    """What one of `HEAD_ENGINES` does with a head."""
+    reasons = list(_finding_reasons(engine, findings))
+    if engine == LLAMA_CPP and head.kind == "eagle3" and not target.has_layer_taps:
+        reasons.append(
+            ("refused", f"it cannot capture the layers of a {target.architecture} target")
+        )
+    return _conclude(engine, reasons)
 
 
 def with_findings(before: Verdict, findings: Iterable[Finding]) -> Verdict:

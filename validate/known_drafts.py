@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from ..formats.hub.resolve import head_beside
 from ..formats.target.file import TargetFile
+from ..formats.target.head import declared_head
 from ..formats.target.memory import bytes_of_one_row
 
 _Z_LAB = "the README of github.com/z-lab/dflash"
@@ -21,7 +23,7 @@ class KnownDraft:
 
     made_for: str
     id: str
-    kind: Literal["DFlash", "DSpark", "small model"]
+    kind: Literal["DFlash", "DSpark", "head", "small model"]
     source: str
 
 
@@ -61,8 +63,13 @@ def known_drafts(*names: str) -> list[KnownDraft]:
 
 
 def drafts_for(target: TargetFile) -> list[KnownDraft]:
-    """Those known by its name or its file's, the best first."""
-    return known_drafts(target.name or "", target.path.stem)
+    """The best first: a head that came with it, then those known by its name or its file's."""
+    name, heads = target.path.as_posix(), []
+    if (inside := declared_head(target)) and not inside.obstacle:
+        heads.append(KnownDraft("this model", name, "head", "its own file"))
+    elif not target.header.local and (beside := head_beside(name)):
+        heads.append(KnownDraft("this model", beside, "head", "its repository"))
+    return [*heads, *known_drafts(target.name or "", target.path.stem)]
 
 
 def drafts_to_try(target: TargetFile) -> list[KnownDraft]:

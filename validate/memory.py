@@ -8,7 +8,8 @@ from gguf import GGMLQuantizationType as Type
 from ..formats.draft.spec import DraftSpec
 from ..formats.gguf.header import TensorInfo
 from ..formats.target.file import TargetFile
-from ..formats.target.memory import cache_sizes
+from ..formats.target.head import HeadFile
+from ..formats.target.memory import cache_sizes, cell_size
 
 DEFAULT_CONTEXT = 4096
 # The most rows that `auto` verifies for one sequence.
@@ -61,6 +62,15 @@ def cache_memory(
     """The bytes of one sequence's K/V cache, and of its recurrent state with `snapshots` more."""
     per_token, state = cache_sizes(model)
     return _size(per_token * context, kind), state * (1 + snapshots) * _F32
+
+
+def head_cache_memory(head: HeadFile, context: int, kind: Type = Type.F16) -> int:
+    """The bytes of one sequence's K/V cache in a head."""
+    if head.kind == "assistant":
+        return 0
+    # Each trained layer runs in a context of its own, where libllama makes room for all of them.
+    per_token = head.trained_steps * sum(cell_size(head, layer) for layer in head.layers)
+    return _size(per_token * context, kind)
 
 
 def matrices_of(model: TargetFile) -> list[TensorInfo]:

@@ -8,14 +8,16 @@ from typing import Any
 
 from ..formats.gguf.header import TensorInfo
 from ..formats.target.file import TargetFile
+from ..formats.target.head import declared_head
 from ..formats.target.kernels import TESTED, left_to_ggml
-from .known_drafts import drafts_for, drafts_to_try
+from .known_drafts import GENERAL, drafts_to_try
 
 
 def summarise_model(target: TargetFile) -> dict[str, Any]:
     """`exact` is None where only loading the model can tell."""
     parts = list(left_to_ggml(target))
     known = bool(parts) or (target.architecture in TESTED and not target.foreign_types)
+    head, drafts = declared_head(target), drafts_to_try(target)
     return {
         "role": "target",
         "name": target.name,
@@ -30,8 +32,9 @@ def summarise_model(target: TargetFile) -> dict[str, Any]:
         "foreign_types": sorted(target.foreign_types),
         "left_to_ggml": parts,
         "exact": not parts if known else None,
-        "known_drafts": [asdict(k) for k in drafts_for(target)],
-        "auto_draft": next(map(asdict, drafts_to_try(target)), None),
+        "mtp_head": head and {"layer_count": len(head.layers), "obstacle": head.obstacle},
+        "known_drafts": [asdict(draft) for draft in drafts if draft != GENERAL],
+        "auto_draft": next(map(asdict, drafts), None),
     }
 
 

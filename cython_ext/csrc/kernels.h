@@ -19,6 +19,9 @@ bool dg_take_over(dg_kernels *kernels, struct ggml_tensor *node);
 // Have a product that was taken over compute only what `head` says at the time.
 void dg_trim(struct ggml_tensor *node, const head_rows *head);
 
+// Call for every node of a graph that runs in one piece. With `on`, only those run that a write to a cache needs.
+void dg_only_write_caches(struct ggml_tensor *node, bool on);
+
 // Whether weights of this type get a repacked copy.
 bool dg_packs(enum ggml_type type);
 

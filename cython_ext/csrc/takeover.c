@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ggml-backend.h"
 #include "kernels.h"
 #include "ops.h"
 #include "store.h"
@@ -97,6 +98,23 @@ static bool take_copy(struct ggml_tensor *recurrence, struct ggml_tensor *node) 
 }
 
 void dg_trim(struct ggml_tensor *node, const head_rows *head) { set_link(node, head); }
+
+// A flag of ours, for a node whose compute flag we have cleared.
+enum { SKIPPED = 1 << 30, SKIPPED_OR_RUN = SKIPPED | GGML_TENSOR_FLAG_COMPUTE };
+
+static void run_with_sources(struct ggml_tensor *node) {
+    if (!node || !(node->flags & SKIPPED)) return;
+    node->flags ^= SKIPPED_OR_RUN;
+    for (int i = 0; i < GGML_MAX_SRC; i++) run_with_sources(node->src[i]);
+}
+
+void dg_only_write_caches(struct ggml_tensor *node, bool on) {
+    if (node->flags & SKIPPED) node->flags ^= SKIPPED_OR_RUN;  // a reused graph
+    if (!on || !(node->flags & GGML_TENSOR_FLAG_COMPUTE)) return;
+    node->flags ^= SKIPPED_OR_RUN;
+    if (node->view_src && ggml_backend_buffer_get_usage(node->view_src->buffer) != GGML_BACKEND_BUFFER_USAGE_COMPUTE)
+        run_with_sources(node);
+}
 
 bool dg_take_over(dg_kernels *kernels, struct ggml_tensor *node) {
     kernels->work.quantized = NULL;  // a reused graph has the same tensors with new values

@@ -30,19 +30,20 @@ _EAGLE = _Kind(
     "an EAGLE draft",
     "eagle",
     ("eagle_config",),
-    "llama.cpp runs EAGLE-3: give its convert_hf_to_gguf.py this checkpoint and the target's.",
+    "EAGLE-3 runs here as a GGUF: give llama.cpp's convert_hf_to_gguf.py this checkpoint and the "
+    "target's.",
 )
 _MTP = _Kind(
     "a model's MTP (multi-token prediction) head",
     r"mtp(model|draftmodel|speculator|forcausallm)?\b|nextn\b",
     (),
-    "llama.cpp runs such heads: its convert_hf_to_gguf.py takes one from the whole model.",
+    "It runs here as a GGUF, which llama.cpp's convert_hf_to_gguf.py makes from the whole model.",
 )
 _ASSISTANT = _Kind(
     "a Gemma assistant, an MTP (multi-token prediction) head",
     r"gemma\w*assistant",
     (),
-    "llama.cpp runs it beside its target: convert it with llama.cpp's convert_hf_to_gguf.py.",
+    "It runs here as a GGUF, which llama.cpp's convert_hf_to_gguf.py makes.",
 )
 _KINDS = (
     _EAGLE,
@@ -56,8 +57,9 @@ _KINDS = (
 def refuse_other_heads(location: Location, config: Config) -> None:
     """Refuse the heads of other methods of speculative decoding."""
     if kind := _by_config(config) or _by_tensors(location, config):
-        cause = f"this is {kind.called}, which dflash-gguf neither converts nor runs"
-        raise RoleError(location.folder, cause, f"{_INSTEAD} {kind.elsewhere}".strip())
+        verb = "does not convert" if kind.elsewhere else "neither converts nor runs"
+        cause = f"this is {kind.called}, which dflash-gguf {verb}"
+        raise RoleError(location.folder, cause, kind.elsewhere or _INSTEAD)
 
 
 def refuse_adapter(location: Location) -> None:

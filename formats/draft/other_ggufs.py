@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..errors import DFlashError, StrPath
+from ..errors import RoleError, StrPath
 from ..gguf.header import Header
 from ..gguf.keys import ARCHITECTURE
 from ..gguf.tokenizer_keys import TOKENS
 from .dialects import detect_dialect
 
 
-class OtherGguf(DFlashError):
-    """A sound file that can be neither the target nor the draft."""
+class OtherGguf(RoleError):
+    """A sound file where it cannot serve."""
 
     kind: "OtherKind"
 
@@ -25,26 +25,28 @@ class OtherKind:
     called: str
     fix: str
 
+    @property
+    def description(self) -> str:
+        """What it is, and whether it runs."""
+        if self in HEADS:
+            return f"this is {self.called}, which runs only beside its target"
+        return f"this is {self.called}, which dflash-gguf runs neither as a target nor as a draft"
+
     def refusal(self, path: StrPath) -> OtherGguf:
-        """The error for such a file, which holds whichever role it was given in."""
-        cause = f"this is {self.called}, which dflash-gguf runs neither as a target nor as a draft"
-        error = OtherGguf(path, cause, self.fix)
+        """The error for such a file in place of a model or a DFlash draft."""
+        error = OtherGguf(path, self.description, self.fix)
         error.kind = self
         return error
 
 
-def _head_fix(spec_type: str) -> str:
-    return (
-        "Run the full model that it belongs to, alone or with a draft that `dflash-gguf inspect` "
-        f"lists for that model. llama.cpp runs this file with `-md FILE --spec-type {spec_type}`."
-    )
-
-
-MTP_HEAD = OtherKind("mtp-head", "an MTP (multi-token prediction) head", _head_fix("draft-mtp"))
-ASSISTANT = OtherKind(
-    MTP_HEAD.role, "a Gemma 4 assistant, an MTP (multi-token prediction) head", MTP_HEAD.fix
-)
-EAGLE = OtherKind("eagle-head", "an EAGLE-3 head", _head_fix("draft-eagle3"))
+_AS_DRAFT = "Give it as --draft, as it is, and the model that it belongs to as --target."
+MTP_HEAD = OtherKind("mtp-head", "an MTP (multi-token prediction) head", _AS_DRAFT)
+ASSISTANT = OtherKind(MTP_HEAD.role, "a Gemma 4 assistant, a kind of MTP head", _AS_DRAFT)
+EAGLE = OtherKind("eagle-head", "an EAGLE-3 head", _AS_DRAFT)
+HEADS = (MTP_HEAD, ASSISTANT, EAGLE)
+_RECONVERT = "Use a GGUF of it that llama.cpp's convert_hf_to_gguf.py made."
+FORKS_MTP_HEAD = OtherKind(MTP_HEAD.role, "an MTP head in a fork's layout", _RECONVERT)
+FORKS_EAGLE = OtherKind(EAGLE.role, "an EAGLE head in a fork's layout", _RECONVERT)
 PROJECTOR = OtherKind(
     "mmproj",
     "a multimodal projector (mmproj)",
@@ -75,11 +77,12 @@ PER_LAYER_TABLE = OtherKind(
 )
 
 _BY_TYPE = {"adapter": LORA, "imatrix": IMATRIX, "mmproj": PROJECTOR, "projector": PROJECTOR}
-# Patterns, since forks spell these their own way.
+# The first pattern that matches counts.
 _BY_ARCHITECTURE = {
-    r"gemma4[-_](assistant|mtp)": ASSISTANT,
-    r".*[-_]mtp": MTP_HEAD,
-    r"eagle.*": EAGLE,
+    r"gemma4-assistant": ASSISTANT,
+    r"gemma4_assistant|.*[-_]mtp": FORKS_MTP_HEAD,
+    r"eagle3": EAGLE,
+    r"eagle.*": FORKS_EAGLE,
     r"clip": PROJECTOR,
     r"controlvector": CONTROL_VECTOR,
 }

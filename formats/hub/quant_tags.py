@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import PurePosixPath
 
-from ..draft.other_ggufs import EAGLE, IMATRIX, MTP_HEAD, PROJECTOR, OtherKind
+from ..draft.other_ggufs import EAGLE, HEADS, IMATRIX, MTP_HEAD, PROJECTOR, OtherKind
 from ..errors import DFlashError, StrPath
 from ..gguf.splits import split_names
 
@@ -13,6 +13,8 @@ KindOf = Callable[[str], OtherKind | None]
 
 # Without a tag, in llama.cpp's order.
 _DEFAULTS = ("Q4_K_M", "Q8_0")
+# A head is often published in these types alone.
+_HEAD_DEFAULTS = (*_DEFAULTS, "Q4_0", "BF16", "F16")
 # The names that llama.cpp gives to what is published beside a model.
 _BY_NAME = {
     r"^mtp-": MTP_HEAD,
@@ -43,7 +45,8 @@ def pick_gguf(
 ) -> str:
     """The model among `ggufs` that has `tag` in its name. Errors are about `subject`.
 
-    `read_kind` costs a request, so it is asked only about a doubtful file that would be chosen.
+    For a `draft`, a head serves where no model does. `read_kind` costs a request, so it is asked
+    only about a doubtful file that would be chosen.
     """
     others = {file: kind for file in ggufs if (kind := _kind_by_name(file))}
 
@@ -53,7 +56,7 @@ def pick_gguf(
         return file not in others
 
     models = [file for file in ggufs if file not in others]
-    in_role = [model for model in models if _is_draft(model) == draft] or models
+    in_role = [model for model in models if named_like_a_draft(model) == draft] or models
     for wanted in (tag,) if tag else _DEFAULTS:
         found = sorted(_tagged(in_role, wanted), key=lambda file: (len(_words(file)), len(file)))
         if plainest := next(filter(is_model, found), None):
@@ -64,7 +67,24 @@ def pick_gguf(
             raise DFlashError(subject, f"several files are {wanted}", _choose_from(listed))
     if not tag and len(only := list(islice(filter(is_model, in_role), 2))) == 1:
         return only[0]
+    if draft and (head := _best_head(others, tag)):
+        return head
     raise _no_such_tag(subject, tag, draft, [m for m in in_role if m not in others], others)
+
+
+def pick_head(ggufs: list[str], tag: str | None) -> str | None:
+    """The file that is named like a head, with `tag` in its name if one is given."""
+    return _best_head({file: kind for file in ggufs if (kind := _kind_by_name(file))}, tag)
+
+
+def _best_head(kinds: dict[str, OtherKind], tag: str | None) -> str | None:
+    """An MTP head comes first, since it was trained with its model."""
+    for kind in HEADS:
+        heads = sorted((file for file in kinds if kinds[file] == kind), key=len)
+        found = [file for t in ((tag,) if tag else _HEAD_DEFAULTS) for file in _tagged(heads, t)]
+        if best := found or (heads if not tag else None):
+            return best[0]
+    return None
 
 
 def _no_such_tag(
@@ -90,7 +110,8 @@ def _tagged(files: Iterable[str], tag: str) -> list[str]:
     return [file for file in files if re.search(rf"(?i)(^|[-._/]){re.escape(tag)}[-.]", file)]
 
 
-def _is_draft(model: str) -> bool:
+def named_like_a_draft(model: str) -> bool:
+    """Whether its name says DFlash or DSpark."""
     return _DRAFT.search(PurePosixPath(model).name) is not None
 
 

@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from ..draft.other_ggufs import OtherKind, other_kind
+from ..draft.dialects.base import HIDDEN
+from ..draft.other_ggufs import HEADS, OtherKind, other_kind
 from ..errors import CheckpointError, DFlashError, StrPath
 from ..files import user_path
+from ..gguf.keys import ARCHITECTURE
 from .client import HubError, NoSuchFile, cached_copy, cached_snapshot, download, list_files
 from .model_ref import ModelRef
-from .quant_tags import NoSuchTag, ggufs_among, pick_gguf
-from .remote import fetch_header
+from .quant_tags import NoSuchTag, ggufs_among, named_like_a_draft, pick_gguf, pick_head
+from .remote import fetch_header, header_reader
 
 CONFIG_FILE = "config.json"
 CARD_FILE = "README.md"
@@ -75,9 +77,9 @@ def names_gguf(name: StrPath) -> bool:
     return False
 
 
-def gguf_or_checkpoint(name: StrPath, *, draft: bool = False) -> StrPath | None:
+def gguf_or_checkpoint(name: StrPath, *, target: StrPath | None = None) -> StrPath | None:
     """As `find_gguf`, but None for a checkpoint, which serves where no GGUF fits the name."""
-    ref = ModelRef.parse(name)
+    ref, draft = ModelRef.parse(name), target is not None
     if not ref:
         path = user_path(name)
         is_part = path.suffix in (".json", *_WEIGHTS) and os.path.isfile(path)  # noqa: PTH113
@@ -87,7 +89,7 @@ def gguf_or_checkpoint(name: StrPath, *, draft: bool = False) -> StrPath | None:
         return name if ref.is_gguf else None
     files = list_files(ref, lambda cached: _is_checkpoint(cached) or _has_gguf(ref, cached, draft))
     try:
-        return _pick(ref, files, draft)
+        return _pick(ref, files, draft, target)
     except (NoSuchTag, CheckpointError):
         if _is_checkpoint(files) or not ggufs_among(files):
             return None
@@ -103,26 +105,51 @@ def prefer_checkpoint(name: StrPath, revision: str | None = None, *, draft: bool
     return name if _is_checkpoint(files) or not ggufs_among(files) else _pick(ref, files, draft)
 
 
-def find_gguf(name: StrPath, revision: str | None = None, *, draft: bool = False) -> StrPath:
-    """`owner/repo[:TAG]` as `owner/repo/file.gguf`, and a file's name as it is."""
+def find_gguf(
+    name: StrPath,
+    revision: str | None = None,
+    *,
+    draft: bool = False,
+    target: StrPath | None = None,
+) -> StrPath:
+    """`owner/repo[:TAG]` as `owner/repo/file.gguf`, and a file's name as it is.
+
+    If a `draft` is for `target`, and the repository is that model's own, it means the head there.
+    """
     ref = ModelRef.parse(name, revision)
     if not ref or ref.is_gguf:
         return name
     if ref.path:
         raise CheckpointError.of(name, "it is no local file, and names no GGUF on Hugging Face")
-    return _pick(ref, list_files(ref, lambda cached: _has_gguf(ref, cached, draft)), draft)
+    return _pick(ref, list_files(ref, lambda cached: _has_gguf(ref, cached, draft)), draft, target)
 
 
-def resolve_gguf(name: StrPath, revision: str | None = None, *, draft: bool = False) -> Path:
-    """A local path as it is; a model on the hub downloaded, with all its splits."""
-    ref = ModelRef.parse(find_gguf(name, revision, draft=draft), revision)
+def head_beside(name: StrPath) -> str | None:
+    """The head in the repository of `owner/repo/file.gguf`, if it has one."""
+    ref = ModelRef.parse(name)
+    head = ref and pick_head(ggufs_among(list_files(ref, bool)), None)
+    return ref.at(head).name if ref and head else None
+
+
+def resolve_gguf(
+    name: StrPath,
+    revision: str | None = None,
+    *,
+    draft: bool = False,
+    target: StrPath | None = None,
+) -> Path:
+    """A local path as it is; a model on the hub downloaded, with all its splits.
+
+    A head is downloaded only as the draft of a `target`.
+    """
+    ref = ModelRef.parse(find_gguf(name, revision, draft=draft, target=target), revision)
     if not ref:
         _refuse_revision(name, revision)
         return user_path(name)
     first, *others = map(cached_copy, ref.splits)
     if first and all(others):
         return first
-    if kind := _remote_kind(ref):
+    if (kind := _remote_kind(ref)) and not (target and kind in HEADS):
         raise kind.refusal(ref.name)
     first, *_ = map(download, ref.splits)
     return first
@@ -167,11 +194,21 @@ def origin_of(path: Path) -> tuple[str, str | None]:
     return path.name, None
 
 
-def _pick(ref: ModelRef, files: list[str], draft: bool) -> str:
+def _pick(ref: ModelRef, files: list[str], draft: bool, target: StrPath | None = None) -> str:
     if not (ggufs := ggufs_among(files)):
         raise CheckpointError.of(ref.name, "that repository has no GGUF", ref.untagged)
     kind_of = cache(lambda file: _remote_kind(ref.at(file)))
-    return ref.at(pick_gguf(ref.name, ggufs, ref.tag, draft, kind_of)).name
+    picked, head = pick_gguf(ref.name, ggufs, ref.tag, draft, kind_of), pick_head(ggufs, ref.tag)
+    # A small model has a head too, which is of no use to a larger one.
+    if target and head and head != picked and not named_like_a_draft(picked):
+        picked = head if _outline(ref.at(picked).name) == _outline(find_gguf(target)) else picked
+    return ref.at(picked).name
+
+
+def _outline(gguf: StrPath) -> tuple[object, object]:
+    """A model's architecture and width."""
+    keys = header_reader(gguf)(gguf).metadata
+    return keys.get(ARCHITECTURE), keys.get(f"{keys.get(ARCHITECTURE)}{HIDDEN}")
 
 
 def _has_gguf(ref: ModelRef, files: list[str], draft: bool) -> bool:

@@ -22,3 +22,16 @@ ALL_ROWS_LOGITS = frozenset({"cogvlm"})
 ONE_SEQUENCE = frozenset({"minimax-m3", "plamo2"})
 # Each sequence has cells of its own. libllama copies them only in the next pass, over later edits.
 OWN_CELLS = frozenset({"deepseek4", "deepseek41"})
+# Those that have a graph for their MTP head.
+MTP_GRAPHS = frozenset(
+    """
+    bailingmoe3 cohere2moe deepseek2 deepseek32 deepseek4 glm-dsa glm4moe glm5-next hy_v3 mellum
+    mimo2 nemotron_h_moe qwen35 qwen35moe qwen3next qwen4exp step35 xing4_0
+    """.split()  # noqa: SIM905
+)
+# Those whose state for a head is the last layer's output, which no tap gives as cheaply.
+HEAD_STATE_IS_LAST_LAYER = frozenset({"gpt-oss"})
+
+# In place of a layer to capture: the hidden state that libllama hands to a head. It is had for
+# every row, or only for the rows with logits, which lets a prompt skip some of the work.
+HEAD_STATE, HEAD_STATE_OF_OUTPUTS = -2, -3

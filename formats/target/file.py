@@ -27,6 +27,7 @@ from .architectures import (
 from .fingerprint import embedding_signs, layout_hash, signs_differ
 from .rotation import Rotation, read_rotations
 
+PREDICTION_LAYERS = ".nextn_predict_layers"
 _SAMPLING = {
     "temperature": "general.sampling.temp",
     "top_k": "general.sampling.top_k",
@@ -160,7 +161,9 @@ class TargetFile:
 
 def read_target(path: StrPath, read: Callable[[Path], Header] = read_header) -> TargetFile:
     """Read a target's headers through `read`. Whether it loads is for libllama to say."""
-    headers = _read_splits(read(Path(path)), read)
+    headers = read_splits(read(Path(path)), read)
+    refuse_other_kind(headers)
+    refuse_layout_faults(headers)
     header = headers[0]
     if is_draft(header):
         cause = "this is a draft, which cannot run without a target"
@@ -171,7 +174,7 @@ def read_target(path: StrPath, read: Callable[[Path], Header] = read_header) -> 
     keys.require(HIDDEN, LAYERS, CONTEXT, TOKENS)
     hidden = keys.count(HIDDEN, limits.WIDTH) or 0
     layers = keys.count(LAYERS, limits.LAYERS) or 1
-    layers -= keys.count(".nextn_predict_layers", layers - 1, least=0) or 0
+    layers -= keys.count(PREDICTION_LAYERS, layers - 1, least=0) or 0
     context = keys.count(CONTEXT, limits.POSITIONS) or 0
     vocabulary = read_vocabulary(keys)
     name, template, sections = keys.text(NAME), keys.text(CHAT_TEMPLATE), read_sections(keys)
@@ -213,7 +216,7 @@ def _refuse_faults(keys: KeyReader) -> None:
         raise DFlashError(keys.header.path, cause, "Use a model that generates text in llama.cpp.")
 
 
-def _read_splits(given: Header, read: Callable[[Path], Header]) -> list[Header]:
+def read_splits(given: Header, read: Callable[[Path], Header]) -> list[Header]:
     """The headers of every split of the model that `given` is part of, first to last."""
     count = given.metadata.get("split.count", 1)
     headers = [given]
@@ -227,11 +230,14 @@ def _read_splits(given: Header, read: Callable[[Path], Header]) -> list[Header]:
             if given.local and not path.exists():
                 raise DFlashError(path, "this split of the target is missing", "Download it too.")
         headers = [given if path == given.path else read(path) for path in paths]
-    refuse_other_kind(headers)
+    return headers
+
+
+def refuse_layout_faults(headers: list[Header]) -> None:
+    """Raise if a tensor lies outside its file, or over another."""
     for header in headers:
         for fault in header.layout_faults():
             raise DFlashError(header.path, fault.message, DOWNLOAD_AGAIN)
-    return headers
 
 
 def _find_table(headers: list[Header], shape: tuple[int, int], *names: str) -> TensorInfo:

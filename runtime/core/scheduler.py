@@ -4,10 +4,11 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
+from ...formats.errors import warn
 from ..checks import NATIVE_ERRORS, native_failure
 from ..options import MAX_WIDTH
 from ..planning.hits import Hits
-from ..planning.planner import Planner
+from ..planning.planner import Plan, Planner
 from ..proposers.lookup import Lookup
 from ..proposers.protocol import Proposal, Proposer
 from ..sequence import Sequence
@@ -69,9 +70,7 @@ class Scheduler:
         started = time.perf_counter()
         plan = self.planner.begin(running, self.lookup, self.draft is not None)
         drafting = time.perf_counter()
-        drafted = Proposal()
-        if self.draft and plan.to_draft:
-            drafted = self.draft.propose(plan.to_draft, plan.budget)
+        drafted = self._propose(plan)
         drafting = time.perf_counter() - drafting
         batch = self.planner.allocate(plan, drafted)
         outcome = run_batch(self.target, self.draft, batch)
@@ -84,6 +83,18 @@ class Scheduler:
             rows = sum(len(entry.segment.tokens) for entry in batch)
             whole = time.perf_counter() - started
             self.round_times.append(RoundTime(drafting, outcome.seconds, whole, rows))
+
+    def _propose(self, plan: Plan) -> Proposal:
+        if not (self.draft and plan.to_draft):
+            return Proposal()
+        try:
+            return self.draft.propose(plan.to_draft, plan.budget)
+        except NATIVE_ERRORS as error:
+            # Or a draft that always fails would have each text read again for every token.
+            for sequence in plan.to_draft:
+                sequence.uses_draft = False
+            warn(f"{self.target.file.path}: its draft failed, and this text goes on alone: {error}")
+            raise
 
     def _admit(self) -> list[Sequence]:
         """Give slots to waiting sequences, and return those that run in this step."""

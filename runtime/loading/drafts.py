@@ -4,20 +4,25 @@ from functools import singledispatch
 
 from ...cython_ext.compute import Compute
 from ...cython_ext.context import Context
+from ...cython_ext.head_context import HeadContext
+from ...cython_ext.model import Model
 from ...formats.draft.file import DraftFile
 from ...formats.target.file import TargetFile
-from ...validate.kinds import DFlashDraft, Draft, SmallModelDraft
+from ...validate.kinds import DFlashDraft, Draft, HeadDraft, SmallModelDraft
 from ..checks import native_errors
 from ..options import EngineConfig
 from ..proposers.dflash.model import DFlashModel
 from ..proposers.dflash.proposer import DFlash
 from ..proposers.dflash.weights import load_weights
+from ..proposers.heads.assistant import Assistant
+from ..proposers.heads.cached import CachedHead
 from ..proposers.protocol import Proposer
 from ..proposers.small_model.dense import load_small
 from ..proposers.small_model.proposer import SmallModel
 from ..proposers.small_model.retelling import Retelling
 from ..proposers.small_model.text import DraftText, Excerpt
 from ..target.model import LanguageModel
+from ..target.trial_load import require_loadable
 
 # In tokens: room for the start of a text, for its end and for guesses.
 _LEAST_TEXT = 64
@@ -49,6 +54,22 @@ def _small_model(draft: SmallModelDraft, target: LanguageModel, config: EngineCo
         else:
             text = Retelling(model, target.weights)
         return SmallModel(model, text, target.context)
+
+
+@load_proposer.register
+def _head(draft: HeadDraft, target: LanguageModel, config: EngineConfig) -> Proposer:
+    file, taps, compute = draft.file, list(draft.taps(target.file)), target.compute
+    require_loadable(target.file, taps, compute.threads, file)
+    with native_errors(file.path, "loading the head", "Try --cache-type f16, or --draft none."):
+        weights = target.weights
+        if not file.inside:
+            weights = Model(compute, file.paths, target.gpu_layers, with_head=True)
+        # libllama can switch one context between layers, but may then give each its own cells.
+        contexts = [
+            HeadContext(weights, target.context, file.kind, layer)
+            for layer in range(file.trained_steps)
+        ]
+    return (Assistant if file.kind == "assistant" else CachedHead)(file, contexts, target, taps)
 
 
 def load_dflash(

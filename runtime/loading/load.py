@@ -7,17 +7,19 @@ from dataclasses import replace
 from ...formats.errors import DFlashError, StrPath, warn
 from ...formats.hub.resolve import resolve_gguf
 from ...formats.target.file import TargetFile, read_target
+from ...formats.target.head import HeadFile
 from ...formats.target.memory import expert_use
 from ...validate import require_runnable
-from ...validate.kinds import Draft, read_any_draft
+from ...validate.kinds import Draft, own_head, read_any_draft
 from ...validate.memory import AUTO_ROWS, DEFAULT_CONTEXT
 from ...validate.swap import noticing_a_swap
 from ..checks import check_type, native_errors
 from ..core.scheduler import Scheduler
-from ..options import EngineConfig
+from ..options import NO_DRAFT, EngineConfig
 from ..planning.planner import Planner
 from ..planning.rows import Limits
 from ..target.model import LanguageModel
+from ..target.trial_load import try_loading
 from .devices import open_compute
 from .drafts import load_proposer
 from .memory import draft_footprint, model_footprint
@@ -27,14 +29,18 @@ _LEAST_AUTO_ROWS = 4
 
 
 def open_pair(target: StrPath, draft: StrPath | None) -> tuple[TargetFile, Draft | None]:
-    """Read both headers, and refuse a draft that would make native code abort."""
+    """Read both headers, and refuse a draft that would make native code abort.
+
+    With no `draft`, it is the head inside the target, if there is one.
+    """
     check_type("target", target, str | os.PathLike, "a path")
     check_type("draft", draft, str | os.PathLike | None, "a path")
     with noticing_a_swap(draft, target):
         target_file = read_target(resolve_gguf(target))
-        if draft is None:
-            return target_file, None
-        opened = read_any_draft(resolve_gguf(draft, draft=True))
+        if draft is None or draft == NO_DRAFT:
+            return target_file, own_head(target_file) if draft is None else None
+        path = resolve_gguf(draft, draft=True, target=target_file.path)
+        opened = read_any_draft(path, target=target_file)
     require_runnable(opened, target_file)
     return target_file, opened
 
@@ -44,11 +50,13 @@ def context_size(target: TargetFile, config: EngineConfig) -> int:
     return config.context or min(target.context_length, DEFAULT_CONTEXT)
 
 
-def load_alone(file: TargetFile, config: EngineConfig, layers: Sequence[int] = ()) -> LanguageModel:
-    """A model that verifies no guesses."""
+def load_alone(
+    file: TargetFile, config: EngineConfig, layers: Sequence[int] = (), head: HeadFile | None = None
+) -> LanguageModel:
+    """A model that verifies no guesses. `head` is one inside it."""
     size = context_size(file, config)
     compute = open_compute(config, model_footprint(file, config, size, 0))
-    return LanguageModel(compute, file, config, size, layers)
+    return LanguageModel(compute, file, config, size, layers, head=head)
 
 
 def load_scheduler(target: TargetFile, draft: Draft | None, config: EngineConfig) -> Scheduler:
@@ -70,7 +78,10 @@ def load_scheduler(target: TargetFile, draft: Draft | None, config: EngineConfig
         footprint += draft_footprint(draft, config, size)
     compute = open_compute(config, footprint)
 
-    model = LanguageModel(compute, target, config, size, draft.taps(target) if draft else (), rows)
+    if draft and draft.head and draft.head.inside:
+        draft = _unless_broken(draft, target, compute.threads)
+    taps, head = (draft.taps(target), draft.head) if draft else ((), None)
+    model = LanguageModel(compute, target, config, size, taps, rows, head)
     proposer = None
     if draft:
         _check_same_text(model, config)
@@ -86,6 +97,14 @@ def load_scheduler(target: TargetFile, draft: Draft | None, config: EngineConfig
         with native_errors(target.path, "running it", "Try --kernels ggml or another file."):
             planner.start_from(model.time_one_row())
     return Scheduler(model, proposer, planner)
+
+
+def _unless_broken(draft: Draft, target: TargetFile, threads: int) -> Draft | None:
+    """A model must run whatever is wrong with the head inside it."""
+    if failure := try_loading(target, draft.taps(target), threads, draft.head).head_failure:
+        warn(f"{target.path}: its MTP head is not used, since libllama cannot run it: {failure}")
+        return None
+    return draft
 
 
 def _check_same_text(target: LanguageModel, config: EngineConfig) -> None:

@@ -66,7 +66,8 @@ def model_footprint(
 
 def draft_footprint(draft: Draft, config: EngineConfig, context: int) -> Footprint:
     """That of a draft, for texts of `context` tokens."""
-    needs = draft.memory(min(context, config.draft_context), CACHE_TYPES[config.cache_type])
+    seen = context if draft.sees_whole_text else min(context, config.draft_context)
+    needs = draft.memory(seen, CACHE_TYPES[config.cache_type])
     caches = config.parallel * needs.cells + config.slots * needs.state
     return Footprint(caches=caches, rings=config.slots * needs.ring) + _packed(needs.matrices)
 

@@ -10,7 +10,7 @@ from ..loading.drafts import load_proposer
 from ..planning.rows import fixed_chain
 from ..proposers.protocol import FREE, Proposer
 from ..sequence import Sequence
-from ..target.model import LanguageModel
+from ..target.model import LanguageModel, Segment
 from ..target.slot import shared_prefix
 from .acceptance import acceptance_by_position
 from .answers import PROBE_FIX, Answers
@@ -34,22 +34,30 @@ def probe_proposer(draft: Draft, answers: Answers) -> ProbeSummary:
 
 
 def proposed_rounds(draft: Draft, answers: Answers, texts: list[Recording]) -> list[list[int]]:
-    """For each of `texts`, the rounds that greedy decoding would take. The target does not run."""
+    """For each of `texts`, the rounds that greedy decoding would take."""
+    answers.target.wipe()
     proposer = load_proposer(draft, answers.target, answers.config)
     with native_errors(draft.file.path, "running it", PROBE_FIX):
-        return [list(_rounds(proposer, answers.target, text, draft.width)) for text in texts]
+        return [list(_rounds(draft, proposer, answers.target, text)) for text in texts]
 
 
 def _rounds(
-    proposer: Proposer, target: LanguageModel, text: Recording, width: int
+    draft: Draft, proposer: Proposer, target: LanguageModel, text: Recording
 ) -> Iterator[int]:
-    sequence = Sequence(target.weights, text.job, width, len(text.tokens), lead=0)
-    sequence.slot = target.slots[0]
-    proposer.rewind(sequence.slot, 0)
+    sequence = Sequence(target.weights, text.job, draft.width, len(text.tokens), lead=0)
+    slot = sequence.slot = target.slots[0]
+    reads_states = bool(draft.taps(target.file))
+    slot.clear()
+    proposer.rewind(slot, 0)
     sequence.tokens.append(text.tokens[text.prompt_length])
     while ahead := text.tokens[len(sequence.tokens) :]:
+        # Recorded states would not do, since a head may attend to the target's cache.
+        while reads_states and (unread := sequence.tokens[sequence.cached : -1][: target.chunk]):
+            target.run([Segment(slot, unread)])
+            proposer.accept(sequence, range(len(unread)))
+            slot.append(unread)
         guesses = proposer.propose([sequence], FREE).guesses.get(sequence)
-        _, *chain = fixed_chain(sequence, guesses, width)
+        _, *chain = fixed_chain(sequence, guesses, draft.width)
         committed = ahead[: shared_prefix(chain, ahead) + 1]
         sequence.tokens += committed
         yield len(committed)

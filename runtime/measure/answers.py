@@ -2,6 +2,7 @@
 
 from ...formats.errors import DFlashError
 from ...formats.target.file import TargetFile
+from ...formats.target.head import HeadFile
 from ..checks import native_errors
 from ..loading.load import load_alone
 from ..options import THINKING, EngineConfig, Progress, Request
@@ -31,13 +32,19 @@ class Answers:
     """A loaded target that captures `layers`, and its answers so far. Every draft gets the same."""
 
     def __init__(
-        self, target: TargetFile, layers: list[int], threads: int | None, progress: Progress
+        self,
+        target: TargetFile,
+        layers: list[int],
+        threads: int | None,
+        progress: Progress,
+        head: HeadFile | None = None,
     ) -> None:
         self.config = EngineConfig(
             context=max(2, min(_CONTEXT, target.context_length)), threads=threads
         )
-        self.layers, self._progress = layers, progress
-        self.target = load_alone(target, self.config, layers)
+        # The state that a head reads is not recorded.
+        self.layers, self._progress = [layer for layer in layers if layer >= -1], progress
+        self.target = load_alone(target, self.config, layers, head)
         self.batch_count = len(BATCHES)
         self._batches: dict[int, list[Recording]] = {}
 

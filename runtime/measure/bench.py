@@ -16,7 +16,7 @@ from ..checks import MAX_POSITION, check_whole
 from ..core.scheduler import RoundTime
 from ..engine_core import EngineCore
 from ..loading.load import open_pair
-from ..options import THINKING, EngineArgs, Progress, Prompt, Request, Width, check_width
+from ..options import NO_DRAFT, THINKING, EngineArgs, Progress, Prompt, Request, Width, check_width
 from ..results import Result
 from ..text.job import prepare
 from ..text.sampling import default_sampling
@@ -94,13 +94,13 @@ def benchmark(
         if progress:
             progress(len(comparisons) * total + done, len(cases) * total)
 
-    draft = opened.file.path if opened else None
+    draft = opened.file.path if opened else NO_DRAFT
     with ExitStack() as engines:
         args = EngineArgs(target_file.path, draft, width=rows, **config)
         engine = engines.enter_context(EngineCore(args))
         contenders: dict[Name, Contender] = {w: partial(timed, engine, w) for w in (1, *drafted)}
         if engine.target.compute.kernels:
-            stock = EngineCore(replace(args, draft=None, width=1, kernels="ggml"))
+            stock = EngineCore(replace(args, draft=NO_DRAFT, width=1, kernels="ggml"))
             contenders["ggml"] = partial(timed, engines.enter_context(stock), 1)
         for mode, samples in cases:
             options: dict[str, Any] = {

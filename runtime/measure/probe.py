@@ -15,6 +15,7 @@ from ...validate.findings import Finding
 from ...validate.kinds import DFlashDraft, Draft
 from ...validate.probe_summary import ProbeSummary
 from ...validate.rules import probe as rules
+from ...validate.rules.head import OWN_HEAD
 from ...validate.rules.small_model import SAME_FAMILY
 from ..checks import native_errors
 from ..options import Progress
@@ -44,7 +45,9 @@ def open_answers(
                 wanted |= _taps(file, target, overrides)
     # Asked as the load will ask, so that one trial load usually serves both.
     trial = try_loading(target, list(wanted), threads or default_threads())
-    return Answers(target, sorted(wanted.difference(trial.missing_layers) | own), threads, progress)
+    layers = sorted(wanted.difference(trial.missing_layers) | own)
+    inside = next((draft.head for draft in drafts if draft.head and draft.head.inside), None)
+    return Answers(target, layers, threads, progress, inside)
 
 
 def probe_draft(
@@ -53,7 +56,8 @@ def probe_draft(
     """Play the target's answers to a draft, and to each variant of a DFlash draft."""
     if not isinstance(draft, DFlashDraft):
         summary = probe_proposer(draft, answers)
-        return summary, [replace(f, fix=SAME_FAMILY) for f in _check_acceptance(summary)]
+        fix = OWN_HEAD if draft.head else SAME_FAMILY
+        return summary, [replace(f, fix=fix) for f in _check_acceptance(summary)]
     file = draft.file
     probe, target_file = _Probe(file, answers, progress), answers.target.file
     with native_errors(file.path, "running it", PROBE_FIX):

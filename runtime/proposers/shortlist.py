@@ -1,5 +1,8 @@
 """The part of the vocabulary that a draft scores when the whole head would cost too much."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 
 class Shortlist:
     """The head's leading rows, and the text's latest other tokens.
@@ -27,6 +30,10 @@ class Shortlist:
     def extra(self) -> list[int]:
         """The listed tokens that lie past the leading rows."""
         return list(self._recent)
+
+    def ids(self, all_ids: NDArray[np.int32]) -> NDArray[np.int32]:
+        """Those of the listed tokens. `all_ids` counts through the vocabulary."""
+        return np.concatenate([all_ids[: self.head_rows], np.array(self.extra, np.int32)])
 
     def follow(self, text: list[int]) -> None:
         """Cover what the text has gained."""

@@ -11,6 +11,7 @@ from ...cython_ext.context import Context
 from ...cython_ext.kernels import HeadRows
 from ...cython_ext.model import Model
 from ...formats.target.file import TargetFile
+from ...formats.target.head import HeadFile
 from ..checks import native_errors
 from ..options import CACHE_TYPES, MAX_WIDTH, EngineConfig
 from .slot import RecurrentSlot, Slot
@@ -38,13 +39,16 @@ class LoadedModel:
         config: EngineConfig,
         size: int,
         layers: Sequence[int] = (),
+        head: HeadFile | None = None,
     ) -> None:
         self.compute, self.file, self.size = compute, file, size
-        require_loadable(file, layers, compute.threads)
-        gpu_layers = -1 if config.gpu_layers is None else config.gpu_layers
-        overrides = file.overrides_for(size)
+        require_loadable(file, layers, compute.threads, head)
+        self.gpu_layers = -1 if config.gpu_layers is None else config.gpu_layers
+        overrides, with_head = file.overrides_for(size), bool(head and head.inside)
         with native_errors(file.path, "loading it", "Download or convert it again."):
-            self.weights = Model(compute, file.paths, gpu_layers, file.end_tokens, overrides)
+            self.weights = Model(
+                compute, file.paths, self.gpu_layers, file.end_tokens, overrides, with_head
+            )
         # How many slots run at once, and the cells that all of them share.
         self.parallel, self.cells = config.parallel, config.parallel * size
 
@@ -52,7 +56,8 @@ class LoadedModel:
 class LanguageModel(LoadedModel):
     """A target, or a small model that drafts for one. It can capture the outputs of `layers`.
 
-    Each slot holds `size` tokens. Verifying up to `rows` rows of one is quick to undo.
+    Each slot holds `size` tokens. Verifying up to `rows` rows of one is quick to undo. If a
+    `head` is to read those layers and lies inside the file, its weights are loaded too.
     """
 
     def __init__(
@@ -63,10 +68,12 @@ class LanguageModel(LoadedModel):
         size: int,
         layers: Sequence[int] = (),
         rows: int = 1,
+        head: HeadFile | None = None,
     ) -> None:
-        super().__init__(compute, file, config, size, layers)
+        super().__init__(compute, file, config, size, layers, head)
         self.recurrent, count = self.weights.recurrent, config.slots
         pinned = self.weights.sliding and not self.recurrent and count > 1
+        self._first_pin = count if pinned else 0
         # The last layer is computed only for rows that have logits.
         reads_last_layer = max(layers, default=-1) >= file.layer_count - 1
         self._all_outputs = reads_last_layer or not file.selects_outputs
@@ -74,28 +81,35 @@ class LanguageModel(LoadedModel):
         self.max_outputs = MAX_WIDTH if self.parallel == 1 else MAX_ROWS
         self.chunk = MAX_WIDTH if self._all_outputs else MAX_ROWS
         kind, flash = _cache_format(config)
+        sequences = 2 * count if pinned else count
+        # libllama aborts unless every sequence could have an output.
+        outputs = max(self.max_outputs, sequences)
         fix = "Try a smaller --context, or --cache-type f16."
         with native_errors(file.path, "setting up its cache", fix):
             self.context = Context(
                 self.weights,
                 size=max(self.cells, MAX_ROWS),
                 # libllama aborts unless a pass may be longer than the snapshots reach.
-                batch_size=max(self.chunk, self.max_outputs, rows + 1),
-                outputs=self.max_outputs,
+                batch_size=max(self.chunk, outputs, rows + 1),
+                outputs=outputs,
                 key_type=kind,
                 value_type=kind,
                 flash=flash,
                 layers=layers,
                 native_taps=file.has_layer_taps,
-                sequences=2 * count if pinned else count,
+                sequences=sequences,
                 snapshots=rows - 1 if self.recurrent else 0,
             )
         self.slots = [
             RecurrentSlot(self.context, i, file.shares_cells)
             if self.recurrent
-            else Slot(self.context, i, count + i if pinned else None)
+            else self.new_slot(self.context, i)
             for i in range(count)
         ]
+
+    def new_slot(self, context: Context, index: int) -> Slot:
+        """One with only K/V cells, in this model's context or in a head's."""
+        return Slot(context, index, self._first_pin + index if self._first_pin else None)
 
     def is_control(self, token: int) -> bool:
         """Whether `token` adds no text to an answer."""

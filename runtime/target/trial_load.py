@@ -8,11 +8,14 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from ...formats.errors import DFlashError
 from ...formats.target.file import TargetFile
+from ...formats.target.head import HeadFile
 from ...validate.findings import OURS
 from ...validate.rules import target as rules
+from ...validate.rules.head import NOT_RUN
 from ...validate.rules.target import TrialLoad
 
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
@@ -20,30 +23,55 @@ _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal
 _NOISE = re.compile(r"^(/\S*/|\w+: (error loading model: )?|\s*what\(\):\s*)")
 
 
-def try_loading(target: TargetFile, layers: Sequence[int], threads: int = 1) -> TrialLoad:
-    """Load `target` on the CPU and run it while capturing `layers`, once for each state of it."""
+def try_loading(
+    target: TargetFile, layers: Sequence[int], threads: int = 1, head: HeadFile | None = None
+) -> TrialLoad:
+    """Load `target` on the CPU and run it while capturing `layers`, once for each state of it.
+
+    Then run any `head` on those layers.
+    """
+    layers = list(map(int, layers))
     request = {
-        "paths": [os.fspath(path.absolute()) for path in target.paths],
-        "layers": sorted(set(map(int, layers))),
-        "native_taps": target.has_layer_taps,
-        "threads": threads,
+        "target": {
+            "paths": _absolute(target.paths),
+            "layers": sorted(set(layers)),
+            "native_taps": target.has_layer_taps,
+            "threads": threads,
+        },
+        "head": head
+        and {
+            "paths": _absolute(head.paths),
+            "kind": head.kind,
+            "steps": head.trained_steps,
+            "taps": layers,
+        },
     }
+    paths = [*target.paths, *(head.paths if head else ())]
     try:
-        versions = tuple((s.st_ino, s.st_size, s.st_ctime_ns) for s in map(os.stat, target.paths))
+        versions = tuple((s.st_ino, s.st_size, s.st_ctime_ns) for s in map(os.stat, paths))
         return _ask_child(json.dumps(request), versions)
     except OSError as error:
         cause = f"its trial load did not finish ({error})"
         raise DFlashError(target.path, cause, "Free some memory, or reinstall.") from None
 
 
-def require_loadable(target: TargetFile, layers: Sequence[int], threads: int) -> None:
-    """Raise if libllama would refuse `target`, abort on it, or not show one of `layers`."""
-    trial = try_loading(target, layers, threads)
+def require_loadable(
+    target: TargetFile, layers: Sequence[int], threads: int, head: HeadFile | None = None
+) -> None:
+    """Raise if libllama would not run `target` or `head`, or not show one of `layers`."""
+    trial = try_loading(target, layers, threads, head)
     # A target that is not causal runs well enough by itself.
     for finding in rules.check(target, TrialLoad(trial.failure, trial.missing_layers)):
         if OURS in finding.stops:
             cause = f"{finding.message} ({finding.code})"
             raise DFlashError(target.path, cause, f"{finding.fix}.")
+    if head and trial.head_failure:
+        cause = f"libllama cannot run this head: {trial.head_failure} ({NOT_RUN.code})"
+        raise DFlashError(head.path, cause, f"{NOT_RUN.fix}.")
+
+
+def _absolute(paths: Sequence[Path]) -> list[str]:
+    return [os.fspath(path.absolute()) for path in paths]
 
 
 @functools.lru_cache(maxsize=64)
@@ -61,15 +89,16 @@ def _ask_child(request: str, _versions: object) -> TrialLoad:
         start_new_session=True,
     )
     last_words = child.stderr.strip().rpartition("\n")[2]
+    said = [json.loads(line) for line in child.stdout.splitlines() if line.startswith('{"')]
+    outcome = {key: value for line in said for key, value in line.items()}
+    failure = outcome.get("failure") and _tidy(outcome["failure"])
     if -child.returncode in _CRASHES:
-        cause = _tidy(last_words) or signal.Signals(-child.returncode).name
-        return TrialLoad(f"it aborts ({cause})")
-    if child.returncode:
+        failure = f"it aborts ({_tidy(last_words) or signal.Signals(-child.returncode).name})"
+    elif child.returncode:
         raise ChildProcessError(last_words or f"status {child.returncode}")
-    outcome = json.loads(child.stdout.splitlines()[-1])
-    if "failure" in outcome:
-        return TrialLoad(_tidy(outcome["failure"]))
-    return TrialLoad(None, tuple(outcome["missing_layers"]), outcome["causal"])
+    if "causal" not in outcome:
+        return TrialLoad(failure)
+    return TrialLoad(None, tuple(outcome["missing_layers"]), outcome["causal"], failure)
 
 
 def _tidy(message: str) -> str:

@@ -1,22 +1,27 @@
 """The child process of a trial load: a request on stdin, and on stdout what libllama made of it.
 
-It imports little, since every load waits for it.
+It answers for the target, and then for any head that fails. It imports little, since every load
+waits for it.
 """
 
 import json
 import resource
 import sys
+from typing import TYPE_CHECKING
 
 from ...cython_ext.compute import Compute
 from ...cython_ext.context import Context
 from ...cython_ext.model import Model
 from ...formats.errors import NativeError
 
+if TYPE_CHECKING:
+    from ...formats.target.head import HeadKind
+
 _F16 = 1
 _ROWS = 3
 
 
-def _try(paths: list[str], layers: list[int], native_taps: bool, threads: int) -> dict[str, object]:
+def _try_target(paths: list[str], layers: list[int], native_taps: bool, threads: int) -> Context:
     # The weights stay mapped as they are, so the load that follows finds them in the page cache.
     model = Model(Compute(threads, None, repack=False), paths, 0)
     # A pre-tokenizer that does not go with the file's kind of tokenizer aborts on two blanks.
@@ -36,14 +41,39 @@ def _try(paths: list[str], layers: list[int], native_taps: bool, threads: int) -
         snapshots=0,
     )
     context.decode([(0, [0] * _ROWS, 0, _ROWS)])
-    return {"missing_layers": context.missing_layers(), "causal": context.causal}
+    return context
+
+
+def _try_head(
+    target: Context, paths: list[str], kind: "HeadKind", steps: int, taps: list[int]
+) -> None:
+    from ...cython_ext.head_context import HeadContext
+
+    features = target.features(range(_ROWS), taps)
+    target.clear()
+    model = Model(target.model.compute, paths, 0, with_head=True)
+    for layer in range(steps):
+        head = HeadContext(model, target, kind, layer)
+        states = head.encode(features) if kind == "eagle3" else features
+        if kind != "assistant":
+            head.read(0, [0] * _ROWS, 0, states)
+            if not head.truncate(0, 1):
+                raise NativeError("its cache cannot be rolled back")
+        head.step([(0, 0, 1)], states)
+
+
+def _say(**outcome: object) -> None:
+    print(json.dumps(outcome), flush=True)
 
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # One line, since a fork of the parent may hold the pipe open.
+    request = json.loads(sys.stdin.readline())
     try:
-        # One line, since a fork of the parent may hold the pipe open.
-        outcome = _try(**json.loads(sys.stdin.readline()))
+        tried = _try_target(**request["target"])
+        _say(missing_layers=tried.missing_layers(), causal=tried.causal)
+        if request["head"] and not tried.missing_layers():
+            _try_head(tried, **request["head"])
     except (NativeError, MemoryError) as error:
-        outcome = {"failure": str(error) or type(error).__name__}
-    print(json.dumps(outcome))
+        _say(failure=str(error) or type(error).__name__)

@@ -7,14 +7,11 @@ import shlex
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.formats.target.file import read_target
 from support.checkpoints import edit_config, refused
 from support.commands import assert_one_error, invoke
 from support.drafts import write_checkpoint
-from support.gguf_edit import Gguf
 from support.hub import serve_hub
-from support.other_ggufs import OTHERS, mtp_head, with_mtp_head
-from support.targets import write_target
+from support.other_ggufs import OTHERS
 
 LINES = [
     *(
@@ -57,71 +54,6 @@ def test_every_command_names_it_in_either_role(kind, files, tmp_path):
             dg.Engine(*pair)
     assert json.loads(invoke("inspect", other, "--json").stdout)["role"] == role
     assert called in " ".join(invoke("inspect", other).stdout.split())
-
-
-def test_a_model_that_embeds_its_head_is_a_target(tmp_path):
-    plain = write_target(tmp_path / "plain.gguf", "qwen35")
-    answers = []
-    for path in (plain, with_mtp_head(plain).write(tmp_path / "mtp-whole.gguf")):
-        with dg.Engine(path, threads=1) as engine:
-            answers.append(engine.generate("Hi", max_tokens=4).tokens)
-    assert answers[0] == answers[1]
-
-
-def test_splits_are_judged_together(files, tmp_path):
-    def split(file):
-        head = {name: t for name, t in file.tensors.items() if ".nextn." in name}
-        first = Gguf(file.entries, head).key("split.count", 2, "UINT16")
-        rest = Gguf({}, {name: t for name, t in file.tensors.items() if name not in head})
-        rest.write(tmp_path / "m-00002-of-00002.gguf")
-        return first.write(tmp_path / "m-00001-of-00002.gguf")
-
-    assert read_target(split(with_mtp_head(files[0]))).layer_count == 4
-    with refused("an MTP"):
-        read_target(split(mtp_head(files[0])))
-
-
-@pytest.mark.parametrize(
-    ("head", "name"),
-    [
-        ("mtp-M-Q8_0.gguf", "owner/repo"),
-        ("mtp-M-Q8_0.gguf", "owner/repo/mtp-M-Q8_0.gguf"),
-        ("M-MTP-Q8_0.gguf", "owner/repo:Q8_0"),
-        ("M-Q8_0.gguf", "hf.co/owner/repo"),
-    ],
-)
-def test_a_head_on_the_hub_is_named_and_not_downloaded(head, name, repos, files):
-    repos.repos["owner/repo"] = {head: mtp_head(files[0]).to_bytes(), "config.json": b"{}"}
-    for line in (["run", "-m", name, "Hi"], ["run", "-m", files[0], "-md", name, "Hi"]):
-        assert_one_error(invoke(*line), "is an MTP")
-    assert_one_error(invoke("convert", name), "is an MTP")
-    assert_one_error(invoke("validate", files[1], "-m", name), "is an MTP")
-    assert repos.downloads == []
-
-
-@pytest.mark.parametrize(
-    ("model", "others", "tag"),
-    [
-        ("M-F16.gguf", ["mtp-M-Q8_0.gguf", "M-eagle3-Q4_K_M.gguf", "mmproj-Q8_0.gguf"], ""),
-        ("M-F16.gguf", ["M-MTP-Q8_0.gguf", "M-LoRA-Q4_K_M.gguf"], ""),
-        ("M-UD-Q8_0.gguf", ["M-assistant-Q8_0.gguf", "MTP/M-Q8_0.gguf"], ":Q8_0"),
-        ("M-MTP-Q4_K_M.gguf", ["mtp-M-Q4_K_M.gguf"], ":Q4_K_M"),
-        ("MTP-M-Q4_K_M.gguf", [], ""),
-    ],
-)
-def test_the_model_is_picked_from_among_the_rest(model, others, tag, repos, files):
-    head, whole = mtp_head(files[0]).to_bytes(), with_mtp_head(files[0]).to_bytes()
-    repos.repos["owner/repo"] = dict.fromkeys(others, head) | {model: whole}
-    assert json.loads(invoke("inspect", f"owner/repo{tag}", "--json").stdout)["role"] == "target"
-    assert invoke("convert", files[1], "-m", f"owner/repo{tag}").exit_code == 0
-    assert repos.downloads == [model]
-
-
-def test_a_tag_that_only_a_head_has_says_so(repos, files):
-    repos.repos["owner/repo"] = {"M-Q4_K_M.gguf": b"", "eagle3-M-F16.gguf": b""}
-    said = "has no F16 model: eagle3-M-F16.gguf is an EAGLE-3 head. "
-    assert_one_error(invoke("run", "-m", "owner/repo:F16", "Hi"), f"{said}Name one as")
-    assert_one_error(invoke("run", "-m", files[0], "-md", "owner/repo:F16", "Hi"), f"{said}Run")
 
 
 @pytest.mark.parametrize("name", ["LlamaForCausalLMEagle3", "DominoDraftModel"])

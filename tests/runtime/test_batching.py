@@ -17,6 +17,7 @@ from dflash_gguf.runtime.target.model import LanguageModel
 from support.checkpoints import refused
 from support.engines import scheduler_of
 from support.gguf_edit import Gguf
+from support.heads import HEADS, recorded_steps, write_head_pair
 from support.interrupts import interrupt
 from support.logits import recorded_logits
 from support.native import needs_our_kernels
@@ -77,8 +78,44 @@ def test_random_traffic_leaves_every_text_as_it_is_alone(architecture, proposer,
     draft = {"lookup": None, "itself": target}.get(proposer, dflash)
     if retold := proposer == "other vocabulary":
         draft = pair(architecture, vocab=rng.choice([FIRST_MERGE + 1, 1024]))[0]
+    check_random_traffic(rng, target, draft, options, retold, scripted=proposer == "script")
+
+
+@pytest.mark.parametrize(
+    ("scripted", "options"),
+    [
+        pytest.param(False, {}, marks=needs_our_kernels),
+        pytest.param(True, {"conversations": 5}, marks=needs_our_kernels),
+        (True, GGML),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(
+    ("kind", "architecture"), [*((kind, None) for kind in HEADS), ("eagle3", "qwen35")]
+)
+def test_random_traffic_leaves_every_text_and_a_heads_logits_as_they_are_alone(
+    kind, architecture, scripted, options, tmp_path
+):
+    rng = random.Random(f"{kind} {architecture} {scripted}")
+    files = write_head_pair(tmp_path, kind, architecture)
+    with recorded_steps() as steps, mock.patch.object(Scheduler, "_start_over") as recovered:
+        check_random_traffic(rng, *files, options, False, scripted)
+    assert not recovered.called
+    fresh = dg.Engine(*files, threads=1, context=256, width=2, **options)
+    for step in rng.sample([step for step in steps if not step.path], 30):
+        # A prompt whose first token of answer is the step's anchor.
+        request = {"logit_bias": {step.text[-1]: 100}, "max_tokens": 3, "cache_prompt": False}
+        with recorded_steps() as again:
+            fresh.generate(list(step.text[:-1]), **request)
+        assert again[0].text == step.text
+        # The assistant sums over the target's cells in their order.
+        inexact = "kernels" in options or kind == "assistant"
+        np.testing.assert_allclose(step.logits, again[0].logits, 0, 0.01 * inexact)
+
+
+def check_random_traffic(rng, target, draft, options, retold, scripted):
     options = options | {"threads": 1, "context": 256}
-    alone = dg.Engine(target, width=1, **options)
+    alone = dg.Engine(target, "none", width=1, **options | {"conversations": 1})
     engine = dg.Engine(target, draft, parallel=3, **options)
     texts, open_streams, checked = [some_tokens(6) * 8, some_tokens(70, seed=1)], [], 0
 
@@ -95,7 +132,7 @@ def test_random_traffic_leaves_every_text_as_it_is_alone(architecture, proposer,
             request["regex"] = f"({'|'.join(map(re.escape, SCRIPTS))})+"
         truth, cancel = alone.generate(prompt, **request).tokens, threading.Event()
         texts.append((alone.tokenize(prompt) if isinstance(prompt, str) else prompt) + truth)
-        if proposer == "script":
+        if scripted:
             Chains(prompt + truth).install(engine)
         width = rng.choice(["auto", "auto", 1, 3, 7])
         open_streams.append(

@@ -5,25 +5,6 @@ from .gguf_edit import Gguf
 ARCHITECTURE = "general.architecture"
 
 
-def with_mtp_head(target):
-    """The model at `target` with a prediction layer after its last."""
-    file = Gguf.read(target)
-    architecture = file.entries[ARCHITECTURE].value
-    count = file.entries[f"{architecture}.block_count"].value
-    for name, tensor in list(file.tensors.items()):
-        if name.startswith(f"blk.{count - 1}."):
-            file.tensors[name.replace(f"blk.{count - 1}.", f"blk.{count}.")] = tensor
-    file.tensor(f"blk.{count}.nextn.eh_proj.weight", (64, 128))
-    for norm in ("enorm", "hnorm", "shared_head_norm"):
-        file.tensor(f"blk.{count}.nextn.{norm}.weight", (64,))
-    return file.key(".block_count", count + 1).key(".nextn_predict_layers", 1)
-
-
-def mtp_head(target):
-    trunk = [name for name in Gguf.read(target).tensors if name.startswith("blk.")]
-    return with_mtp_head(target).drop(*trunk)
-
-
 def _as(target, architecture):
     """`target` under another architecture's name."""
     file = Gguf.read(target)
@@ -38,22 +19,8 @@ def _bare(architecture, tensor):
 
 # By name: the role that `inspect` gives it, the words that errors call it by, and its maker.
 OTHERS = {
-    "mtp": ("mtp-head", "an MTP", mtp_head),
-    "mtp without tables": (
-        "mtp-head",
-        "an MTP",
-        lambda t: mtp_head(t).drop("token_embd.weight", "output.weight"),
-    ),
-    "assistant": (
-        "mtp-head",
-        "a Gemma 4 assistant",
-        lambda t: _as(t, "gemma4-assistant").key(".nextn_predict_layers", 4),
-    ),
-    "eagle3": (
-        "eagle-head",
-        "an EAGLE-3 head",
-        lambda t: _as(t, "eagle3").key(".target_layers", [1, 2, 3], "INT32"),
-    ),
+    "a fork's mtp": ("mtp-head", "an MTP head in a fork's", lambda t: _as(t, "gemma4_mtp")),
+    "a fork's eagle": ("eagle-head", "an EAGLE head in a fork's", lambda t: _as(t, "eagle")),
     "mmproj": ("mmproj", "a multimodal projector", lambda _: _bare("clip", "mm.0.weight")),
     "lora": (
         "lora",

@@ -22,8 +22,10 @@ ROPE_SECTIONS = (3, 3, 2, 0)
 
 _HYBRID = ("qwen35", "qwen3next")
 _MIXTURE = ("qwen3moe", "qwen3next", "gpt-oss")
+_GEMMA = ("gemma4", "gemma4-assistant")
 _STATE_CONV = 4
 _LOGIT_SPREAD = 4.0
+_SPOKEN = 49152
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Sizes:
     state_key_heads: int = 2
     state_value_heads: int = 4
     rope_sections: tuple = ROPE_SECTIONS
+    # Those of an MTP head, after the last layer.
+    mtp_layers: int = 0
 
 
 def write_target(
@@ -58,16 +62,19 @@ def write_target(
     type=F32,
     context=CONTEXT,
     splits=1,
+    mtp_layers=0,
 ):
     """Write a target and return its path, which with `splits` is that of the first part.
 
-    Even layers are the recurrent ones of a hybrid, and the sliding ones of gemma4 and gpt-oss.
+    Even layers are the recurrent ones of a hybrid, or the sliding ones where there are any.
     """
-    if architecture not in ARCHITECTURES or (tied and architecture == "gpt-oss"):
+    if architecture not in (*ARCHITECTURES, "step35") or (tied and architecture == "gpt-oss"):
         raise ValueError(f"libllama would not load this {architecture} target")
     # qwen2 cannot have more query width than hidden width.
     heads = (hidden // Sizes.head, 1) if architecture == "qwen2" else ()
-    model = Model(architecture, Sizes(hidden, layers, 2 * hidden, *heads), seed)
+    model = Model(
+        architecture, Sizes(hidden, layers, 2 * hidden, *heads, mtp_layers=mtp_layers), seed
+    )
     return model.write(path, vocab, lambda _: type, tied=tied, context=context, splits=splits)
 
 
@@ -98,6 +105,9 @@ class Model:
         self.add_hyperparameters(writer)
         self.add_tokenizer(writer, vocab)
         for name, values in tensors.items():
+            if values.dtype == np.int64:
+                writer.add_tensor(name, values)
+                continue
             exact = values.ndim == 1 or name.endswith(("bias", "gate_inp.weight", "conv1d.weight"))
             kind = F32 if exact else type_of(name)
             data = self.encode(name, values, kind)
@@ -118,7 +128,10 @@ class Model:
     def add_hyperparameters(self, writer):
         sizes = self.sizes
         writer.add_embedding_length(self.hidden)
-        writer.add_block_count(sizes.layers)
+        blocks = sizes.layers + sizes.mtp_layers
+        writer.add_block_count(blocks)
+        if sizes.mtp_layers:
+            writer.add_nextn_predict_layers(sizes.mtp_layers)
         writer.add_feed_forward_length(sizes.ffn)
         writer.add_head_count(sizes.heads)
         writer.add_head_count_kv(sizes.kv_heads)
@@ -142,10 +155,13 @@ class Model:
             writer.add_ssm_inner_size(sizes.state_value_heads * sizes.state)
         if self.architecture == "qwen35":
             writer.add_rope_dimension_sections(sizes.rope_sections)
-        if self.architecture in ("gemma4", "gpt-oss"):
+        if self.architecture in (*_GEMMA, "gpt-oss", "step35"):
             writer.add_sliding_window(sizes.window)
-        if self.architecture == "gemma4":
-            writer.add_sliding_window_pattern([i % 2 == 0 for i in range(sizes.layers)])
+        if self.architecture in (*_GEMMA, "step35"):
+            writer.add_sliding_window_pattern([i % 2 == 0 for i in range(blocks)])
+        if self.architecture == "step35":
+            writer.add_expert_feed_forward_length(sizes.ffn)
+        if self.architecture in _GEMMA:
             writer.add_embedding_length_per_layer_input(0)
             writer.add_key_length_swa(sizes.head)
             writer.add_value_length_swa(sizes.head)
@@ -159,11 +175,15 @@ class Model:
         tensors = {"token_embd.weight": embedding, "output_norm.weight": self.norm() * signs}
         if not tied:
             tensors["output.weight"] = head
-        if self.architecture == "gemma4":
+        if self.architecture in _GEMMA:
             tensors["rope_freqs.weight"] = np.ones(self.sizes.head // 2)
-        for i in range(self.sizes.layers):
-            recurrent = self.architecture in _HYBRID and (i + 1) % self.sizes.attention_every
-            mixer = self.delta_net() if recurrent else self.attention()
+        for i in range(self.sizes.layers + self.sizes.mtp_layers):
+            if i >= self.sizes.layers:
+                mixer = self.attention() | self.mtp_inputs()
+            elif self.architecture in _HYBRID and (i + 1) % self.sizes.attention_every:
+                mixer = self.delta_net()
+            else:
+                mixer = self.attention()
             for name, values in (self.norms() | mixer | self.feed_forward()).items():
                 whole = name == "ssm_a" or name.endswith(".bias")
                 tensors[f"blk.{i}.{name}" + ("" if whole else ".weight")] = values
@@ -186,7 +206,7 @@ class Model:
     def norms(self):
         second = "post_attention_norm" if self.architecture in (*_HYBRID, "gpt-oss") else "ffn_norm"
         tensors = {"attn_norm": self.norm(), second: self.norm()}
-        if self.architecture == "gemma4":
+        if self.architecture in _GEMMA:
             # Its embeddings are scaled up, so its layers have to be louder too.
             tensors["post_attention_norm"] = self.norm(gain=1.5)
             tensors["post_ffw_norm"] = self.norm(gain=3.0)
@@ -204,9 +224,9 @@ class Model:
         }
         if self.architecture in ("qwen2", "gpt-oss"):
             tensors |= {f"attn_{x}.bias": self.bias(len(tensors[f"attn_{x}"])) for x in "qkv"}
-        elif self.architecture != "llama":
+        elif self.architecture not in ("llama", "eagle3"):
             # gemma4 does not scale its scores.
-            gain = 2.0 / np.sqrt(self.sizes.head) if self.architecture == "gemma4" else 2.0
+            gain = 2.0 / np.sqrt(self.sizes.head) if self.architecture in _GEMMA else 2.0
             tensors |= {
                 "attn_q_norm": self.norm(self.sizes.head, gain),
                 "attn_k_norm": self.norm(self.sizes.head),
@@ -215,6 +235,10 @@ class Model:
             tensors["attn_output.bias"] = self.bias(self.hidden)
             tensors["attn_sinks"] = self.rng.normal(size=self.sizes.heads)
         return tensors
+
+    def mtp_inputs(self):
+        norms = {f"nextn.{name}": self.norm() for name in ("enorm", "hnorm", "shared_head_norm")}
+        return norms | {"nextn.eh_proj": self.matrix(self.hidden, 2 * self.hidden)}
 
     def delta_net(self):
         heads = self.sizes.state_value_heads
@@ -260,6 +284,10 @@ class RandomBlocks(Model):
         # Only the spread, repeated without taking memory.
         return np.broadcast_to(gain / np.sqrt(shape[-1]), shape)
 
+    def tensors(self, vocab, tied):
+        self.head_name = "token_embd.weight" if tied else "output.weight"
+        return super().tensors(vocab, tied)
+
     def output_matrix(self, vocab):
         return self.matrix(vocab, self.hidden, gain=_LOGIT_SPREAD)
 
@@ -267,6 +295,7 @@ class RandomBlocks(Model):
         if any(values.strides):
             return super().encode(name, values, kind)
         rows = random_rows(self.rng, kind, values.shape, values.flat[0])
-        if name == "output.weight":
-            rows[[not is_text(token) for token in range(len(rows))]] = 0
+        if name == self.head_name:
+            # Like a real model, it mostly says tokens with low ids.
+            rows[[not is_text(token) or token >= _SPOKEN for token in range(len(rows))]] = 0
         return rows

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 from gguf import GGMLQuantizationType as Type
 
@@ -12,6 +12,7 @@ from ...formats.draft.file import DraftFile
 from ...formats.errors import StrPath
 from ...formats.gguf.header import Header
 from ...formats.target.file import TargetFile
+from ...formats.target.head import HeadFile
 from ..engines import Verdict
 from ..findings import Finding
 from ..memory import DraftMemory
@@ -19,6 +20,17 @@ from ..rules.pair import IoMode
 from ..rules.target import TrialLoad
 
 Role = Literal["draft", "target"]
+# Gives the header of any split of a file.
+Reader = Callable[[Path], Header]
+
+
+class Trial(Protocol):
+    """Asks libllama about a model, about capturing some of its layers, and about a head for it."""
+
+    def __call__(
+        self, model: TargetFile, layers: Sequence[int], head: HeadFile | None = None, /
+    ) -> TrialLoad | None:
+        """None if it cannot be asked."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +43,7 @@ class Scope:
     # The engines whose refusal is an error.
     engines: list[str]
     header_only: bool
-    # Asks libllama about a model, and about capturing some of its layers.
-    trial: Callable[[TargetFile, Sequence[int]], TrialLoad | None]
+    trial: Trial
 
 
 @dataclass(frozen=True)
@@ -50,19 +61,21 @@ class Checked:
 class Draft(ABC):
     """A file that was given as the draft. `runtime/loading/drafts.py` makes a proposer of it."""
 
-    file: DraftFile | TargetFile
+    file: DraftFile | TargetFile | HeadFile
     # What the file is on its own: an ordinary model could be a target too.
     role: ClassVar[Role] = "draft"
+    # Whether `draft_context` does not limit it.
+    sees_whole_text: ClassVar[bool] = False
 
     @staticmethod
     @abstractmethod
-    def recognises(header: Header) -> bool:
+    def recognises(header: Header, read: Reader) -> bool:
         """Whether the file is of this kind, however faulty."""
 
     @classmethod
     @abstractmethod
-    def read(cls, header: Header, read: Callable[[Path], Header]) -> Self:
-        """`read` gives the header of any other split."""
+    def read(cls, header: Header, read: Reader) -> Self:
+        """From a file that it recognises."""
 
     @property
     @abstractmethod
@@ -73,6 +86,11 @@ class Draft(ABC):
     def batches(self) -> bool:
         """Whether it can follow several texts at once."""
         return True
+
+    @property
+    def head(self) -> HeadFile | None:
+        """Its file, if libllama runs that beside the target."""
+        return None
 
     def taps(self, target: TargetFile) -> Sequence[int]:
         """The target's layers whose outputs it reads."""

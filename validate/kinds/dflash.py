@@ -1,14 +1,14 @@
 """A DFlash draft in any dialect."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from gguf import GGMLQuantizationType as Type
 
 from ...formats.draft.dialects import detect_dialect
 from ...formats.draft.file import DraftFile, is_draft, read_draft, refusal
+from ...formats.draft.other_ggufs import other_kind
 from ...formats.gguf.header import Header
 from ...formats.target.file import TargetFile
 from ..engines import ENGINES, file_verdict
@@ -20,7 +20,7 @@ from ..rules import engine as engine_rules
 from ..rules import file as file_rules
 from ..rules import source as source_rules
 from ..rules import target as target_rules
-from .base import Checked, Draft, Scope
+from .base import Checked, Draft, Reader, Scope
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,11 @@ class DFlashDraft(Draft):
     file: DraftFile
 
     @staticmethod
-    def recognises(header: Header) -> bool:
-        return bool(detect_dialect(header)) or is_draft(header)
+    def recognises(header: Header, read: Reader) -> bool:
+        return bool(detect_dialect(header)) or (is_draft(header) and not other_kind([header]))
 
     @classmethod
-    def read(cls, header: Header, read: Callable[[Path], Header]) -> Self:
+    def read(cls, header: Header, read: Reader) -> Self:
         return cls(read_draft(header))
 
     @property

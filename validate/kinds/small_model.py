@@ -1,8 +1,7 @@
 """An ordinary language model as the draft."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from gguf import GGMLQuantizationType as Type
@@ -17,7 +16,7 @@ from ..report import SMALL_MODEL
 from ..rules import engine as engine_rules
 from ..rules import small_model as rules
 from ..rules import target as target_rules
-from .base import Checked, Draft, Role, Scope
+from .base import Checked, Draft, Reader, Role, Scope
 
 
 @dataclass(frozen=True)
@@ -28,11 +27,11 @@ class SmallModelDraft(Draft):
     role: ClassVar[Role] = "target"
 
     @staticmethod
-    def recognises(header: Header) -> bool:
+    def recognises(header: Header, read: Reader) -> bool:
         return True
 
     @classmethod
-    def read(cls, header: Header, read: Callable[[Path], Header]) -> Self:
+    def read(cls, header: Header, read: Reader) -> Self:
         given = header.path
         return cls(read_target(given, lambda part: header if part == given else read(part)))
 

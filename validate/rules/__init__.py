@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from ...formats.errors import DFlashError
 from ..findings import Rule
-from . import contract, engine, file, pair, probe, small_model, source, target
+from . import contract, engine, file, head, pair, probe, small_model, source, target
 
 GROUPS = {
     "File": (file,),
     "Contract": (contract,),
-    "Pair": (pair, target, small_model),
+    "Pair": (pair, target, small_model, head),
     "Engine": (engine,),
     "Source": (source,),
     "Live probe": (probe,),

@@ -16,6 +16,8 @@ class TrialLoad:
     failure: str | None = None
     missing_layers: tuple[int, ...] = ()
     causal: bool = True
+    # The same as `failure`, for a head that was tried beside it.
+    head_failure: str | None = None
 
 
 DAMAGED = Rule(

@@ -5,7 +5,6 @@ import time
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ....cython_ext.context import Context
 from ....cython_ext.kernels import HeadRows
@@ -157,7 +156,7 @@ class SmallModel(Stepwise):
             head = HeadRows(twins[0].shortlist.head_rows, extra)
         starts = self._run(list(segments.values()), head)
         for twin, segment, start in zip(twins, segments.values(), starts, strict=True):
-            ids = self._listed(twin.shortlist) if head else self._all_ids
+            ids = twin.shortlist.ids(self._all_ids) if head else self._all_ids
             for back in range(segment.outputs):
                 logits = self.model.context.copy_logits(start + len(segment.tokens) - 1 - back)
                 twin.scored[len(twin.slot.tokens) - back] = Scored(ids, logits.take(ids))
@@ -233,10 +232,6 @@ class SmallModel(Stepwise):
         for segment in segments:
             segment.slot.append(segment.tokens)
         return starts
-
-    def _listed(self, shortlist: Shortlist) -> NDArray[np.int32]:
-        extra = np.array(shortlist.extra, np.int32)
-        return np.concatenate([self._all_ids[: shortlist.head_rows], extra])
 
     def _new_twin(self, slot: Slot, text: DraftText) -> _Twin:
         return _Twin(slot, text, Shortlist(len(self._all_ids)))

@@ -1,0 +1,75 @@
+"""What a head with a cache of its own holds of one text."""
+
+from typing import Self
+
+import numpy as np
+
+from ....cython_ext.head_context import HeadContext
+from ...target.slot import Slot
+from .base import States
+
+
+class HeadText:
+    """Each of its rows pairs a token with the target's state at the token before.
+
+    An MTP head puts that row at the token's position, and gives the first token zeros. EAGLE-3 puts
+    it one position earlier, which is its `shift`. Rows wait until they are needed, so a head that
+    is not asked to guess costs little. The newest state always waits, since its token may change.
+    """
+
+    def __init__(self, layers: list[tuple[HeadContext, Slot]], shift: int, size: int) -> None:
+        """`size` is that of a row of features."""
+        self.layers, self.shift = layers, shift
+        self._empty = np.zeros((1 - shift, size), np.float32)
+        # The rows in every layer's cache, guesses aside, and the features of those after them.
+        self.cached, self.waiting = 0, self._empty
+        # A length to which a recurrent target can go back, and the features of its last token.
+        self._saved: tuple[int, States] | None = None
+
+    @property
+    def end(self) -> int:
+        """The position of the target's row that it needs next."""
+        return self.cached + len(self.waiting) - 1 + self.shift
+
+    def append(self, features: States, checkpoint_at: int) -> None:
+        """Take the target's next rows."""
+        self.waiting = np.concatenate([self.waiting, features])
+        if self.end == checkpoint_at:
+            self._saved = checkpoint_at, features[-1:].copy()
+
+    def read(self, tokens: list[int], states: States) -> None:
+        """Cache all waiting rows but the last. They are of the text `tokens`, and have `states`."""
+        start = self.cached + self.shift
+        unread = tokens[start : start + len(states) - 1]
+        for context, slot in self.layers if unread else ():
+            context.read(slot.index, unread, self.cached, states[:-1])
+            slot.append(unread)
+        self.cached, self.waiting = self.cached + len(unread), self.waiting[-1:].copy()
+
+    def drop_guesses(self) -> None:
+        """Rows that last come from the target's states, and not from the head's own."""
+        for _, slot in self.layers:
+            slot.rewind(self.cached)
+
+    def rewind(self, length: int) -> int:
+        """Keep what holds for any text that goes on after `length` tokens, and return `end`."""
+        if self._saved and self._saved[0] > length:
+            self._saved = None
+        valid = length - self.shift
+        if not length:
+            self.cached, self.waiting = 0, self._empty
+        elif valid >= self.cached:
+            self.waiting = self.waiting[: valid - self.cached + 1]
+        elif self._saved and self._saved[0] == length:
+            self.cached, self.waiting = valid, self._saved[1]
+        else:
+            # The last token's state is gone, so the target has to run that token again.
+            self.cached, self.waiting = valid, self._empty[:0]
+        self.drop_guesses()
+        return self.end
+
+    def fork(self, source: Self) -> None:
+        """Hold the same text as `source`, in the same cells."""
+        for (_, slot), (_, other) in zip(self.layers, source.layers, strict=True):
+            slot.fork(other, source.cached)
+        self.cached, self.waiting, self._saved = source.cached, source.waiting, source._saved
