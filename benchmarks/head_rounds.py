@@ -38,7 +38,6 @@ def their_rounds(server: peers.Server, prompt: list[int]) -> tuple[list[int], li
 def compare(target: Path, peer: peers.Peer, width: int, prompts: list[list[int]]) -> list[object]:
     with (
         dg.Engine(target, width=width, parallel=CALLERS, threads=1) as engine,
-        peers.serve(peer, target, target, 1, width) as server,
         ThreadPoolExecutor(CALLERS) as pool,
     ):
 
@@ -47,11 +46,15 @@ def compare(target: Path, peer: peers.Peer, width: int, prompts: list[list[int]]
             return result.tokens, result.stats.round_lengths
 
         alone, together = list(map(our_rounds, prompts)), list(pool.map(our_rounds, prompts))
-        theirs = [their_rounds(server, prompt) for prompt in prompts]
+    theirs = []
+    for prompt in prompts:
+        # A server gives a new text's first token the last state of the text before, and not zeros.
+        with peers.serve(peer, target, target, 1, width) as server:
+            theirs.append(their_rounds(server, prompt))
     # Without the rounds that the limit on tokens may cut short.
     ours, theirs = (
         [
-            (text, [n for at, n in enumerate(ns) if sum(ns[:at]) + width < TOKENS - 1])
+            (text, [n for at, n in enumerate(ns) if sum(ns[:at]) + width < TOKENS - 2])
             for text, ns in side
         ]
         for side in (alone, theirs)

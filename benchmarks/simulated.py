@@ -57,6 +57,8 @@ class SimulatedHead(CachedHead):
         real = scheduler.draft
         assert isinstance(real, CachedHead)
         super().__init__(real.file, real.contexts, scheduler.target, [HEAD_STATE])
+        # The contexts may hold the real proposer's texts.
+        self.wipe()
         scheduler.draft, self._rates = self, rates
         self.answer: list[int] = []
 

@@ -84,6 +84,7 @@ def command(
         check_plot(plot, force)
 
     from ..runtime.measure.bench import benchmark
+    from ..validate.checks import has_own_head
 
     EngineConfig(**setup_arguments(options))  # A wrong flag should cost no download.
     pair = gguf_pair(target, draft)
@@ -93,7 +94,7 @@ def command(
         print_json(asdict(result))
     else:
         _show(result)
-        if draft and pair[1] != NO_DRAFT and result.keeps_missing:
+        if result.keeps_missing and (pair[1] != NO_DRAFT if draft else has_own_head(pair[0])):
             click.echo(probe_advice(target, draft))
     if plot:
         write_plot(result, plot, force)

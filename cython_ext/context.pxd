@@ -32,8 +32,8 @@ cdef class Context:
     # What the running pass wants of the head.
     cdef head_rows scored
     cdef bint seeking_io, capturing
-    cdef readonly int batch_size
-    cdef int outputs, sequences
+    cdef readonly int batch_size, sequences
+    cdef int outputs
     # The rows of the last pass: each one's position, its segment, and whether it has logits.
     cdef int rows
     cdef vector[int32_t] positions, owners

@@ -12,6 +12,7 @@ Scores = list[tuple[int, float]]
 class Context:
     model: Model
     batch_size: int
+    sequences: int
     snapshots: int
     causal: bool
     watches: bool

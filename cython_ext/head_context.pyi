@@ -7,7 +7,9 @@ from .kernels import HeadRows
 from .model import Model
 
 class HeadContext(Context):
-    def __init__(self, model: Model, target: Context, kind: HeadKind, layer: int = 0) -> None: ...
+    def __init__(
+        self, model: Model, target: Context, kind: HeadKind, layer: int, sequences: int
+    ) -> None: ...
     def read(
         self, sequence: int, tokens: list[int], start: int, states: NDArray[np.float32]
     ) -> None: ...

@@ -21,7 +21,7 @@ _ROWS = 64
 @cython.final
 @cython.no_gc
 cdef class HeadContext(Context):
-    """It runs one trained `layer` of `model`, with the cells, sequences and cache type of `target`.
+    """It runs one trained `layer` of `model`, with the cache size and type of `target`.
 
     `kind` is that of a `HeadFile`. An assistant reads the target's cells, which must be empty at first.
     """
@@ -29,10 +29,10 @@ cdef class HeadContext(Context):
     cdef bint is_eagle, only_caching
     cdef const float[:, ::1] states
 
-    def __init__(self, Model model not None, Context target not None, str kind, int layer=0):
+    def __init__(self, Model model not None, Context target not None, str kind, int layer, int sequences):
         cdef llama_context_params params = target.params
-        params.n_batch = params.n_ubatch = params.n_outputs_max = max(_ROWS, target.sequences)
-        params.n_rs_seq, params.ctx_other = 0, target.raw
+        params.n_batch = params.n_ubatch = params.n_outputs_max = max(_ROWS, sequences)
+        params.n_seq_max, params.n_rs_seq, params.ctx_other = sequences, 0, target.raw
         self.target, self.is_eagle, self.head_state = target, kind == "eagle3", HEAD_STATE_OF_OUTPUTS
         if not self.is_eagle:
             params.ctx_type = LLAMA_CONTEXT_TYPE_MTP

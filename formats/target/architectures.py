@@ -29,6 +29,8 @@ MTP_GRAPHS = frozenset(
     mimo2 nemotron_h_moe qwen35 qwen35moe qwen3next qwen4exp step35 xing4_0
     """.split()  # noqa: SIM905
 )
+# Those whose head's cache aborts when sequences share part of a text, so a fork copies its cells.
+HEAD_COPIES_CELLS = frozenset({"glm5-next", "qwen4exp"})
 # Those whose state for a head is the last layer's output, which no tap gives as cheaply.
 HEAD_STATE_IS_LAST_LAYER = frozenset({"gpt-oss"})
 

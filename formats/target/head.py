@@ -12,7 +12,7 @@ from ..errors import DFlashError
 from ..gguf.header import Header, TensorInfo
 from ..gguf.keys import ARCHITECTURE, I32, U32, KeyReader
 from ..gguf.tokenizer_keys import TOKENS, Vocabulary, read_vocabulary
-from .architectures import MTP_GRAPHS
+from .architectures import HEAD_COPIES_CELLS, MTP_GRAPHS
 from .file import PREDICTION_LAYERS, TargetFile, refuse_layout_faults
 
 HeadKind = Literal["mtp", "assistant", "eagle3"]
@@ -70,6 +70,11 @@ class HeadFile:
     def trained_steps(self) -> int:
         """How many guesses have a layer of their own. A single layer serves any number."""
         return len(self.layers) if self.kind == "mtp" else 1
+
+    @property
+    def shares_cells(self) -> bool:
+        """Whether libllama lets two sequences with one prefix use the same cells."""
+        return self.architecture not in HEAD_COPIES_CELLS
 
     @property
     def embedding(self) -> TensorInfo | None:

@@ -64,9 +64,11 @@ def _head(draft: HeadDraft, target: LanguageModel, config: EngineConfig) -> Prop
         weights = target.weights
         if not file.inside:
             weights = Model(compute, file.paths, target.gpu_layers, with_head=True)
+        # A sliding window needs a second sequence for each slot, as in a target.
+        sequences = config.slots * (2 if weights.sliding and config.slots > 1 else 1)
         # libllama can switch one context between layers, but may then give each its own cells.
         contexts = [
-            HeadContext(weights, target.context, file.kind, layer)
+            HeadContext(weights, target.context, file.kind, layer, sequences)
             for layer in range(file.trained_steps)
         ]
     return (Assistant if file.kind == "assistant" else CachedHead)(file, contexts, target, taps)

@@ -73,7 +73,6 @@ class LanguageModel(LoadedModel):
         super().__init__(compute, file, config, size, layers, head)
         self.recurrent, count = self.weights.recurrent, config.slots
         pinned = self.weights.sliding and not self.recurrent and count > 1
-        self._first_pin = count if pinned else 0
         # The last layer is computed only for rows that have logits.
         reads_last_layer = max(layers, default=-1) >= file.layer_count - 1
         self._all_outputs = reads_last_layer or not file.selects_outputs
@@ -103,13 +102,9 @@ class LanguageModel(LoadedModel):
         self.slots = [
             RecurrentSlot(self.context, i, file.shares_cells)
             if self.recurrent
-            else self.new_slot(self.context, i)
+            else Slot(self.context, i, count + i if pinned else None)
             for i in range(count)
         ]
-
-    def new_slot(self, context: Context, index: int) -> Slot:
-        """One with only K/V cells, in this model's context or in a head's."""
-        return Slot(context, index, self._first_pin + index if self._first_pin else None)
 
     def is_control(self, token: int) -> bool:
         """Whether `token` adds no text to an answer."""

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...formats.errors import DFlashError
+from ...formats.target.architectures import HEAD_STATE
 from ...formats.target.file import TargetFile
 from ...formats.target.head import HeadFile
 from ...validate.findings import OURS
@@ -43,7 +44,9 @@ def try_loading(
             "paths": _absolute(head.paths),
             "kind": head.kind,
             "steps": head.trained_steps,
-            "taps": layers,
+            # An MTP head may be tried with the layers of other drafts captured too.
+            "taps": [HEAD_STATE] if head.kind == "mtp" else layers,
+            "shares_cells": head.shares_cells,
         },
     }
     paths = [*target.paths, *(head.paths if head else ())]

@@ -45,7 +45,12 @@ def _try_target(paths: list[str], layers: list[int], native_taps: bool, threads:
 
 
 def _try_head(
-    target: Context, paths: list[str], kind: "HeadKind", steps: int, taps: list[int]
+    target: Context,
+    paths: list[str],
+    kind: "HeadKind",
+    steps: int,
+    taps: list[int],
+    shares_cells: bool,
 ) -> None:
     from ...cython_ext.head_context import HeadContext
 
@@ -53,10 +58,12 @@ def _try_head(
     target.clear()
     model = Model(target.model.compute, paths, 0, with_head=True)
     for layer in range(steps):
-        head = HeadContext(model, target, kind, layer)
+        head = HeadContext(model, target, kind, layer, sequences=1)
         states = head.encode(features) if kind == "eagle3" else features
         if kind != "assistant":
             head.read(0, [0] * _ROWS, 0, states)
+            if not shares_cells:
+                head.restore_state(0, head.save_state(0, whole=True), whole=True)
             if not head.truncate(0, 1):
                 raise NativeError("its cache cannot be rolled back")
         head.step([(0, 0, 1)], states)

@@ -97,9 +97,11 @@ def test_validate_probe_and_bench_take_every_head(kind, heads):
     assert [(s["width"], s["same_text"]) for s in settings] == [(1, 1), ("auto", 1), (2, 1), (4, 1)]
 
 
-def test_the_probe_compares_heads_with_other_drafts(heads, tmp_path):
-    target, assistant = heads("assistant")
-    drafts = [assistant, Eagle().write(tmp_path / "e.gguf"), target]
+@pytest.mark.parametrize("kind", ["assistant", "inside"])
+def test_the_probe_compares_heads_with_other_drafts(kind, heads, tmp_path):
+    target, head = heads(kind)
+    twin = write_target(tmp_path / "twin.gguf", HEADS[kind][0])
+    drafts = [head, Eagle().write(tmp_path / "e.gguf"), twin]
     said = json.loads(words("validate", *drafts, "-m", target, "--probe", "--threads", 1, "--json"))
     rounds = [draft["tokens_per_round"] for draft in said["comparison"]["drafts"]]
     assert max(rounds[:2]) < 1.5 < rounds[2]

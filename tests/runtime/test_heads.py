@@ -19,6 +19,7 @@ from support.interrupts import interrupt
 from support.native import needs_our_kernels
 from support.scripts import some_tokens
 from support.targets import write_target
+from support.tokenizer import EOS
 
 PROMPT = some_tokens(20)
 
@@ -143,6 +144,17 @@ def test_a_head_costs_a_conversation_none_of_its_cache(kind, heads):
     engine, text = dg.Engine(*heads(kind), threads=1, width=4), some_tokens(90)
     text += engine.generate(text, max_tokens=9).tokens
     assert engine.generate([*text, 70], max_tokens=3).stats.cached_tokens == len(text) - 1
+
+
+def test_a_fork_copies_the_cells_of_a_head_that_cannot_share_them(heads):
+    engine, fresh = (dg.Engine(*heads("inside"), threads=1, width=4, conversations=2) for _ in "ab")
+    opening = [*some_tokens(69), EOS]
+    with mock.patch("dflash_gguf.formats.target.head.HEAD_COPIES_CELLS", {"qwen35"}):
+        dg.Engine(*heads("inside"), threads=1)  # Its trial load copies too.
+        engine.generate(opening + some_tokens(8, 1), max_tokens=5)
+        with recorded_steps() as forked:
+            assert engine.generate(opening + PROMPT, max_tokens=8).stats.cached_tokens == 70
+    assert_same_steps(forked, steps_of(fresh, opening + PROMPT))
 
 
 @pytest.mark.parametrize("kind", HEADS)

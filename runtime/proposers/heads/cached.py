@@ -26,13 +26,15 @@ class CachedHead(HeadProposer):
         super().__init__(file, contexts, target, taps)
         self._is_eagle = file.kind == "eagle3"
         size = len(taps) * file.target_hidden_size if self._is_eagle else target.weights.state_size
+        count = len(target.slots)
+        pinned = contexts[0].sequences > count
         self._texts = [
             HeadText(
-                [(context, target.new_slot(context, slot.index)) for context in contexts],
+                [(c, Slot(c, index, count + index if pinned else None)) for c in contexts],
                 shift=int(self._is_eagle),
                 size=size,
             )
-            for slot in target.slots
+            for index in range(count)
         ]
         # Of catching up on one round of one text.
         self._reading_time = UsualTime()
@@ -47,7 +49,7 @@ class CachedHead(HeadProposer):
                 self._read(sequence)
 
     def fork(self, source: Slot, slot: Slot) -> None:
-        self._texts[slot.index].fork(self._texts[source.index])
+        self._texts[slot.index].fork(self._texts[source.index], self.file.shares_cells)
 
     def rewind(self, slot: Slot, length: int) -> int:
         super().rewind(slot, length)

@@ -5,6 +5,7 @@ from typing import Self
 import numpy as np
 
 from ....cython_ext.head_context import HeadContext
+from ....formats.errors import NativeError
 from ...target.slot import Slot
 from .base import States
 
@@ -49,7 +50,8 @@ class HeadText:
     def drop_guesses(self) -> None:
         """Rows that last come from the target's states, and not from the head's own."""
         for _, slot in self.layers:
-            slot.rewind(self.cached)
+            if slot.rewind(self.cached) < self.cached:
+                raise NativeError("its head's cache could not be rolled back")
 
     def rewind(self, length: int) -> int:
         """Keep what holds for any text that goes on after `length` tokens, and return `end`."""
@@ -68,8 +70,14 @@ class HeadText:
         self.drop_guesses()
         return self.end
 
-    def fork(self, source: Self) -> None:
-        """Hold the same text as `source`, in the same cells."""
-        for (_, slot), (_, other) in zip(self.layers, source.layers, strict=True):
-            slot.fork(other, source.cached)
+    def fork(self, source: Self, shares_cells: bool) -> None:
+        """Hold the same text as `source`, in the same cells or in copies."""
+        for (context, slot), (_, other) in zip(self.layers, source.layers, strict=True):
+            slot.clear()
+            if shares_cells:
+                slot.fork(other, source.cached)
+            elif source.cached:
+                state = context.save_state(other.index, whole=True)
+                context.restore_state(slot.index, state, whole=True)
+                slot.append(other.tokens)
         self.cached, self.waiting, self._saved = source.cached, source.waiting, source._saved
