@@ -31,14 +31,16 @@ if TYPE_CHECKING:
     from ..runtime.engine_core import EngineCore
 
 
-def open_engine(flags: Flags) -> "EngineCore":
+def open_engine(flags: Flags, roomy: bool = False) -> "EngineCore":
     """The engine that a command's flags ask for."""
     from ..runtime.engine_core import EngineCore
 
     # A wrong flag should cost no download.
     EngineConfig(**setup_arguments(flags))
     pair, template = gguf_pair(flags["target"], flags["draft"]), flags.get("chat_template_file")
-    engine = EngineCore(EngineArgs(*pair, chat_template_file=template, **setup_arguments(flags)))
+    engine = EngineCore(
+        EngineArgs(*pair, chat_template_file=template, **setup_arguments(flags)), roomy
+    )
     if pair[1] is None and engine.scheduler.draft and flags.get("width") != 1:
         note("The draft is the model's own MTP head. --draft none turns it off.")
     return engine

@@ -97,11 +97,13 @@ setup_options = _together(
         "--context",
         type=int,
         metavar="N",
-        help="Tokens of prompt and answer together.  [default: the target's, at most 4096]",
+        help="Tokens of prompt and answer together.  "
+        "[default: the target's, at most 4096; in serve, what memory holds]",
     ),
     _number(
         "--draft-context", "The most tokens of a text that a DFlash draft or small model sees."
     ),
+    click.option("--lora", metavar="FILE", help="A LoRA adapter's GGUF, to apply to the target."),
     threads_option,
     click.option(
         "--kernels",

@@ -77,6 +77,6 @@ def command(
         )
         logging.getLogger("dflash_gguf").setLevel(logging.INFO)
         access = Access(api_key, tuple(origin.rstrip("/") for origin in origins))
-        with open_engine(flags) as engine:
+        with open_engine(flags, roomy=True) as engine:
             defaults = Defaults(engine.target, options, flags["system"])
             serve(engine, defaults, listener, access, queue, flags["alias"])

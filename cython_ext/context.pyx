@@ -36,6 +36,10 @@ cdef bint is_weight(T tensor, const char *name=NULL) noexcept nogil:
     )
 
 
+cdef bint is_adapter_matrix(T tensor) noexcept nogil:
+    return tensor.op == GGML_OP_NONE and tensor.buffer != NULL and strstr(tensor.name, ".weight.lora_") != NULL
+
+
 cdef bint is_output_matrix(T tensor) noexcept nogil:
     if strstr(tensor.name, ".nextn.shared_head_head.weight"):
         return is_weight(tensor)
@@ -72,6 +76,9 @@ cdef class Context:
             params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED if flash else LLAMA_FLASH_ATTN_TYPE_DISABLED
         params.kv_unified = params.swa_full = params.no_perf = True
         self.open(model, params)
+        cdef float scale = 1
+        if model.adapter:
+            llama_set_adapters_lora(self.raw, &model.adapter, 1, &scale)
 
         # One pass shows where the embedding and head are, and gets the weights repacked.
         self.seeking_io, self.exact = True, self.kernels is not None
@@ -108,6 +115,9 @@ cdef class Context:
 
     cdef cbool observe(self, T node, cbool ask) noexcept nogil:
         if self.seeking_io and ask:
+            # libllama does not mark an adapter's matrices as weights, and our kernels take only those.
+            if node.op in (GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID) and is_adapter_matrix(node.src[0]):
+                ggml_backend_buffer_set_usage(node.src[0].buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS)
             if node.op == GGML_OP_GET_ROWS and is_weight(node.src[0], "token_embd.weight"):
                 self.embedding = node.src[0]
             elif node.op == GGML_OP_MUL_MAT and is_output_matrix(node.src[0]):

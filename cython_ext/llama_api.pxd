@@ -37,6 +37,7 @@ cdef extern from "llama.h" nogil:
     struct llama_batch_ext
     struct llama_sampler
     struct llama_memory_i
+    struct llama_adapter_lora
     enum llama_flash_attn_type:
         LLAMA_FLASH_ATTN_TYPE_AUTO, LLAMA_FLASH_ATTN_TYPE_DISABLED, LLAMA_FLASH_ATTN_TYPE_ENABLED
     enum llama_process_type:
@@ -94,10 +95,18 @@ cdef extern from "llama.h" nogil:
     cbool llama_model_is_diffusion(const llama_model *)
     cbool llama_model_has_encoder(const llama_model *)
 
+    llama_adapter_lora *llama_adapter_lora_init(llama_model *, const char *)
+    int32_t llama_set_adapters_lora(llama_context *, llama_adapter_lora **, size_t, float *) except +raise_native
+
     int llama_vocab_type(const llama_vocab *)
     int32_t llama_vocab_n_tokens(const llama_vocab *)
     int32_t llama_vocab_bos(const llama_vocab *)
     int32_t llama_vocab_eos(const llama_vocab *)
+    int32_t llama_vocab_fim_pre(const llama_vocab *)
+    int32_t llama_vocab_fim_suf(const llama_vocab *)
+    int32_t llama_vocab_fim_mid(const llama_vocab *)
+    int32_t llama_vocab_fim_rep(const llama_vocab *)
+    int32_t llama_vocab_fim_sep(const llama_vocab *)
     cbool llama_vocab_get_add_bos(const llama_vocab *)
     cbool llama_vocab_is_eog(const llama_vocab *, int32_t)
     enum:

@@ -66,6 +66,21 @@ cdef class Model:
     def __dealloc__(self):
         llama_model_free(self.raw)
 
+    def adapt(self, path):
+        """Load a LoRA adapter, which later contexts apply."""
+        take_error()
+        self.adapter = llama_adapter_lora_init(self.raw, os.fsencode(path))
+        if not self.adapter:
+            raise NativeError(take_error())
+
+    def infill_tokens(self):
+        """Those before a prefix, a suffix, a middle, a repository's name and a file's name. -1 if it lacks one."""
+        cdef const llama_vocab *vocab = self.vocab
+        return (
+            llama_vocab_fim_pre(vocab), llama_vocab_fim_suf(vocab), llama_vocab_fim_mid(vocab),
+            llama_vocab_fim_rep(vocab), llama_vocab_fim_sep(vocab),
+        )
+
     cdef int check_token(self, long token) except -1:
         if not 0 <= token < self.vocab_size:
             raise IndexError(f"token {token} is outside the vocabulary")

@@ -12,7 +12,9 @@ from ..cython_ext.openmp import release_team
 from ..formats.errors import DFlashError
 from .core.scheduler import Scheduler
 from .guard import Guard
+from .loading.devices import runs_on_cpu
 from .loading.load import load_scheduler, open_pair
+from .loading.memory import roomy_context
 from .options import EngineArgs, Request
 from .output import OutputBuilder, to_logprob
 from .results import Chunk, Result
@@ -35,13 +37,16 @@ class EngineCore:
     for that, so it uses `submit` and `step`.
     """
 
-    def __init__(self, args: EngineArgs) -> None:
+    def __init__(self, args: EngineArgs, roomy: bool = False) -> None:
+        """If `roomy`, the default context is as long as memory comfortably holds."""
         template = (
             None if args.chat_template_file is None else read_template(args.chat_template_file)
         )
         target, draft = open_pair(args.target, args.draft)
         if template:
             target = replace(target, chat_template=template, tool_template=None)
+        if roomy and args.context is None and runs_on_cpu(args):
+            args = replace(args, context=roomy_context(target, draft, args))
         scheduler = load_scheduler(target, draft, args)
         release_team()
         self._width = args.width

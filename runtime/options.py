@@ -26,7 +26,22 @@ from .checks import (
 
 Width = int | Literal["auto"]
 Messages = Sequence[Mapping[str, object]]
-Prompt = str | Messages | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Infill:
+    """The server's prompt for an editor. `line` is the part of the cursor's line before it."""
+
+    prefix: str
+    suffix: str
+    line: str = ""
+    # The names and texts of other files.
+    files: tuple[tuple[str, str], ...] = ()
+    # Whether to drop what is far from the cursor, as llama-server does.
+    cut_to_fit: bool = False
+
+
+Prompt = Infill | str | Messages | Sequence[int]
 Progress = Callable[[int, int], object]
 Check = Callable[[str, object], None]
 CacheType = Literal["f16", "f32", "q8_0"]
@@ -157,6 +172,7 @@ class EngineConfig(_Options):
     parallel: Annotated[int, _whole(1, MAX_PARALLEL)] = 1
     conversations: Annotated[int, _whole(1, MAX_PARALLEL)] = 1
     context: Annotated[int | None, _whole(2, MAX_CONTEXT)] = None
+    lora: Annotated[StrPath | None, _path] = None
     draft_context: Annotated[int, _whole(1, MAX_CONTEXT)] = DEFAULT_CONTEXT
     threads: Annotated[int | None, _whole(1, MAX_THREADS)] = None
     kernels: Annotated[Kernels, partial(check_choice, choices=KERNELS)] = "auto"
@@ -190,6 +206,7 @@ class SamplingParams(_Options):
     min_tokens: Annotated[int, _whole(0, MAX_POSITION)] = 0
     ignore_eos: Annotated[bool, _switch] = False
     raw: bool = False
+    suffix: Annotated[str | None, partial(check_type, kind=str | None, wanted="a string")] = None
     template_options: Mapping[str, object] | None = None
     continue_final_message: Annotated[bool, _switch] = False
     reasoning_effort: Annotated[Effort | None, partial(check_choice, choices=EFFORTS)] = None

@@ -42,6 +42,7 @@ class Sequence:
         self.tokens, self.prompt_length = prompt.copy(), len(prompt)
         self.params, self.width, self._context = params, width, context
         self.turns, self.sampled = job.turns, params.temperature > 0
+        self.user_messages = job.user_messages
         # The request that it is part of. The server's can have several sequences.
         self.group = job.group or object()
         self.max_length = min(len(prompt) + (params.max_tokens or context), context)

@@ -23,6 +23,7 @@ from .connections import connection_of
 from .errors import ApiError, client_left, internal_error, invalid_body, refusal
 from .exchange import Ask, Exchange
 from .fields import Json
+from .infill import InfillExchange
 from .messages import Messages
 from .reply import InSlices, Reply, error_response, json_response
 from .responses import Responses
@@ -58,6 +59,7 @@ def build_app(service: Service, access: Access) -> ASGIApp:
         if api is not Messages:
             # As in llama-server, a base URL may lack the version.
             app.add_api_route(path.removeprefix("/v1"), _generating(service, api), methods=["POST"])
+    app.add_api_route("/infill", _generating(service, InfillExchange), methods=["POST"])
     for path, answer in _TOKEN_ROUTES.items():
         app.add_api_route(path, _tokenizing(service, answer), methods=["POST"])
     _add_other_routes(app, service)

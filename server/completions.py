@@ -9,7 +9,7 @@ from ..runtime.options import Prompt
 from ..runtime.output import to_logprob
 from ..runtime.results import Chunk, Logprob, Result
 from .choices import Choices, ChoicesBody
-from .errors import ApiError, ListOf
+from .errors import ListOf
 from .exchange import Ask
 from .fields import Json
 from .generation import Generation
@@ -31,11 +31,10 @@ class Completion(Choices[CompletionBody]):
 
     def ask(self) -> Ask:
         body = self.body
-        if body.suffix:
-            message = "suffix: it is not supported. Write the model's own infill tokens in prompt."
-            raise ApiError(400, message, "suffix")
         limit = 1 if self._only_echo else body.max_tokens
-        options = {"raw": True, "max_tokens": limit, "logprobs": body.logprobs}
+        options: Json = {"raw": True, "max_tokens": limit, "logprobs": body.logprobs}
+        # Clients send an empty one for none.
+        options["suffix"] = body.suffix or None
         scored = body.echo and body.logprobs is not None
         return self._ask(self._prompts, options | {"prompt_logprobs": scored})
 

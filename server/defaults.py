@@ -3,7 +3,7 @@
 from typing import cast
 
 from ..formats.errors import DFlashError
-from ..runtime.options import THINKING, Prompt, Request
+from ..runtime.options import THINKING, Infill, Prompt, Request
 from ..runtime.target.model import LanguageModel
 from ..runtime.text.job import prepare
 from ..runtime.text.sampling import default_sampling, in_range
@@ -28,7 +28,7 @@ class Defaults:
     def request(self, ask: Ask, prompt: Prompt) -> Request:
         """For one of the prompts of `ask`."""
         flags, raw = self._flags_for(ask), ask.options.get("raw")
-        limit = {"max_tokens": _RAW_MAX_TOKENS} if raw else {}
+        limit = {"max_tokens": _RAW_MAX_TOKENS} if raw and not isinstance(prompt, Infill) else {}
         options = in_range(self._sampling | limit | flags | ask.options, self._target.size)
         variables = flags.get("template_options", {}) | ask.template_options
         # Clients send the same to every model, so those that this one lacks get no warning.

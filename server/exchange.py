@@ -5,7 +5,7 @@ import json
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -28,6 +28,8 @@ class Ask:
     options: Json
     template_options: Json
     choices: int = 1
+    # Sees each chunk of its one generation, and says whether to end there.
+    is_enough: Callable[[Chunk], bool] | None = None
 
 
 B = TypeVar("B", bound=Body)

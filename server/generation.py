@@ -16,6 +16,8 @@ _log = logging.getLogger(__name__)
 # The rounds that the engine runs ahead of a slow parse, which may be about to find a stop string.
 # It is generous, since a paused sequence can lose its slot and have to read its prompt again.
 _MAX_UNREAD = 64
+# How often a long prompt gets a line in the log.
+PROGRESS_SECONDS = 10
 
 Item = tuple["Generation", Chunk | ApiError]
 Deliver = Callable[[list[Item]], object]
@@ -27,10 +29,18 @@ class Generation:
     Parsing a reply can block, so each generation does that in a thread of its own.
     """
 
-    def __init__(self, engine: EngineCore, job: Job, index: int, deliver: Deliver) -> None:
+    def __init__(
+        self,
+        engine: EngineCore,
+        job: Job,
+        index: int,
+        deliver: Deliver,
+        is_enough: Callable[[Chunk], bool] | None = None,
+    ) -> None:
         self.index, self.prompt = index, job.prompt
         self._target, self._deliver = engine.target, deliver
-        self.submitted = time.perf_counter()
+        self._is_enough = is_enough
+        self.submitted = self._logged = time.perf_counter()
         self.sequence = engine.submit(job, _MAX_UNREAD)
         try:
             self.output = OutputBuilder(self.sequence, job.format)
@@ -87,14 +97,23 @@ class Generation:
             # Read first, since its last update comes before it retires.
             retired = sequence.retired
             if sequence.updates:
-                chunks = output.add(sequence.updates.popleft(), self._target.weights)
-                if output.finish_reason:
+                update = sequence.updates.popleft()
+                chunks = output.add(update, self._target.weights)
+                if not output.begun:
+                    self._log_progress(update.cached)
+                if (self._is_enough and any(map(self._is_enough, chunks))) or output.finish_reason:
                     sequence.aborted = True
                 self._send(chunks)
             elif retired:
                 return
             else:
                 sequence.doorbell.get()
+
+    def _log_progress(self, read: int) -> None:
+        now = time.perf_counter()
+        if now - max(self._logged, self.sequence.started) >= PROGRESS_SECONDS:
+            self._logged = now
+            _log.info(f"reading a prompt: {read} of {len(self.prompt)} tokens")
 
     def _send(self, chunks: Sequence[Chunk]) -> None:
         if chunks:

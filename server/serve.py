@@ -95,8 +95,9 @@ async def _serve(
     connections = room_for_connections(wanted, spare=MAX_PREPARING * _FILES_A_SANDBOX)
     service = Service(engine, defaults, queue, connections, alias)
     host, port = listener.getsockname()[:2]
+    where = f"http://{f'[{host}]' if ':' in host else host}:{port}"
     _log.info(
-        "serving %r at http://%s:%d", service.name, f"[{host}]" if ":" in host else host, port
+        "serving %r with a context of %d tokens at %s", service.name, service.target.size, where
     )
     try:
         await _Server(service, access, listener, connections).serve(sockets=[])

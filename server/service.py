@@ -84,7 +84,9 @@ class Service:
         run = Run(connection, [])
         try:
             for index, job in enumerate(jobs):
-                run.generations.append(Generation(self._engine, job, index, self._post))
+                run.generations.append(
+                    Generation(self._engine, job, index, self._post, ask.is_enough)
+                )
         except BaseException:
             run.abort()
             raise

@@ -55,7 +55,7 @@ PROJECTOR = OtherKind(
 LORA = OtherKind(
     "lora",
     "a LoRA adapter",
-    "Merge it into its base model with llama.cpp's llama-export-lora, and use the merged GGUF.",
+    "Give it as --lora, and its base model as --target.",
 )
 CONTROL_VECTOR = OtherKind(
     "control-vector", "a control vector", "Use the GGUF of the model that it was made for."

@@ -28,6 +28,7 @@ from .fingerprint import embedding_signs, layout_hash, signs_differ
 from .rotation import Rotation, read_rotations
 
 PREDICTION_LAYERS = ".nextn_predict_layers"
+_ORIGINAL_CONTEXT = f"{SCALING}original_context_length"
 _SAMPLING = {
     "temperature": "general.sampling.temp",
     "top_k": "general.sampling.top_k",
@@ -64,6 +65,8 @@ class TargetFile:
     rotations: dict[str, Rotation]
     # The tensor types, by id, that the pinned ggml lacks.
     foreign_types: frozenset[int]
+    # A LoRA adapter that it runs with.
+    adapter: Path | None = None
 
     @property
     def path(self) -> Path:
@@ -126,15 +129,20 @@ class TargetFile:
         """Whether its linear layers are stored as llama.cpp's converter now writes Qwen3.5's."""
         return any(".attn_qkv_gate." in name or ".ssm_beta_alpha." in name for name in self.tensors)
 
+    @property
+    def unscaled_context(self) -> int:
+        """Its context, or with LongRoPE the part of it that the short factors serve."""
+        original = self.header.metadata.get(self.architecture + _ORIGINAL_CONTEXT)
+        has_two_sets = "rope_factors_long.weight" in self.tensors
+        return original if has_two_sets and isinstance(original, int) else self.context_length
+
     def overrides_for(self, context: int) -> dict[str, int]:
         """Keys that make libllama choose LongRoPE's factors by one text's `context`.
 
         Left alone, it takes the long ones once the cells of all slots exceed the original context.
         """
-        key = f"{self.architecture}{SCALING}original_context_length"
-        original = self.header.metadata.get(key, self.context_length)
-        has_two_sets = "rope_factors_long.weight" in self.tensors and isinstance(original, int)
-        return {key: 2**31 - 1} if has_two_sets and context <= original else {}
+        is_short = "rope_factors_long.weight" in self.tensors and context <= self.unscaled_context
+        return {self.architecture + _ORIGINAL_CONTEXT: 2**31 - 1} if is_short else {}
 
     def template_mentions(self, variable: str) -> bool:
         """Whether there is a chat template that `variable` could make a difference to."""

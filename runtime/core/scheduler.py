@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ...formats.errors import warn
+from ...formats.target.architectures import HEAD_COPIES_CELLS, OWN_CELLS
 from ..checks import NATIVE_ERRORS, native_failure
 from ..options import MAX_WIDTH
 from ..planning.hits import Hits
@@ -13,8 +14,12 @@ from ..proposers.lookup import Lookup
 from ..proposers.protocol import Proposal, Proposer
 from ..sequence import Sequence
 from ..target.model import LanguageModel
+from ..target.slot import Slot
 from .runner import run_batch
 from .slots import BLOCK, SlotPool
+
+# A head reads a text up to this many rows late, and so shares that many cells fewer in a fork.
+_UNSHARED = 2 * BLOCK
 
 
 @dataclass(frozen=True)
@@ -130,7 +135,8 @@ class Scheduler:
 
     def _seat(self, sequence: Sequence, holders: list[Sequence]) -> None:
         busy = [holder.slot for holder in holders]
-        slot, source, shared = self.slots.take(sequence, busy)
+        seat = self.slots.take(sequence, busy)
+        slot, source, shared = seat.slot, seat.source, seat.shared
         if source is not slot:
             slot.fork(source, shared)
             if self.draft:
@@ -140,7 +146,8 @@ class Scheduler:
             needed = self.draft.rewind(slot, kept)
             if sequence.uses_draft:
                 kept = slot.rewind(needed)
-        slot.expect_rewind(self.slots.parting(sequence.tokens[: sequence.prompt_length]))
+        self.slots.note_reuse(slot, source)
+        slot.expect_rewind(*seat.partings)
         sequence.slot = slot
         if sequence.started:
             # It has to read its text again, so it keeps the slot for long enough to repay that.
@@ -151,18 +158,28 @@ class Scheduler:
     def _make_room(self) -> None:
         """Cut idle texts back until the seated ones have cells to grow into for one more pass."""
         target = self.target
-        if len(target.slots) == target.parallel:
-            return
         seated = {s.slot: s for s in self.sequences if s.slot}
-        needed = sum(min(len(s.tokens) + MAX_WIDTH, target.size) for s in seated.values())
-        free = target.cells - needed
-        for slot in reversed(self.slots.idle(seated)):
-            if len(slot.tokens) > free:
+        wanted = {slot: min(len(s.tokens) + MAX_WIDTH, target.size) for slot, s in seated.items()}
+        if sum(wanted.get(slot, len(slot.tokens)) for slot in target.slots) <= target.cells:
+            return
+        free = target.cells
+        counted: list[Slot] = []
+        for slot in (*seated, *reversed(self.slots.idle(seated))):
+            shared = self._shared_cells(slot, counted)
+            length = wanted.get(slot, len(slot.tokens))
+            if slot not in seated and length > (most := shared + free):
                 # At a block, or the caller who needs the cells could choose where a text ends.
-                kept = slot.rewind(free - free % BLOCK)
+                length = slot.rewind(most - most % BLOCK)
                 if self.draft:
-                    self.draft.rewind(slot, kept)
-            free -= len(slot.tokens)
+                    self.draft.rewind(slot, length)
+            free -= max(length - shared, 0)
+            counted.append(slot)
+
+    def _shared_cells(self, slot: Slot, others: list[Slot]) -> int:
+        """How many of its cells count already, as those of `others`."""
+        if self.target.file.architecture in OWN_CELLS | HEAD_COPIES_CELLS:
+            return 0
+        return max(self.slots.in_common(slot, others) - _UNSHARED, 0)
 
     def _blame(self, running: list[Sequence], error: Exception) -> None:
         """A failure is a sequence's own only if it recurs when that runs alone on empty caches."""

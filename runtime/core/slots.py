@@ -1,6 +1,8 @@
 """Choosing the slot in which a sequence runs."""
 
-from collections.abc import Callable, Collection
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from ..sequence import Sequence
@@ -10,6 +12,8 @@ from ..target.slot import Slot, shared_prefix
 BLOCK = 64
 # A later turn often rewrites the last few tokens of this one's prompt, such as a thinking tag.
 _REWRITTEN = 8
+# The marks that end one message and open the next lie within this many tokens.
+_BETWEEN_MESSAGES = 3
 
 
 @dataclass
@@ -20,8 +24,17 @@ class _Use:
     salt: str = ""
     # The worth of what had been dropped by then.
     base_worth: int = 0
-    # So many of its leading tokens live on in a fork.
-    forked: int = 0
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A free slot, the slot that can give a sequence most of its tokens, and how many."""
+
+    slot: Slot
+    source: Slot
+    shared: int
+    # The lengths at which later prompts may part from this one, the likeliest first.
+    partings: list[int]
 
 
 class SlotPool:
@@ -39,13 +52,15 @@ class SlotPool:
         self._is_mark = is_mark
         self._uses = {slot: _Use() for slot in slots}
         self._dropped_worth = 0
+        # How many leading tokens two slots had in the same cells, when either was last taken.
+        self._in_common: defaultdict[frozenset[Slot], int] = defaultdict(int)
 
     def idle(self, busy: Collection[Slot | None]) -> list[Slot]:
         """The slots that are not `busy`, the least worth keeping first."""
         return sorted((slot for slot in self._uses if slot not in busy), key=self._worth)
 
-    def take(self, sequence: Sequence, busy: Collection[Slot | None]) -> tuple[Slot, Slot, int]:
-        """A free slot for `sequence`, the slot that can give it most of its tokens, and how many.
+    def take(self, sequence: Sequence, busy: Collection[Slot | None]) -> Seat:
+        """Where `sequence` is to run.
 
         A text that goes on from a slot's prompt takes that slot. Any other takes the one that is
         least worth keeping, so that a shared opening costs no conversation its cache.
@@ -61,11 +76,41 @@ class SlotPool:
         if not continued:
             self._dropped_worth = max(self._dropped_worth, self._worth(slot))
         source = max([slot, *shared], key=lambda other: other.reachable(shared[other]))
-        self._uses[source].forked = source.reachable(shared[source])
         self._uses[slot] = _Use(sequence.prompt_length, salt, self._dropped_worth)
-        return slot, source, shared[source]
+        return Seat(slot, source, shared[source], self._partings(sequence, max(shared.values())))
 
-    def parting(self, prompt: list[int]) -> int:
+    def note_reuse(self, slot: Slot, source: Slot) -> None:
+        """All that `slot` now holds lies in the cells of `source`, which may be itself."""
+        for other in self._uses.keys() - {slot}:
+            before = math.inf if other is source else self._in_common[frozenset((source, other))]
+            self._in_common[frozenset((slot, other))] = int(min(before, len(slot.tokens)))
+
+    def in_common(self, slot: Slot, others: Iterable[Slot]) -> int:
+        """How many leading tokens of `slot` lie in cells that one of `others` has too."""
+        lengths = (min(self._in_common[frozenset((slot, o))], len(o.tokens)) for o in others)
+        return min(max(lengths, default=0), len(slot.tokens))
+
+    def _partings(self, sequence: Sequence, shared: int) -> list[int]:
+        """`shared` is the most that it has in common with any slot's text."""
+        prompt = sequence.tokens[: sequence.prompt_length]
+        if not sequence.user_messages:
+            return [self._next_turn(prompt), shared]
+        # A new question keeps the system prompt. Once the user speaks again, many templates drop
+        # the reasoning of all that was said since the last message. And that may be edited.
+        first, last = sequence.user_messages
+        earlier = self._opening(prompt, first), self._closing(prompt, last)
+        return [self._next_turn(prompt), *earlier, shared, self._opening(prompt, last)]
+
+    def _opening(self, prompt: list[int], inside: int) -> int:
+        """What can be reused before the message that starts near position `inside`."""
+        return self._after_mark(prompt, max(inside - BLOCK, 0), inside) or inside - inside % BLOCK
+
+    def _closing(self, prompt: list[int], inside: int) -> int:
+        """What can be reused up to the start of the message after that one."""
+        end = next((at for at in range(inside, len(prompt)) if self._is_mark(prompt[at])), 0)
+        return end and self._after_mark(prompt, end, min(end + _BETWEEN_MESSAGES, len(prompt) - 1))
+
+    def _next_turn(self, prompt: list[int]) -> int:
         """A length that the next turn after `prompt` will be able to reuse."""
         length = len(prompt) - _REWRITTEN
         # If that turn rewrites the prompt's end, it matches up to where the answer's message opens.
@@ -99,5 +144,6 @@ class SlotPool:
         return max((at + 1 for at in range(start, end) if self._is_mark(tokens[at])), default=0)
 
     def _worth(self, slot: Slot) -> int:
-        use = self._uses[slot]
-        return use.base_worth + max(len(slot.tokens) - use.forked, 1) if slot.tokens else 0
+        """What lives on in another slot would not have to be read again."""
+        own = len(slot.tokens) - self.in_common(slot, self._uses.keys() - {slot})
+        return self._uses[slot].base_worth + max(own, 1) if slot.tokens else 0

@@ -49,6 +49,13 @@ def open_compute(config: EngineConfig, footprint: Footprint) -> compute.Compute:
     return opened
 
 
+def runs_on_cpu(config: EngineConfig) -> bool:
+    """Whether its caches will lie in this machine's main memory."""
+    return config.gpu_layers == 0 or not (
+        as_strings(config.rpc) or _choose_devices(as_strings(config.devices), [])
+    )
+
+
 def worker_devices(config: EngineConfig) -> list[str]:
     """What an RPC server on this machine lends."""
     _require_rpc()

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ...formats.errors import DFlashError, StrPath, warn
 from ...formats.hub.resolve import resolve_gguf
+from ...formats.target.adapter import with_adapter
 from ...formats.target.file import TargetFile, read_target
 from ...formats.target.head import HeadFile
 from ...formats.target.memory import expert_use
@@ -19,10 +20,11 @@ from ..options import NO_DRAFT, EngineConfig
 from ..planning.planner import Planner
 from ..planning.rows import Limits
 from ..target.model import LanguageModel
+from ..target.slot import RecurrentSlot
 from ..target.trial_load import try_loading
 from .devices import open_compute
 from .drafts import load_proposer
-from .memory import draft_footprint, model_footprint
+from .memory import draft_footprint, model_footprint, states_to_save
 
 # A hybrid keeps a state for each row that it may roll back, so many slots get fewer rows each.
 _LEAST_AUTO_ROWS = 4
@@ -61,6 +63,8 @@ def load_alone(
 
 def load_scheduler(target: TargetFile, draft: Draft | None, config: EngineConfig) -> Scheduler:
     """A scheduler that is ready for rounds of `config.width`."""
+    if config.lora is not None:
+        target = with_adapter(target, config.lora)
     if config.slots > 1 and not (target.shares_cache and (not draft or draft.batches)):
         path = draft.file.path if draft and target.shares_cache else target.path
         warn(f"{path}: libllama cannot batch it, so one generation runs at a time")
@@ -86,6 +90,9 @@ def load_scheduler(target: TargetFile, draft: Draft | None, config: EngineConfig
     if draft:
         _check_same_text(model, config)
         proposer = load_proposer(draft, model, config)
+    for slot in model.slots:
+        if isinstance(slot, RecurrentSlot):
+            slot.most_saved = states_to_save(target, config.slots)
     limits = Limits(
         chunk=model.chunk,
         outputs=model.max_outputs,

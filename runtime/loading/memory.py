@@ -1,6 +1,7 @@
 """Whether models fit in memory. The system would grant too much, and then kill the process."""
 
 import ctypes
+from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -10,11 +11,14 @@ from ...formats.gguf.header import TensorInfo
 from ...formats.gguf.tensor_types import TensorType
 from ...formats.target.file import TargetFile
 from ...validate.kinds import Draft
-from ...validate.memory import cache_memory, format_bytes, matrices_of
-from ..options import CACHE_TYPES, EngineConfig
+from ...validate.memory import AUTO_ROWS, DEFAULT_CONTEXT, cache_memory, format_bytes, matrices_of
+from ..options import CACHE_TYPES, MAX_CONTEXT, EngineConfig
 from ..system import free_memory
 
 _M_MMAP_THRESHOLD = -3
+_CONTEXT_STEP = 1024
+# Of one text's recurrent states, and the share of the free memory that those of all may take.
+_MOST_SAVED, _SAVED_SHARE = 6, 0.25
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,28 @@ def keep_heap_small() -> None:
     blocks into the heap, which then grows by fragmentation as a draft's graphs are rebuilt."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 128 << 10)
+
+
+def roomy_context(file: TargetFile, draft: Draft | None, config: EngineConfig) -> int:
+    """The longest context whose caches take at most half of the memory that the weights leave."""
+
+    def caches(context: int) -> int:
+        footprint = model_footprint(file, config, context, snapshots=AUTO_ROWS // config.parallel)
+        footprint += draft_footprint(draft, config, context) if draft else Footprint()
+        return footprint.caches + footprint.rings
+
+    weights = file.weight_bytes + (draft.memory(1).weights if draft else 0)
+    budget, least = (free_memory() - weights) // 2, min(file.context_length, DEFAULT_CONTEXT)
+    most = min(file.unscaled_context, MAX_CONTEXT)
+    sizes = [*range(least, most, _CONTEXT_STEP), max(most, least)]
+    return sizes[max(bisect_right(sizes, budget, key=caches) - 1, 0)]
+
+
+def states_to_save(file: TargetFile, slots: int) -> int:
+    """How many recurrent states each slot may keep, now that the models are loaded."""
+    _, state = cache_memory(file, 0, 0)
+    fit = int(_SAVED_SHARE * free_memory() / (slots * max(state, 1)))
+    return max(1, min(fit, _MOST_SAVED))
 
 
 def model_footprint(

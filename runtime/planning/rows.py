@@ -28,9 +28,8 @@ def prompt_entries(sequences: list[Sequence], rows: int) -> Batch:
     for sequence in sequences:
         assert sequence.slot
         start = len(sequence.slot.tokens)
-        end = min(start + rows, len(sequence.tokens))
-        if start < sequence.slot.checkpoint_at < end:
-            end = sequence.slot.checkpoint_at
+        stops = [length for length in sequence.slot.save_at if length > start]
+        end = min(start + rows, len(sequence.tokens), *stops)
         if end > start:
             outputs = end - start if sequence.scoring else 1
             segment = Segment(sequence.slot, sequence.tokens[start:end], outputs)

@@ -49,6 +49,9 @@ class LoadedModel:
             self.weights = Model(
                 compute, file.paths, self.gpu_layers, file.end_tokens, overrides, with_head
             )
+        if file.adapter:
+            with native_errors(file.adapter, "loading it", "Download or convert it again."):
+                self.weights.adapt(file.adapter)
         # How many slots run at once, and the cells that all of them share.
         self.parallel, self.cells = config.parallel, config.parallel * size
 

@@ -9,7 +9,9 @@ from ...cython_ext.context import Context
 from ...cython_ext.decoder import Decoder
 
 # A recurrent state, and how many of the text's tokens it has seen.
-Checkpoint = tuple[NDArray[np.uint8], int]
+SavedState = tuple[NDArray[np.uint8], int]
+# In tokens. Reading so few again costs less than the extra pass that saving a state takes.
+_LEAST_GAP = 16
 
 
 def shared_prefix(first: list[int], second: list[int]) -> int:
@@ -32,12 +34,12 @@ class Slot:
     def __init__(self, context: Context | Decoder, index: int, pin: int | None = None) -> None:
         self.index = index
         self.tokens: list[int] = []
-        # The length at which it saves its state, if it has any to save.
-        self.checkpoint_at = 0
+        # The lengths at which it saves its state, if it has any to save. A pass must end there.
+        self.save_at: list[int] = []
         self._context, self._pin = context, pin
 
-    def expect_rewind(self, length: int) -> None:
-        """Prepare for a `rewind` to `length` or beyond, which the text has yet to reach."""
+    def expect_rewind(self, *lengths: int) -> None:
+        """Prepare for a `rewind` to any of `lengths` or a little beyond, the likeliest first."""
 
     def expect_rollback(self, rows: int) -> None:
         """Prepare for a pass of `rows` rows, of which only the first is certain."""
@@ -84,18 +86,27 @@ class Slot:
 
 
 class RecurrentSlot(Slot):
-    """Rolls back a short pass by libllama's snapshots, and anything else by a checkpoint."""
+    """Rolls back a short pass by libllama's snapshots, and anything else to a saved state."""
 
     _context: Context
 
     def __init__(self, context: Context, index: int, shares_cells: bool) -> None:
         super().__init__(context, index)
+        # How many states it keeps. Forks share them.
+        self.most_saved = 1
         self._shares_cells = shares_cells
-        self._checkpoint: Checkpoint | None = None
-        self._before_pass: Checkpoint | None = None
+        self._expected: tuple[int, ...] = ()
+        # By length.
+        self._saved: dict[int, NDArray[np.uint8]] = {}
+        self._before_pass: SavedState | None = None
 
-    def expect_rewind(self, length: int) -> None:
-        self.checkpoint_at = length
+    def expect_rewind(self, *lengths: int) -> None:
+        self._expected, self.save_at = lengths, list(lengths[:1])
+        for length in lengths[1:]:
+            is_near = any(0 <= length - other < _LEAST_GAP for other in self.save_at)
+            if length >= len(self.tokens) + _LEAST_GAP and not is_near:
+                self.save_at.append(length)
+        del self.save_at[self.most_saved :]
 
     def expect_rollback(self, rows: int) -> None:
         self._before_pass = self._save() if rows > self._context.snapshots + 1 else None
@@ -103,8 +114,11 @@ class RecurrentSlot(Slot):
     def append(self, tokens: list[int]) -> None:
         super().append(tokens)
         self._before_pass = None
-        if len(self.tokens) == self.checkpoint_at:
-            self._checkpoint = self._save()
+        if len(self.tokens) in self.save_at:
+            state, length = self._save()
+            self._saved[length] = state
+            if len(self._saved) > self.most_saved:
+                del self._saved[self._least_useful()]
 
     def keep(self, tokens: list[int], count: int) -> None:
         if self._before_pass and count < len(tokens):
@@ -113,42 +127,53 @@ class RecurrentSlot(Slot):
             super().keep(tokens, count)
 
     def reachable(self, length: int) -> int:
-        if length >= len(self.tokens):
-            return length
-        checkpoint = self._checkpoint_within(length)
-        return checkpoint[1] if checkpoint else 0
+        return length if length >= len(self.tokens) else self._nearest(length)
 
     def fork(self, source: Self, length: int) -> None:
         self.clear()
-        if checkpoint := source._checkpoint_within(length):
+        if saved := source._saved_within(length):
             # The whole text, since some caches abort on a part of one. Restoring then cuts it.
             if self._shares_cells:
                 self._context.share(source.index, self.index, 0, -1)
             else:
                 state = self._context.save_state(source.index, whole=True)
                 self._context.restore_state(self.index, state, whole=True)
-            self.tokens, self._checkpoint = source.tokens[: checkpoint[1]], checkpoint
-            self._restore(checkpoint)
+            self.tokens, self._saved = source.tokens[: saved[1]], source._saved.copy()
+            self._restore(saved)
 
     def rewind(self, length: int) -> int:
         if length < len(self.tokens):
-            self._restore(self._checkpoint_within(length))
+            self._restore(self._saved_within(length))
         return len(self.tokens)
 
     def clear(self) -> None:
         super().clear()
-        self._checkpoint = self._before_pass = None
+        self._saved, self._before_pass = {}, None
 
-    def _checkpoint_within(self, length: int) -> Checkpoint | None:
-        return self._checkpoint if self._checkpoint and self._checkpoint[1] <= length else None
+    def _nearest(self, length: int) -> int:
+        return max((saved for saved in self._saved if saved <= length), default=0)
 
-    def _save(self) -> Checkpoint:
+    def _saved_within(self, length: int) -> SavedState | None:
+        return (self._saved[nearest], nearest) if (nearest := self._nearest(length)) else None
+
+    def _least_useful(self) -> int:
+        """The state that no expected rewind needs, and that is closest to the one before it."""
+        needed = [self._nearest(length) for length in self._expected]
+
+        def use(length: int) -> tuple[int, int]:
+            rank = len(needed) - needed.index(length) if length in needed else 0
+            return rank, length - self._nearest(length - 1)
+
+        return min(self._saved, key=use)
+
+    def _save(self) -> SavedState:
         return self._context.save_state(self.index), len(self.tokens)
 
-    def _restore(self, checkpoint: Checkpoint | None) -> None:
-        if checkpoint and checkpoint[1]:
-            state, length = checkpoint
+    def _restore(self, saved: SavedState | None) -> None:
+        if saved and saved[1]:
+            state, length = saved
             self._context.restore_state(self.index, state)
+            self._saved = {at: kept for at, kept in self._saved.items() if at <= length}
             if self._truncate(length):
                 return
         self.clear()

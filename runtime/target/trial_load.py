@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...formats.errors import DFlashError
+from ...formats.target.adapter import RIGHT_BASE
 from ...formats.target.architectures import HEAD_STATE
 from ...formats.target.file import TargetFile
 from ...formats.target.head import HeadFile
@@ -29,16 +30,14 @@ def try_loading(
 ) -> TrialLoad:
     """Load `target` on the CPU and run it while capturing `layers`, once for each state of it.
 
-    Then run any `head` on those layers.
+    Then run it with its adapter, and run any `head` on those layers.
     """
     layers = list(map(int, layers))
     request = {
-        "target": {
-            "paths": _absolute(target.paths),
-            "layers": sorted(set(layers)),
-            "native_taps": target.has_layer_taps,
-            "threads": threads,
-        },
+        "paths": _absolute(target.paths),
+        "threads": threads,
+        "capture": {"layers": sorted(set(layers)), "native_taps": target.has_layer_taps},
+        "adapter": target.adapter and os.fspath(target.adapter.absolute()),
         "head": head
         and {
             "paths": _absolute(head.paths),
@@ -49,7 +48,7 @@ def try_loading(
             "shares_cells": head.shares_cells,
         },
     }
-    paths = [*target.paths, *(head.paths if head else ())]
+    paths = [*target.paths, *(head.paths if head else ()), *filter(None, [target.adapter])]
     try:
         versions = tuple((s.st_ino, s.st_size, s.st_ctime_ns) for s in map(os.stat, paths))
         return _ask_child(json.dumps(request), versions)
@@ -68,6 +67,9 @@ def require_loadable(
         if OURS in finding.stops:
             cause = f"{finding.message} ({finding.code})"
             raise DFlashError(target.path, cause, f"{finding.fix}.")
+    if target.adapter and trial.adapter_failure:
+        cause = f"libllama cannot apply it to this target: {trial.adapter_failure}"
+        raise DFlashError(target.adapter, cause, RIGHT_BASE)
     if head and trial.head_failure:
         cause = f"libllama cannot run this head: {trial.head_failure} ({NOT_RUN.code})"
         raise DFlashError(head.path, cause, f"{NOT_RUN.fix}.")
@@ -101,7 +103,10 @@ def _ask_child(request: str, _versions: object) -> TrialLoad:
         raise ChildProcessError(last_words or f"status {child.returncode}")
     if "causal" not in outcome:
         return TrialLoad(failure)
-    return TrialLoad(None, tuple(outcome["missing_layers"]), outcome["causal"], failure)
+    blamed = {outcome.get("trying", "failure"): failure}
+    return TrialLoad(
+        missing_layers=tuple(outcome["missing_layers"]), causal=outcome["causal"], **blamed
+    )
 
 
 def _tidy(message: str) -> str:

@@ -1,7 +1,6 @@
 """The child process of a trial load: a request on stdin, and on stdout what libllama made of it.
 
-It answers for the target, and then for any head that fails. It imports little, since every load
-waits for it.
+It says what it is about to try, since that may abort. It imports little, since every load waits.
 """
 
 import json
@@ -21,12 +20,16 @@ _F16 = 1
 _ROWS = 3
 
 
-def _try_target(paths: list[str], layers: list[int], native_taps: bool, threads: int) -> Context:
+def _load(paths: list[str], threads: int) -> Model:
     # The weights stay mapped as they are, so the load that follows finds them in the page cache.
     model = Model(Compute(threads, None, repack=False), paths, 0)
     # A pre-tokenizer that does not go with the file's kind of tokenizer aborts on two blanks.
     model.tokenize(b"Hello,  world 1\n")
     model.piece(0)
+    return model
+
+
+def _run(model: Model, layers: list[int], native_taps: bool) -> Context:
     context = Context(
         model,
         size=256,
@@ -78,9 +81,15 @@ if __name__ == "__main__":
     # One line, since a fork of the parent may hold the pipe open.
     request = json.loads(sys.stdin.readline())
     try:
-        tried = _try_target(**request["target"])
+        loaded = _load(request["paths"], request["threads"])
+        tried = _run(loaded, **request["capture"])
         _say(missing_layers=tried.missing_layers(), causal=tried.causal)
+        if request["adapter"]:
+            _say(trying="adapter_failure")
+            loaded.adapt(request["adapter"])
+            _run(loaded, **request["capture"])
         if request["head"] and not tried.missing_layers():
+            _say(trying="head_failure")
             _try_head(tried, **request["head"])
     except (NativeError, MemoryError) as error:
         _say(failure=str(error) or type(error).__name__)

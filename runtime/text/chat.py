@@ -1,5 +1,6 @@
 """From a request's messages to the text of its prompt."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,9 @@ from .messages import Message, checked_messages, text_of
 from .reply_format import ReplyFormat, reply_format
 from .tools import ToolUse
 from .traits import traits_of, without_thinking
+
+# What neither a template nor our quoting changes.
+_PLAIN_WORDS = re.compile(r"\w[\w ,.?]{0,199}(?<! )")
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,17 @@ class ChatPrompt:
         if self.prefill:
             prompt += self._lead + self.markers.quoted(self.prefill)
         return self.markers.with_needed_breaks(prompt)
+
+    def texts_before_the_user(self) -> list[str]:
+        """`text` up to the first words of the user's first message, and of the last, if found."""
+        text, at, starts = self.text, 0, []
+        for message in self.messages:
+            content = message["content"].strip()
+            words = _PLAIN_WORDS.search(content)
+            if words and (found := text.find(words[0], at)) >= 0:
+                at = found + len(content) - words.start()
+                starts += [found] * (message["role"] == "user")
+        return [text[:start] for start in starts[:1] + starts[-1:]]
 
     def reply_format(self) -> ReplyFormat:
         """That of what follows `text`."""

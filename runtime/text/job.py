@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 from ...formats.errors import DFlashError
 from ..checks import checked_tokens
-from ..options import Request, SamplingParams
+from ..options import Infill, Request, SamplingParams
 from ..target.model import LanguageModel
 from .chat import ChatPrompt, chat_prompt
 from .guide import Rules
+from .infill import infill_tokens
 from .markers import BREAK, NO_MARKERS
 from .prompts import chat_messages, plain_tokens, tokenize, tokens_within_context
 from .reply_format import ReplyFormat
@@ -26,6 +27,8 @@ class Job:
     rules: Rules | None
     # `ChatPrompt.turns`, for a draft with a chat template of its own. A raw prompt has none.
     turns: tuple[str, ...] = ()
+    # For a recurrent target: about where the user's first and last messages start in `prompt`.
+    user_messages: tuple[int, ...] = ()
     # The same for all jobs of one client's request, which together get no more than their share.
     group: object = None
 
@@ -36,17 +39,25 @@ def prepare(target: LanguageModel, request: Request) -> Job:
     tools = read_tools(request.tools, request.tool_choice, request.parallel_tool_calls)
     subject = _constrained_by(request, tools)
     turns: tuple[str, ...] = ()
+    starts: list[int] = []
     if (messages := chat_messages(request)) is not None:
         chat = chat_prompt(target, request, messages, tools)
         prompt, format = tokens_within_context(target, chat.text), _format(chat, subject)
         turns = chat.turns
+        if target.recurrent:
+            lengths = (len(tokenize(target, text)) for text in chat.texts_before_the_user())
+            starts = [min(length, len(prompt)) for length in lengths]
     elif tools.offered:
         raise DFlashError("tools", "a raw prompt cannot tell the model of them", "Pass messages.")
     elif request.continue_final_message:
         raise DFlashError("continue_final_message", "a raw prompt has none", "Pass messages.")
+    elif infill := _infill(request):
+        prompt, format = infill_tokens(target, infill), ReplyFormat()
     else:
         prompt, format = plain_tokens(target, request.prompt), ReplyFormat()
-    return Job(prompt, request, format, rules_for(target, request, format, subject), turns)
+    return Job(
+        prompt, request, format, rules_for(target, request, format, subject), turns, tuple(starts)
+    )
 
 
 def full_prompt(target: LanguageModel, request: Request) -> tuple[str, list[int]]:
@@ -62,6 +73,18 @@ def full_prompt(target: LanguageModel, request: Request) -> tuple[str, list[int]
         raise DFlashError("prompt", "it is empty", "Give some text.")
     pieces = (target.weights.piece(token, special=True) for token in tokens)
     return b"".join(pieces).decode(errors="replace"), tokens
+
+
+def _infill(request: Request) -> Infill | None:
+    if isinstance(request.prompt, Infill):
+        return request.prompt
+    if request.suffix is None:
+        return None
+    if not isinstance(request.prompt, str):
+        raise DFlashError(
+            "suffix", "it needs a prompt that is text", "Pass the text before the gap."
+        )
+    return Infill(request.prompt, request.suffix)
 
 
 def _constrained_by(request: Request, tools: ToolUse) -> str | None:

@@ -5,7 +5,7 @@ from typing import cast
 
 from ...formats.errors import DFlashError
 from ..checks import check_type, checked_list, checked_tokens, native_errors
-from ..options import Messages, Prompt, Request
+from ..options import Infill, Messages, Prompt, Request
 from ..target.model import LanguageModel, LoadedModel
 from .markers import BREAK
 
@@ -24,6 +24,14 @@ class PromptTooLong(DFlashError):
 
 def tokenize(target: LoadedModel, text: str) -> list[int]:
     """The tokens of `text`, after one BOS where the target wants it."""
+    tokens, model = text_tokens(target, text, special=True), target.weights
+    if model.adds_bos and model.bos >= 0 and tokens[:1] != [model.bos]:
+        tokens.insert(0, model.bos)
+    return tokens
+
+
+def text_tokens(target: LoadedModel, text: str, special: bool = False) -> list[int]:
+    """Only with `special` do the names of control tokens become those tokens."""
     check_type("prompt", text, str, "a string")
     text = target.file.vocabulary.normalised(text)
     try:
@@ -34,21 +42,21 @@ def tokenize(target: LoadedModel, text: str) -> list[int]:
         raise DFlashError("prompt", f"it has {size} bytes", "Shorten it.")
     model = target.weights
     with native_errors(target.file.path, "tokenizing the prompt", "Check the target's tokenizer."):
-        tokens = model.tokenize(parts[0])
+        tokens = model.tokenize(parts[0], special=special)
         for part in parts[1:]:
-            tokens += model.tokenize(part, midway=True)
+            tokens += model.tokenize(part, midway=True, special=special)
     if min(tokens, default=0) < 0:
         # libllama's stand-in for an unknown character, in a vocabulary that has no token for one.
         cause = "the target's tokenizer has no token for one of its characters"
         raise DFlashError("prompt", cause, "Leave that character out.")
-    if model.adds_bos and model.bos >= 0 and tokens[:1] != [model.bos]:
-        tokens.insert(0, model.bos)
     return tokens
 
 
 def chat_messages(request: Request) -> Messages | None:
     """The prompt as messages; None for raw text and token ids."""
     prompt = request.prompt
+    if request.suffix is not None or isinstance(prompt, Infill):
+        return None
     if isinstance(prompt, str):
         return None if request.raw else [{"role": "user", "content": prompt}]
     items = checked_list("prompt", prompt, "a string, a list of messages or a list of token ids")
@@ -59,6 +67,7 @@ def plain_tokens(target: LanguageModel, prompt: Prompt) -> list[int]:
     """The tokens of raw text or token ids, which must leave room for an answer."""
     if isinstance(prompt, str):
         return tokens_within_context(target, prompt)
+    assert not isinstance(prompt, Infill)
     _require_room(len(prompt), target)
     return checked_tokens("prompt", prompt, target.weights.vocab_size)
 

@@ -33,7 +33,7 @@ class Text:
 
     def __init__(self, truth, cached=7, known=8):
         self.truth, self.tokens = truth, truth[:known]
-        self.slot = SimpleNamespace(tokens=truth[:cached], checkpoint_at=0)
+        self.slot = SimpleNamespace(tokens=truth[:cached], save_at=[])
 
     @property
     def room(self):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import dflash_gguf as dg
+from dflash_gguf.runtime.core.scheduler import Scheduler
 from dflash_gguf.runtime.core.slots import BLOCK
 from dflash_gguf.runtime.options import Request
 from dflash_gguf.runtime.target.model import LanguageModel
@@ -14,6 +15,7 @@ from dflash_gguf.runtime.text.job import prepare
 from support.deepseek4 import write_deepseek4
 from support.engines import core_of, scheduler_of
 from support.gguf_edit import Gguf
+from support.heads import write_head_pair
 from support.logits import recorded_logits
 from support.scripts import some_tokens
 from support.tokenizer import EOS, IM_START
@@ -104,6 +106,21 @@ def test_a_prompt_that_was_cut_short_goes_on_where_it_was(architecture, open_eng
     read, sequence.aborted = sequence.cached, True
     assert read % BLOCK
     assert cached(engine, prompt) == read
+
+
+@pytest.mark.parametrize("kind", ["eagle3", "inside", "assistant"])
+def test_an_opening_that_several_slots_share_counts_once(kind, tmp_path):
+    files = write_head_pair(tmp_path, kind)
+    engine = dg.Engine(*files, threads=1, context=2048, conversations=4)
+    opening = [*some_tokens(1000), EOS]
+    prompts = [[*opening, *some_tokens(60, seed), EOS, 70, 71] for seed in range(1, 5)]
+    with mock.patch.object(Scheduler, "_start_over") as recovered:
+        for prompt in (*prompts[:2], *prompts):
+            cached(engine, prompt)
+        assert min(cached(engine, prompt) for prompt in prompts) > 1050
+        # A text that needs every cell still gets them.
+        engine.generate(some_tokens(2000, 9))
+    assert not recovered.called
 
 
 def test_forks_of_a_cache_that_copies_only_whole_sequences(tmp_path):

@@ -1,4 +1,7 @@
-"""What libllama's built-in DFlash computes for a draft file in the llama.cpp dialect."""
+"""What libllama's built-in DFlash computes for a draft file in the llama.cpp dialect.
+
+Also what libllama computes with a LoRA adapter.
+"""
 
 import contextlib
 import ctypes
@@ -57,6 +60,22 @@ def lattice_path(draft, target, spec, features, positions, anchor):
         tokens.append(int(row[previous]))
         chosen.append(scores.max() / scores.sum())
     return tokens, chosen
+
+
+def adapted_logits(target, adapter, tokens):
+    """Those after the last of `tokens`, with a LoRA adapter."""
+    with contextlib.ExitStack() as stack:
+        context = _context(stack, target, None)
+        model = lib.llama_get_model(context)
+        loaded = lib.llama_adapter_lora_init(model, os.fsencode(adapter))
+        adapters, scales = (lib.llama_adapter_lora_p_ctypes * 1)(loaded), (ctypes.c_float * 1)(1)
+        assert lib.llama_set_adapters_lora(context, adapters, 1, scales) == 0
+        with _batch(context, range(len(tokens))) as batch:
+            for token in tokens:
+                row = lib.llama_batch_ext_add_token(batch, 0, token)
+            lib.llama_batch_ext_set_output_logits(batch, row, True)
+        size = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model))
+        return np.ctypeslib.as_array(lib.llama_get_logits(context), (size,)).copy()
 
 
 def _embd(row):

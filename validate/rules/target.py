@@ -16,7 +16,8 @@ class TrialLoad:
     failure: str | None = None
     missing_layers: tuple[int, ...] = ()
     causal: bool = True
-    # The same as `failure`, for a head that was tried beside it.
+    # The same as `failure`, for an adapter and a head that were tried with it.
+    adapter_failure: str | None = None
     head_failure: str | None = None
 
 

@@ -44,7 +44,7 @@ class CachedHead(HeadProposer):
         # Otherwise it was wiped while this sequence ran.
         if text.end == sequence.cached:
             features = self._target.context.features(rows, self._taps)
-            text.append(features, slot_of(sequence).checkpoint_at)
+            text.append(features, slot_of(sequence).save_at)
             if len(text.waiting) > self.contexts[0].batch_size:
                 self._read(sequence)
 

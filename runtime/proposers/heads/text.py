@@ -24,19 +24,19 @@ class HeadText:
         self._empty = np.zeros((1 - shift, size), np.float32)
         # The rows in every layer's cache, guesses aside, and the features of those after them.
         self.cached, self.waiting = 0, self._empty
-        # A length to which a recurrent target can go back, and the features of its last token.
-        self._saved: tuple[int, States] | None = None
+        # For each length to which a recurrent target can go back, its last token's features.
+        self._saved: dict[int, States] = {}
 
     @property
     def end(self) -> int:
         """The position of the target's row that it needs next."""
         return self.cached + len(self.waiting) - 1 + self.shift
 
-    def append(self, features: States, checkpoint_at: int) -> None:
+    def append(self, features: States, save_at: list[int]) -> None:
         """Take the target's next rows."""
         self.waiting = np.concatenate([self.waiting, features])
-        if self.end == checkpoint_at:
-            self._saved = checkpoint_at, features[-1:].copy()
+        if self.end in save_at:
+            self._saved = self._saved | {self.end: features[-1:].copy()}
 
     def read(self, tokens: list[int], states: States) -> None:
         """Cache all waiting rows but the last. They are of the text `tokens`, and have `states`."""
@@ -55,15 +55,14 @@ class HeadText:
 
     def rewind(self, length: int) -> int:
         """Keep what holds for any text that goes on after `length` tokens, and return `end`."""
-        if self._saved and self._saved[0] > length:
-            self._saved = None
+        self._saved = {at: features for at, features in self._saved.items() if at <= length}
         valid = length - self.shift
         if not length:
             self.cached, self.waiting = 0, self._empty
         elif valid >= self.cached:
             self.waiting = self.waiting[: valid - self.cached + 1]
-        elif self._saved and self._saved[0] == length:
-            self.cached, self.waiting = valid, self._saved[1]
+        elif length in self._saved:
+            self.cached, self.waiting = valid, self._saved[length]
         else:
             # The last token's state is gone, so the target has to run that token again.
             self.cached, self.waiting = valid, self._empty[:0]
