@@ -46,6 +46,11 @@ def free_memory() -> int:
     return max(0, min([free, *_memory_headrooms()]))
 
 
+def free_ram() -> int:
+    """The part of `free_memory` that needs no swapping."""
+    return min(free_memory(), psutil.virtual_memory().available)
+
+
 def _cpu_quotas() -> Iterator[int]:
     """The whole cores that each cgroup with a quota allows."""
     for group in _cgroups("cpu"):

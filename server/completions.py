@@ -9,7 +9,7 @@ from ..runtime.options import Prompt
 from ..runtime.output import to_logprob
 from ..runtime.results import Chunk, Logprob, Result
 from .choices import Choices, ChoicesBody
-from .errors import ListOf
+from .errors import ApiError, ListOf
 from .exchange import Ask
 from .fields import Json
 from .generation import Generation
@@ -31,6 +31,8 @@ class Completion(Choices[CompletionBody]):
 
     def ask(self) -> Ask:
         body = self.body
+        if body.suffix and body.echo:
+            raise ApiError(400, "echo: it cannot go with suffix. Leave one out.", "echo")
         limit = 1 if self._only_echo else body.max_tokens
         options: Json = {"raw": True, "max_tokens": limit, "logprobs": body.logprobs}
         # Clients send an empty one for none.

@@ -41,7 +41,9 @@ static void release(const uint8_t *begin, const uint8_t *end) {
 
 static void pack(const packed_matrix *matrix, const struct ggml_tensor *weights) {
     const weight_format *format = matrix->format;
-    const bool mapped = strcmp(ggml_backend_buffer_name(weights->buffer), "CPU_Mapped") == 0;
+    // An adapter's buffer has the same name as its model's, but is ordinary memory.
+    const bool mapped =
+        strcmp(ggml_backend_buffer_name(weights->buffer), "CPU_Mapped") == 0 && !strstr(weights->name, ".lora_");
     const size_t block_size = ggml_row_size(weights->type, format->length), blocks = matrix->group_size / format->size;
     const uint8_t *from = weights->data, *released = from;
     const int64_t groups = ceil_div(matrix->rows, matrix->group), total = matrix->experts * matrix->rows;

@@ -164,7 +164,10 @@ class Scheduler:
             return
         free = target.cells
         counted: list[Slot] = []
-        for slot in (*seated, *reversed(self.slots.idle(seated))):
+        while len(counted) < len(target.slots):
+            slot = next((s for s in seated if s not in counted), None) or self.slots.best_to_keep(
+                counted
+            )
             shared = self._shared_cells(slot, counted)
             length = wanted.get(slot, len(slot.tokens))
             if slot not in seated and length > (most := shared + free):

@@ -57,7 +57,13 @@ class SlotPool:
 
     def idle(self, busy: Collection[Slot | None]) -> list[Slot]:
         """The slots that are not `busy`, the least worth keeping first."""
-        return sorted((slot for slot in self._uses if slot not in busy), key=self._worth)
+        idle = (slot for slot in self._uses if slot not in busy)
+        return sorted(idle, key=lambda slot: self._worth(slot, self._uses.keys() - {slot}))
+
+    def best_to_keep(self, kept: Collection[Slot]) -> Slot:
+        """The other slot that is worth most beside those."""
+        others = (slot for slot in self._uses if slot not in kept)
+        return max(others, key=lambda slot: self._worth(slot, kept))
 
     def take(self, sequence: Sequence, busy: Collection[Slot | None]) -> Seat:
         """Where `sequence` is to run.
@@ -74,7 +80,9 @@ class SlotPool:
         continued = [slot for slot in idle if matched[slot] >= self._uses[slot].prompt_length > 0]
         slot = max(continued, key=shared.__getitem__, default=idle[0])
         if not continued:
-            self._dropped_worth = max(self._dropped_worth, self._worth(slot))
+            self._dropped_worth = max(
+                self._dropped_worth, self._worth(slot, self._uses.keys() - {slot})
+            )
         source = max([slot, *shared], key=lambda other: other.reachable(shared[other]))
         self._uses[slot] = _Use(sequence.prompt_length, salt, self._dropped_worth)
         return Seat(slot, source, shared[source], self._partings(sequence, max(shared.values())))
@@ -143,7 +151,7 @@ class SlotPool:
         """The position after the last mark from `start` up to `end`, or 0."""
         return max((at + 1 for at in range(start, end) if self._is_mark(tokens[at])), default=0)
 
-    def _worth(self, slot: Slot) -> int:
-        """What lives on in another slot would not have to be read again."""
-        own = len(slot.tokens) - self.in_common(slot, self._uses.keys() - {slot})
+    def _worth(self, slot: Slot, others: Iterable[Slot]) -> int:
+        """What lives on in one of `others` would not have to be read again."""
+        own = len(slot.tokens) - self.in_common(slot, others)
         return self._uses[slot].base_worth + max(own, 1) if slot.tokens else 0

@@ -24,10 +24,7 @@ from ..target.slot import RecurrentSlot
 from ..target.trial_load import try_loading
 from .devices import open_compute
 from .drafts import load_proposer
-from .memory import draft_footprint, model_footprint, states_to_save
-
-# A hybrid keeps a state for each row that it may roll back, so many slots get fewer rows each.
-_LEAST_AUTO_ROWS = 4
+from .memory import draft_footprint, model_footprint, states_to_save, widest_round
 
 
 def open_pair(target: StrPath, draft: StrPath | None) -> tuple[TargetFile, Draft | None]:
@@ -75,8 +72,7 @@ def load_scheduler(target: TargetFile, draft: Draft | None, config: EngineConfig
             f"{target.path}: it was trained on {target.context_length} tokens, "
             f"so later in a context of {size} its text may fall apart"
         )
-    auto_rows = max(AUTO_ROWS // config.parallel, _LEAST_AUTO_ROWS)
-    rows = auto_rows if config.width == "auto" else config.width
+    rows = widest_round(config)
     footprint = model_footprint(target, config, size, rows - 1)
     if draft:
         footprint += draft_footprint(draft, config, size)
@@ -90,9 +86,11 @@ def load_scheduler(target: TargetFile, draft: Draft | None, config: EngineConfig
     if draft:
         _check_same_text(model, config)
         proposer = load_proposer(draft, model, config)
-    for slot in model.slots:
-        if isinstance(slot, RecurrentSlot):
-            slot.most_saved = states_to_save(target, config.slots)
+    if recurrent := [slot for slot in model.slots if isinstance(slot, RecurrentSlot)]:
+        with native_errors(target.path, "running it", "Try --kernels ggml or another file."):
+            most = states_to_save(model.state_bytes(), config.slots)
+        for slot in recurrent:
+            slot.most_saved = most
     limits = Limits(
         chunk=model.chunk,
         outputs=model.max_outputs,

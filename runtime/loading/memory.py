@@ -13,10 +13,12 @@ from ...formats.target.file import TargetFile
 from ...validate.kinds import Draft
 from ...validate.memory import AUTO_ROWS, DEFAULT_CONTEXT, cache_memory, format_bytes, matrices_of
 from ..options import CACHE_TYPES, MAX_CONTEXT, EngineConfig
-from ..system import free_memory
+from ..system import free_memory, free_ram
 
 _M_MMAP_THRESHOLD = -3
 _CONTEXT_STEP = 1024
+# A hybrid keeps a state for each row that it may roll back, so many slots get fewer rows each.
+_LEAST_AUTO_ROWS = 4
 # Of one text's recurrent states, and the share of the free memory that those of all may take.
 _MOST_SAVED, _SAVED_SHARE = 6, 0.25
 
@@ -59,25 +61,30 @@ def keep_heap_small() -> None:
         mallopt(_M_MMAP_THRESHOLD, 128 << 10)
 
 
+def widest_round(config: EngineConfig) -> int:
+    """The rows of one sequence that a hybrid can roll back by snapshots."""
+    auto_rows = max(AUTO_ROWS // config.parallel, _LEAST_AUTO_ROWS)
+    return auto_rows if config.width == "auto" else config.width
+
+
 def roomy_context(file: TargetFile, draft: Draft | None, config: EngineConfig) -> int:
     """The longest context whose caches take at most half of the memory that the weights leave."""
 
     def caches(context: int) -> int:
-        footprint = model_footprint(file, config, context, snapshots=AUTO_ROWS // config.parallel)
+        footprint = model_footprint(file, config, context, widest_round(config) - 1)
         footprint += draft_footprint(draft, config, context) if draft else Footprint()
         return footprint.caches + footprint.rings
 
     weights = file.weight_bytes + (draft.memory(1).weights if draft else 0)
-    budget, least = (free_memory() - weights) // 2, min(file.context_length, DEFAULT_CONTEXT)
+    budget, least = (free_ram() - weights) // 2, min(file.context_length, DEFAULT_CONTEXT)
     most = min(file.unscaled_context, MAX_CONTEXT)
     sizes = [*range(least, most, _CONTEXT_STEP), max(most, least)]
     return sizes[max(bisect_right(sizes, budget, key=caches) - 1, 0)]
 
 
-def states_to_save(file: TargetFile, slots: int) -> int:
+def states_to_save(state_bytes: int, slots: int) -> int:
     """How many recurrent states each slot may keep, now that the models are loaded."""
-    _, state = cache_memory(file, 0, 0)
-    fit = int(_SAVED_SHARE * free_memory() / (slots * max(state, 1)))
+    fit = int(_SAVED_SHARE * free_ram() / (slots * state_bytes))
     return max(1, min(fit, _MOST_SAVED))
 
 

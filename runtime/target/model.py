@@ -133,6 +133,13 @@ class LanguageModel(LoadedModel):
         self.context.clear()
         return seconds
 
+    def state_bytes(self) -> int:
+        """The size of one saved recurrent state. The slots must be empty."""
+        self.run([Segment(self.slots[0], [0])])
+        size = self.context.save_state(0).nbytes
+        self.context.clear()
+        return size
+
     def feed(self, slot: Slot, tokens: list[int], outputs: int = 1) -> Iterator[int]:
         """Extend one text, and yield the rows of each pass. The last has logits for `outputs`."""
         # Counted from the end, so that the rows with logits share the last pass.

@@ -61,7 +61,7 @@ def test_every_option_of_the_api_has_a_flag():
     }
     names -= {parameter.name for parameter in run.command.params}
     for_many_callers = {"parallel", "conversations", "cache_salt", "cache_prompt"}
-    for_programs = {"cancel", "progress", "continue_final_message"}
+    for_programs = {"cancel", "progress", "continue_final_message", "suffix"}
     assert names == {"self", "template_options", *for_programs, *for_many_callers}
 
 

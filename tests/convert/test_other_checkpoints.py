@@ -55,7 +55,8 @@ def test_another_methods_head_is_named(tmp_path, target, name):
     for command in [["inspect", folder], *converting_commands(folder, target)]:
         error = error_of(command)
         assert called in error
-        assert "a DFlash draft or with a small model" in error
+        runs_as_gguf = any(kind in called for kind in ("EAGLE", "MTP", "assistant"))
+        assert ("convert_hf_to_gguf.py" if runs_as_gguf else "with a small model") in error
 
 
 @pytest.mark.parametrize("config", [QWEN, LLAMA | {"model_type": "granite"}])

@@ -97,10 +97,7 @@ def test_a_hybrid_learns_where_raw_prompts_part(open_engine):
 
 @pytest.mark.parametrize(("free", "kept"), [(1 << 40, 6), (0, 1)])
 def test_saved_states_stay_within_their_budget(free, kept, open_engine):
-    with (
-        mock.patch("dflash_gguf.runtime.loading.memory.Footprint.leaves_room_to_repack"),
-        mock.patch("dflash_gguf.runtime.loading.memory.free_memory", return_value=free),
-    ):
+    with mock.patch("dflash_gguf.runtime.loading.memory.free_ram", return_value=free):
         engine = open_engine("qwen35", None)
     text = some_tokens(1500)
     for length in range(150, 1500, 150):

@@ -123,6 +123,14 @@ def test_an_opening_that_several_slots_share_counts_once(kind, tmp_path):
     assert not recovered.called
 
 
+def test_a_long_opening_that_two_texts_share_outlasts_a_shorter_text(open_engine):
+    engine, opening = open_engine(case=None, conversations=4), [*some_tokens(1000), EOS]
+    for prompt in (opening + some_tokens(9, 1), opening + some_tokens(9, 2), some_tokens(400, 3)):
+        cached(engine, prompt)
+    cached(engine, some_tokens(800, 4))
+    assert cached(engine, opening + some_tokens(9, 5)) == 1001
+
+
 def test_forks_of_a_cache_that_copies_only_whole_sequences(tmp_path):
     target, prompt = write_deepseek4(tmp_path / "target.gguf"), some_tokens(141)
     with recorded_logits() as alone:

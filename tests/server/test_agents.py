@@ -28,7 +28,7 @@ def test_the_caches_take_half_of_what_the_weights_leave(tokens, context, tmp_pat
         EngineConfig(parallel=4),
     )
     free = file.weight_bytes + 2 * model_footprint(file, config, tokens, 0).caches
-    with mock.patch("dflash_gguf.runtime.loading.memory.free_memory", return_value=free):
+    with mock.patch("dflash_gguf.runtime.loading.memory.free_ram", return_value=free):
         assert roomy_context(file, None, config) == context
 
 

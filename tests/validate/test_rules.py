@@ -44,6 +44,7 @@ def test_rule_names_its_defect(defect, tmp_path):
 def test_every_rule_of_a_file_or_pair_has_a_failing_case():
     # P010 always speaks. Those that need libllama, and the other groups, have tests of their own.
     elsewhere = {"P010", "P016", "P017", "P019", "P020", "P021", "P022", "P024", "P025"}
+    elsewhere |= {"P026", "P027"}
     assert {code for code in RULES if code[0] in "FCP"} - {d.code for d in DEFECTS} == elsewhere
 
 
