@@ -7,12 +7,14 @@ import sys
 import time
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.cython_ext.compute import supports_rpc
 from support.checkpoints import refused
 from support.commands import PATIENCE, PROGRAM, assert_one_error, invoke
+from support.heads import HEADS, recorded_steps, write_head_pair
 from support.scripts import Chains, some_tokens
 
 OPTIONS = {"width": 8, "cache_type": "f32", "threads": 1, "context": 512}
@@ -61,6 +63,20 @@ def test_a_worker_names_a_port_that_is_taken_or_a_device_that_is_missing():
     with socket.create_server(("127.0.0.1", 0)) as held:
         assert_one_error(invoke("worker", "--port", held.getsockname()[1]), "cannot listen there")
     assert_one_error(invoke("worker", "--port", 0, "--device", "TPU9"), "has no 'TPU9'")
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_a_head_guesses_as_it_does_locally(kind, servers, tmp_path):
+    files = write_head_pair(tmp_path, kind)
+
+    def logits(**options):
+        with dg.Engine(*files, **OPTIONS, **options) as engine, recorded_steps() as steps:
+            engine.generate(some_tokens(80), max_tokens=9, width=3)
+        return np.array([step.logits for step in steps])
+
+    local = logits(kernels="ggml")
+    assert len(local) > 9
+    np.testing.assert_allclose(logits(rpc=servers), local, atol=0.02)
 
 
 def test_the_demo_pair_runs_as_it_does_locally(demo_pair, servers):
