@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := $(shell find cython_ext -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]' -o -name '*.hpp')
+NATIVE := $(shell find cython_ext -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]' -o -name '*.[ch]pp')
 BUILD_FILES := pyproject.toml CMakeLists.txt $(wildcard build_support/*.*)
 # CMake remembers a flag that is no longer given, so each set of flags has a folder of its own.
 export CMAKE_ARGS
@@ -35,7 +35,7 @@ LIGHT := $(addprefix -p dflash_gguf.,formats convert validate runtime.validation
 lint: $(INSTALLED) $(TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h %.hpp,$(NATIVE)) $(wildcard tests/*/*.c benchmarks/*.c)
+	$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h %.cpp %.hpp,$(NATIVE)) $(wildcard tests/*/*.c benchmarks/*.c)
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pyx %.pxd,$(NATIVE))
 	$(BIN)/mypy -p dflash_gguf
 	$(BIN)/mypy --platform win32 --follow-imports silent --cache-dir .mypy_cache/win32 $(LIGHT)

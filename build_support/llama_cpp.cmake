@@ -89,3 +89,9 @@ llama_group(models-1 -O1 models "[a-f][^/]*|modern-bert")
 llama_group(models-2 -O1 models "[^/]*")
 llama_group(loading -O1 rest "llama[^/]*")
 llama_group(tables -O0 rest "unicode-data")
+
+# One file of ours, which needs the classes that libllama does not export.
+set(kv_cells "${PROJECT_SOURCE_DIR}/cython_ext/csrc/kv_cells.cpp")
+target_sources(llama PRIVATE "${kv_cells}")
+set_source_files_properties("${kv_cells}" TARGET_DIRECTORY llama PROPERTIES
+  INCLUDE_DIRECTORIES "${LLAMA_CPP}/src" COMPILE_OPTIONS "-O1;-fno-access-control")

@@ -17,7 +17,7 @@ from ..formats.hub.remote import header_reader
 from ..formats.hub.resolve import find_gguf, gguf_or_checkpoint, names_gguf
 from ..formats.install import has_runtime
 from ..formats.target.file import read_target
-from ..runtime.options import NO_DRAFT, EngineArgs, EngineConfig
+from ..runtime.options import NO_DRAFT, EngineArgs
 from ..validate import require_runnable
 from ..validate.findings import fill_fix
 from ..validate.kinds import read_any_draft
@@ -35,12 +35,12 @@ def open_engine(flags: Flags, roomy: bool = False) -> "EngineCore":
     """The engine that a command's flags ask for."""
     from ..runtime.engine_core import EngineCore
 
+    names = "chat_template_file", "prompt_cache", "prompt_cache_size"
+    options: Flags = setup_arguments(flags) | {name: flags.get(name) for name in names}
     # A wrong flag should cost no download.
-    EngineConfig(**setup_arguments(flags))
-    pair, template = gguf_pair(flags["target"], flags["draft"]), flags.get("chat_template_file")
-    engine = EngineCore(
-        EngineArgs(*pair, chat_template_file=template, **setup_arguments(flags)), roomy
-    )
+    EngineArgs(flags["target"], **options)
+    pair = gguf_pair(flags["target"], flags["draft"])
+    engine = EngineCore(EngineArgs(*pair, **options), roomy)
     if pair[1] is None and engine.scheduler.draft and flags.get("width") != 1:
         note("The draft is the model's own MTP head. --draft none turns it off.")
     return engine

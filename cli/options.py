@@ -14,6 +14,7 @@ from ..runtime.options import (
     EFFORTS,
     KERNELS,
     THINKING,
+    EngineArgs,
     EngineConfig,
     SamplingParams,
     Width,
@@ -203,6 +204,17 @@ def generation_options(show_defaults: bool = True) -> Callable[[F], F]:
         number("--presence-penalty", "Taken off the logits of recent tokens."),
         number("--penalty-window", "How many tokens count as recent."),
         click.option("--seed", type=int, metavar="N", help="Make sampling repeatable."),
+        click.option(
+            "--prompt-cache",
+            metavar="DIR",
+            help="Keep conversations in this folder, so that a later run need not read them again.",
+        ),
+        click.option(
+            "--prompt-cache-size",
+            type=float,
+            metavar="GIB",
+            help=f"The most that it may hold.  [default: {EngineArgs.prompt_cache_size:g}]",
+        ),
         setup_options,
     )
 

@@ -40,6 +40,8 @@ cdef class Context:
     cdef vector[char] has_logits
     cdef readonly int snapshots
     cdef readonly bint causal
+    # Of one position, or None if its cells cannot be saved.
+    cdef readonly object cell_bytes
     # It has an eval callback.
     cdef readonly bint watches
     # Our kernels compute it all, so a row's logits are the same bits in any pass.

@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.math cimport isfinite
-from libc.stdint cimport uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy, strcmp, strstr
 
 from .ggml_api cimport *
@@ -21,11 +21,25 @@ Scores = list[tuple[int, float]]
 cdef enum:
     MAX_CHOICES = 20
 
+cdef extern from "kv_cells.h" nogil:
+    ctypedef void dg_placed(void *, T, const uint32_t *, int, int) noexcept
+    int64_t dg_kv_cell_bytes(llama_memory_i *)
+    bint dg_kv_save(llama_memory_i *, int sequence, int start, int count, uint8_t *) except +
+    bint dg_kv_restore(
+        llama_memory_i *, int sequence, int start, int count, int skip, const int32_t *tokens, const uint8_t *,
+        dg_placed *, void *,
+    ) except +
+
 cdef unsigned RECURRENT_ONLY = LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 
 
 cdef cbool on_node(T node, cbool ask, void *context) noexcept nogil:
     return (<Context>context).observe(node, ask)
+
+
+cdef void on_placed(void *context, T keys, const uint32_t *cells, int start, int count) noexcept nogil:
+    if (<Context>context).cell_order is not None:
+        (<Context>context).cell_order.placed(keys, cells, start, count)
 
 
 cdef bint is_weight(T tensor, const char *name=NULL) noexcept nogil:
@@ -104,6 +118,8 @@ cdef class Context:
             raise NativeError("it is not a text generator")
         llama_attach_threadpool(self.raw, model.compute.pool, model.compute.pool)
         self.snapshots, self.causal = llama_n_rs_seq(self.raw), llama_get_causal_attn(self.raw)
+        cell_bytes = dg_kv_cell_bytes(self.memory)
+        self.cell_bytes = None if cell_bytes < 0 else cell_bytes
         self.batch = llama_batch_ext_init(self.raw)
         self.set_capture(True)
         return 0
@@ -299,6 +315,25 @@ cdef class Context:
     def clear(self, bint zero=False):
         llama_memory_clear(self.memory, zero)
         self.rows = 0
+
+    def save_cells(self, int sequence, int start, int end):
+        """The keys and values of those positions, or None if they are not all to be had."""
+        if self.cell_bytes is None or not 0 <= start <= end:
+            return None
+        cells = np.empty((end - start) * self.cell_bytes, np.uint8)
+        cdef uint8_t[::1] data = cells
+        cdef uint8_t *first = &data[0] if data.shape[0] else NULL
+        return cells if dg_kv_save(self.memory, self.checked_id(sequence), start, end - start, first) else None
+
+    def restore_cells(self, int sequence, int start, vector[int32_t] tokens, int skip, const uint8_t[::1] cells):
+        """Add what `save_cells` gave for `tokens`. The sequence ends with the first `skip` of them."""
+        cdef int count = tokens.size()
+        if self.cell_bytes is None or cells.shape[0] != count * self.cell_bytes or not 0 <= skip < count:
+            raise NativeError("the saved cells do not fit its cache")
+        cdef const uint8_t *first = &cells[0] if cells.shape[0] else NULL
+        self.checked_id(sequence)
+        if not dg_kv_restore(self.memory, sequence, start, count, skip, tokens.data(), first, on_placed, <void *>self):
+            raise NativeError("its cache has no room for the saved cells")
 
     def save_state(self, int sequence, bint whole=False):
         """The part of a sequence's state that `truncate` cannot take back, or else all of it."""

@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint32_t
 
 from .ggml_api cimport Ctx, T, cbool
 
@@ -42,6 +42,7 @@ cdef class DecoderState:
 cdef class CellOrder:
     cdef void *state
     cdef void begin(self, int rows, const int32_t *positions, const int32_t *owners) noexcept nogil
+    cdef void placed(self, T keys, const uint32_t *cells, int start, int count) noexcept nogil
     cdef bint observe(self, T node) noexcept nogil
 
 # Searches of a row of logits: in an instruction set or, without one, in plain loops.

@@ -32,6 +32,7 @@ cdef extern from "cells.h" nogil:
     void *dg_cells_new()
     void dg_cells_free(void *)
     void dg_cells_begin(void *, int, const int32_t *, const int32_t *)
+    void dg_cells_placed(void *, T keys, const uint32_t *, int, int)
     bint dg_cells_observe(void *, T node)
 
 
@@ -121,6 +122,9 @@ cdef class CellOrder:
 
     cdef void begin(self, int rows, const int32_t *positions, const int32_t *owners) noexcept nogil:
         dg_cells_begin(self.state, rows, positions, owners)
+
+    cdef void placed(self, T keys, const uint32_t *cells, int start, int count) noexcept nogil:
+        dg_cells_placed(self.state, keys, cells, start, count)
 
     cdef bint observe(self, T node) noexcept nogil:
         return dg_cells_observe(self.state, node)

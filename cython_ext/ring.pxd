@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, uint16_t
+from libc.stdint cimport int32_t, uint8_t, uint16_t
 
 cdef enum:
     # The first slots hold the block's own keys and values, for one pass.
@@ -20,6 +20,8 @@ cdef class Ring:
     cdef int lost
     cdef int newest(self) noexcept
     cdef int claim(self, int position) noexcept
+    cdef Py_ssize_t row_bytes(self)
+    cdef copy_rows(self, uint8_t *data, int count, int skip, int first, bint inwards)
     cdef int padded(self, int rows) noexcept nogil
     cdef int span(self) noexcept nogil
     cdef void fill_mask(self, uint16_t *mask, int anchor, int width, int window, bint causal) noexcept nogil

@@ -2,7 +2,7 @@
 
 cimport cython
 
-from .ggml_api cimport GGML_TYPE_F32, ggml_backend_tensor_copy
+from .ggml_api cimport GGML_TYPE_F32, ggml_backend_tensor_copy, ggml_backend_tensor_get, ggml_backend_tensor_set
 from .tensors cimport Tensor
 
 import numpy as np
@@ -73,6 +73,48 @@ cdef class Ring:
             ggml_backend_tensor_copy(given.raw, own.raw)
         self.positions[:] = other.positions
         self.head, self.extent, self.lost = other.head, other.extent, other.lost
+
+    def save(self, int start, int end):
+        """The rows of those positions, tensor after tensor, or None unless it holds them all."""
+        cdef int count = end - start, first = (self.head + self.capacity + start - self.end) % self.capacity
+        if not max(self.end - self.capacity, 0) <= start < end <= self.end or self.positions[first] != start:
+            return None
+        rows = np.empty(count * self.row_bytes(), np.uint8)
+        cdef uint8_t[::1] data = rows
+        self.copy_rows(&data[0], count, 0, first, False)
+        return rows
+
+    def restore(self, int start, int end, const uint8_t[::1] rows):
+        """Add what `save` gave, from its own end on. If that lies before `start`, it begins anew."""
+        if not self.end < end or rows.shape[0] != (end - start) * self.row_bytes():
+            raise ValueError("the rows do not fit the ring")
+        if self.end < start:
+            self.rewind(0)
+            self.lost = start - 1
+        cdef int position, skip = max(self.end - start, 0)
+        self.copy_rows(<uint8_t *>&rows[0], end - start, skip, self.head, True)
+        for position in range(start + skip, end):
+            self.claim(position)
+
+    cdef Py_ssize_t row_bytes(self):
+        return sum([(<Tensor>tensor).raw.nb[1] for tensor in self.keys + self.values + self.states])
+
+    cdef copy_rows(self, uint8_t *data, int count, int skip, int first, bint inwards):
+        """Between the slots from `first` on, and `count` rows of each tensor but for the first `skip`."""
+        cdef Tensor tensor
+        cdef int row, slot, rows
+        cdef size_t size
+        for tensor in self.keys + self.values + self.states:
+            row, size = skip, tensor.raw.nb[1]
+            while row < count:
+                slot = (first + row - skip) % self.capacity
+                rows = min(count - row, self.capacity - slot)
+                if inwards:
+                    ggml_backend_tensor_set(tensor.raw, data + row * size, (BLOCK_SLOTS + slot) * size, rows * size)
+                else:
+                    ggml_backend_tensor_get(tensor.raw, data + row * size, (BLOCK_SLOTS + slot) * size, rows * size)
+                row += rows
+            data += count * size
 
     def wipe(self):
         """Zero the rows too: a masked NaN still poisons attention."""

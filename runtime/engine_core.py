@@ -15,6 +15,7 @@ from .guard import Guard
 from .loading.devices import runs_on_cpu
 from .loading.load import load_scheduler, open_pair
 from .loading.memory import roomy_context
+from .loading.prompt_cache import PromptCacheOpener
 from .options import EngineArgs, Request
 from .output import OutputBuilder, to_logprob
 from .results import Chunk, Result
@@ -47,11 +48,14 @@ class EngineCore:
             target = replace(target, chat_template=template, tool_template=None)
         if roomy and args.context is None and runs_on_cpu(args):
             args = replace(args, context=roomy_context(target, draft, args))
+        opener = None if args.prompt_cache is None else PromptCacheOpener(args, target, draft)
         scheduler = load_scheduler(target, draft, args)
-        release_team()
         self._width = args.width
         paths = [*target.paths, *(draft.file.paths if draft else ())]
         self._guard = Guard(scheduler, paths, scheduler.target.compute, Scheduler.close)
+        if opener:
+            scheduler.prompt_cache = opener.open(scheduler, self._guard.files)
+        release_team()
 
     def __enter__(self) -> Self:
         return self
@@ -72,6 +76,12 @@ class EngineCore:
     def target(self) -> LanguageModel:
         """Any thread may read its file, its sizes and its vocabulary."""
         return self.scheduler.target
+
+    @property
+    def unsaved(self) -> bool:
+        """Whether a step with nothing to run would still give the prompt cache something."""
+        cache = self.scheduler.prompt_cache
+        return cache is not None and cache.behind
 
     def generate(self, request: Request) -> Result:
         """The whole answer."""
@@ -110,11 +120,20 @@ class EngineCore:
                     done = sequence.prompt_length if chunks else update.cached
                     params.progress(done, sequence.prompt_length)
                 yield from chunks
+            self._save(sequence)
         finally:
             # No lock: the garbage collector may close a stream in any thread, at any time.
             sequence.aborted = True
             release_team()
         yield self._with_prompt_logprobs(output.close(), sequence)
+
+    def _save(self, sequence: Sequence) -> None:
+        """No step may follow for a long time, so the end of this text goes to the disk now."""
+        sequence.aborted = True
+        # Its answer is whole, whatever has become of the engine since.
+        with contextlib.suppress(DFlashError):
+            if self.scheduler.prompt_cache:
+                self._guard.try_run(Scheduler.save)
 
     def _with_prompt_logprobs(self, last: Chunk, sequence: Sequence) -> Chunk:
         if not (last.result and sequence.prompt_scores):

@@ -32,7 +32,7 @@ class Guard(Generic[State]):
     ) -> None:
         paths = list(paths)
         self._state: State | None = state
-        self._path, self._files = paths[0], [MappedFile(path) for path in paths]
+        self._path, self.files = paths[0], [MappedFile(path) for path in paths]
         self._on_close = on_close
         self._lock = threading.RLock()
         self._busy = False
@@ -91,7 +91,7 @@ class Guard(Generic[State]):
         try:
             self._busy = True
             state = self.state
-            for file in self._files:
+            for file in self.files:
                 file.require_unchanged()
             return work(state)
         finally:
@@ -100,7 +100,7 @@ class Guard(Generic[State]):
                 self._free()
 
     def _free(self) -> None:
-        state, self._state, self._files = self._state, None, []
+        state, self._state, self.files = self._state, None, []
         if state is not None:
             self._on_close(state)
 

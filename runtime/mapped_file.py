@@ -20,7 +20,7 @@ class MappedFile:
     """A model file as it was when loaded. Touching, deleting or renaming it does no harm."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._descriptor = os.open(path, os.O_RDONLY)
         # Not at exit, when another thread may still be running a pass.
         weakref.finalize(self, os.close, self._descriptor).atexit = False
@@ -32,6 +32,13 @@ class MappedFile:
         self._loaded = self._version(self._status)
         self._unchanged = True
 
+    @property
+    def digest(self) -> bytes:
+        """It differs from that of any file with other bytes."""
+        if self._goes_by_bytes:
+            return b"%x" % self._loaded
+        return repr((os.fstat(self._descriptor).st_ino, *self._status)).encode()
+
     def require_unchanged(self) -> None:
         """Raise if it has other bytes: its weights would be another model's, or missing."""
         if (status := self._current_status()) != self._status:
@@ -39,7 +46,7 @@ class MappedFile:
             self._status = status
         if not self._unchanged:
             fix = "Load it again. To replace a model in use, write another file and rename that."
-            raise DFlashError(self._path, "it has changed since it was loaded", fix)
+            raise DFlashError(self.path, "it has changed since it was loaded", fix)
 
     def _current_status(self) -> tuple[int, int, int]:
         """Unlike the time of modification, that of the last change cannot be put back."""

@@ -85,6 +85,12 @@ def _path(name: str, value: object) -> None:
     check_type(name, value, str | os.PathLike, "a path")
 
 
+def _folder(name: str, value: object) -> None:
+    _path(name, value)
+    if value == "":
+        raise DFlashError(name, "it is empty", "Give a folder's path.")
+
+
 def _switch(name: str, value: object) -> None:
     check_type(name, value, bool, "True, False or None")
 
@@ -196,6 +202,9 @@ class EngineArgs(EngineConfig):
     draft: Annotated[StrPath | None, _path] = None
     _: KW_ONLY
     chat_template_file: Annotated[StrPath | None, _path] = None
+    prompt_cache: Annotated[StrPath | None, _folder] = None
+    # In GiB.
+    prompt_cache_size: Annotated[float, _number(0.001, 1 << 20)] = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -96,6 +96,11 @@ class Sequence:
         return len(self.tokens)
 
     @property
+    def most_cached(self) -> int:
+        """The same, but the last token has to be run, for its logits."""
+        return min(self.reusable, len(self.tokens) - 1)
+
+    @property
     def free_cells(self) -> int:
         """How many rows its slot has room for, the anchor's among them."""
         return self._context - len(self.tokens) + 1

@@ -51,7 +51,7 @@ class Driver:
         if self._active:
             return 0 if moved else _PAUSED_SECONDS
         # An empty step shows whether a failure has passed, as when a copy has ended.
-        return _RETRY_SECONDS if self.failure else None
+        return _RETRY_SECONDS if self.failure or self._engine.unsaved else None
 
     def _take_arrivals(self, seconds: float | None) -> bool:
         """False once it is to stop."""

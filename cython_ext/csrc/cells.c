@@ -72,6 +72,11 @@ static cache *record_writes(dg_cells *cells, const struct ggml_tensor *keys) {
     return c;
 }
 
+void dg_cells_placed(dg_cells *cells, const struct ggml_tensor *keys, const uint32_t *filled, int start, int count) {
+    for (cache *c = cells->caches; c < cells->caches + MAX_CACHES; c++)
+        for (int i = 0; c->keys == keys && i < count; i++) ((int32_t *)c->positions.data)[filled[i]] = start + i;
+}
+
 static int compare(const void *a, const void *b) {
     const int64_t left = *(const int64_t *)a, right = *(const int64_t *)b;
     return (left > right) - (left < right);

@@ -15,5 +15,8 @@ void dg_cells_free(dg_cells *cells);
 // must outlive the pass.
 void dg_cells_begin(dg_cells *cells, int rows, const int32_t *positions, const int32_t *owners);
 
+// For cells of `keys` that were filled without a pass, with the positions from `start` on.
+void dg_cells_placed(dg_cells *cells, const struct ggml_tensor *keys, const uint32_t *filled, int start, int count);
+
 // Call for every node, after `dg_take_over`. False for an attention of ours that stays in cell order.
 bool dg_cells_observe(dg_cells *cells, struct ggml_tensor *node);

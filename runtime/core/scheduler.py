@@ -1,5 +1,6 @@
 """`Scheduler`: one `step` moves every running sequence."""
 
+import contextlib
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from ..proposers.protocol import Proposal, Proposer
 from ..sequence import Sequence
 from ..target.model import LanguageModel
 from ..target.slot import Slot
+from .prompt_cache.cache import PromptCache
 from .runner import run_batch
 from .slots import BLOCK, SlotPool
 
@@ -46,6 +48,7 @@ class Scheduler:
         # Set this to a list to have every step that reads no prompt timed.
         self.round_times: list[RoundTime] | None = None
         self.slots = SlotPool(target.slots, target.marks_message)
+        self.prompt_cache: PromptCache | None = None
         self._caches_sound = True
 
     def step(self) -> bool:
@@ -58,6 +61,9 @@ class Scheduler:
         self._caches_sound = False
         running: list[Sequence] = []
         try:
+            # Here, since the last step's tokens have now gone out, and no slot has been taken yet.
+            if self.prompt_cache:
+                self.prompt_cache.save()
             if running := self._admit():
                 self._make_room()
                 self._advance(running)
@@ -66,10 +72,22 @@ class Scheduler:
             self._blame(running or self.sequences.copy(), error)
         return bool(running)
 
+    def save(self) -> None:
+        """Give the prompt cache what the last step added, as the next step would."""
+        if self.prompt_cache and self._caches_sound:
+            # A draft may have to catch up for this, and that can fail or be interrupted.
+            self._caches_sound = False
+            with contextlib.suppress(*NATIVE_ERRORS):
+                self.prompt_cache.save()
+                self._caches_sound = True
+
     def close(self) -> None:
-        """Retire every sequence, finished or not."""
+        """Retire every sequence, finished or not, and write what the prompt cache lacks."""
         for sequence in self.sequences.copy():
             sequence.retire()
+        if self.prompt_cache:
+            self.prompt_cache.finish()
+            self.save()
 
     def _advance(self, running: list[Sequence]) -> None:
         started = time.perf_counter()
@@ -141,19 +159,37 @@ class Scheduler:
             slot.fork(source, shared)
             if self.draft:
                 self.draft.fork(source, slot)
-        kept = slot.rewind(shared)
-        if self.draft:
-            needed = self.draft.rewind(slot, kept)
-            if sequence.uses_draft:
-                kept = slot.rewind(needed)
+        self._rewind(sequence, slot, shared)
         self.slots.note_reuse(slot, source)
-        slot.expect_rewind(*seat.partings)
         sequence.slot = slot
+        stored = self._restore(sequence, slot)
+        slot.expect_rewind(*seat.partings, stored)
+        kept = len(slot.tokens)
         if sequence.started:
             # It has to read its text again, so it keeps the slot for long enough to repay that.
             sequence.lead = max(sequence.lead, len(sequence.tokens) - kept)
         else:
             sequence.started, sequence.cached_tokens = time.perf_counter(), kept
+
+    def _rewind(self, sequence: Sequence, slot: Slot, length: int) -> None:
+        """To at most `length`, and further if the draft has to see more rows."""
+        kept = slot.rewind(length)
+        if self.draft:
+            needed = self.draft.rewind(slot, kept)
+            if sequence.uses_draft:
+                slot.rewind(needed)
+
+    def _restore(self, sequence: Sequence, slot: Slot) -> int:
+        """Add what the prompt cache has beyond the slot's text. Returns how much it has."""
+        if not self.prompt_cache:
+            return 0
+        stored = self.prompt_cache.follow(slot, sequence)
+        if stored > len(slot.tokens):
+            self._make_room()
+            if self.prompt_cache.restore(slot, stored):
+                self._rewind(sequence, slot, len(slot.tokens))
+                self.slots.note_reuse(slot, slot)
+        return stored
 
     def _make_room(self) -> None:
         """Cut idle texts back until the seated ones have cells to grow into for one more pass."""
@@ -195,6 +231,8 @@ class Scheduler:
     def _start_over(self) -> None:
         """Empty the caches. Each sequence then reads its text again, and goes on."""
         self.target.wipe()
+        if self.prompt_cache:
+            self.prompt_cache.forget()
         if self.draft:
             self.draft.wipe()
         for sequence in self.sequences.copy():

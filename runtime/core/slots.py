@@ -58,7 +58,7 @@ class SlotPool:
     def idle(self, busy: Collection[Slot | None]) -> list[Slot]:
         """The slots that are not `busy`, the least worth keeping first."""
         idle = (slot for slot in self._uses if slot not in busy)
-        return sorted(idle, key=lambda slot: self._worth(slot, self._uses.keys() - {slot}))
+        return sorted(idle, key=self._own_worth)
 
     def best_to_keep(self, kept: Collection[Slot]) -> Slot:
         """The other slot that is worth most beside those."""
@@ -74,15 +74,11 @@ class SlotPool:
         tokens, salt = sequence.tokens, sequence.params.cache_salt
         idle = self.idle(busy)
         matched = {slot: self._match(slot, tokens, salt, slot in idle) for slot in self._uses}
-        # The last token has to be run, for its logits.
-        most = min(sequence.reusable, len(tokens) - 1)
-        shared = {slot: min(length, most) for slot, length in matched.items()}
+        shared = {slot: min(length, sequence.most_cached) for slot, length in matched.items()}
         continued = [slot for slot in idle if matched[slot] >= self._uses[slot].prompt_length > 0]
         slot = max(continued, key=shared.__getitem__, default=idle[0])
         if not continued:
-            self._dropped_worth = max(
-                self._dropped_worth, self._worth(slot, self._uses.keys() - {slot})
-            )
+            self._dropped_worth = max(self._dropped_worth, self._own_worth(slot))
         source = max([slot, *shared], key=lambda other: other.reachable(shared[other]))
         self._uses[slot] = _Use(sequence.prompt_length, salt, self._dropped_worth)
         return Seat(slot, source, shared[source], self._partings(sequence, max(shared.values())))
@@ -150,6 +146,9 @@ class SlotPool:
     def _after_mark(self, tokens: list[int], start: int, end: int) -> int:
         """The position after the last mark from `start` up to `end`, or 0."""
         return max((at + 1 for at in range(start, end) if self._is_mark(tokens[at])), default=0)
+
+    def _own_worth(self, slot: Slot) -> int:
+        return self._worth(slot, self._uses.keys() - {slot})
 
     def _worth(self, slot: Slot, others: Iterable[Slot]) -> int:
         """What lives on in one of `others` would not have to be read again."""

@@ -7,12 +7,14 @@ from typing import Protocol
 
 from ...formats.errors import warn
 from ..sequence import Sequence
-from ..target.slot import Slot
+from ..target.slot import Bytes, Slot
 
 # Tokens with their probabilities, the likeliest first.
 Choices = list[tuple[int, float]]
 # Given the guesses so far after a sequence's anchor, what may come next.
 Guesses = Callable[[tuple[int, ...]], Choices]
+# Reads a file of the prompt cache, or gives None.
+Read = Callable[[], Bytes | None]
 
 # How many choices a draft offers for each token under `auto`. The lookup may favour one of them.
 CHOICES = 4
@@ -80,6 +82,22 @@ class Proposer(Protocol):
 
     def wipe(self) -> None:
         """Forget every text."""
+        return
+
+    def save_cells(self, slot: Slot, start: int, end: int) -> Bytes | None:
+        """For the prompt cache: what it keeps of those positions. No later token may affect it."""
+        return None
+
+    def restore_cells(self, slot: Slot, start: int, tokens: list[int], read: Read) -> None:
+        """It is offered each saved piece of the slot's text in turn. A `rewind` follows."""
+        return
+
+    def save_state(self, slot: Slot, length: int) -> Bytes | None:
+        """What else it needs to go on from a recurrent target's state at `length`."""
+        return None
+
+    def restore_state(self, slot: Slot, length: int, state: Bytes) -> None:
+        """This comes after the pieces."""
         return
 
 

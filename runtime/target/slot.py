@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from ...cython_ext.context import Context
 from ...cython_ext.decoder import Decoder
 
+Bytes = NDArray[np.uint8]
 # A recurrent state, and how many of the text's tokens it has seen.
-SavedState = tuple[NDArray[np.uint8], int]
+SavedState = tuple[Bytes, int]
 # In tokens. Reading so few again costs less than the extra pass that saving a state takes.
 _LEAST_GAP = 16
 
@@ -78,6 +79,19 @@ class Slot:
         """Forget the text."""
         self._truncate(0)
 
+    def save_cells(self, start: int, end: int) -> Bytes | None:
+        """The keys and values of those positions, if they can be copied out."""
+        assert isinstance(self._context, Context)
+        return self._context.save_cells(self.index, start, end)
+
+    def restore_cells(self, start: int, tokens: list[int], cells: Bytes) -> None:
+        """Add what it lacks of `tokens`, which begin at `start`, from their saved `cells`."""
+        assert isinstance(self._context, Context)
+        skip = len(self.tokens) - start
+        self._context.restore_cells(self.index, start, tokens, skip, cells)
+        # Not a subclass's: no pass has run, so there is no state to save.
+        Slot.append(self, tokens[skip:])
+
     def _truncate(self, length: int) -> bool:
         if self._pin is not None:
             self._context.truncate(self._pin, length)
@@ -97,7 +111,7 @@ class RecurrentSlot(Slot):
         self._shares_cells = shares_cells
         self._expected: tuple[int, ...] = ()
         # By length.
-        self._saved: dict[int, NDArray[np.uint8]] = {}
+        self._saved: dict[int, Bytes] = {}
         self._before_pass: SavedState | None = None
 
     def expect_rewind(self, *lengths: int) -> None:
@@ -115,10 +129,7 @@ class RecurrentSlot(Slot):
         super().append(tokens)
         self._before_pass = None
         if len(self.tokens) in self.save_at:
-            state, length = self._save()
-            self._saved[length] = state
-            if len(self._saved) > self.most_saved:
-                del self._saved[self._least_useful()]
+            self._remember(self._save())
 
     def keep(self, tokens: list[int], count: int) -> None:
         if self._before_pass and count < len(tokens):
@@ -149,6 +160,32 @@ class RecurrentSlot(Slot):
     def clear(self) -> None:
         super().clear()
         self._saved, self._before_pass = {}, None
+
+    @property
+    def saved_lengths(self) -> list[int]:
+        """Those at which it has saved its state."""
+        return list(self._saved)
+
+    def state_at(self, length: int) -> Bytes:
+        """Its state at one of the `saved_lengths`, or at its text's end."""
+        return self._saved[length] if length in self._saved else self._save()[0]
+
+    def resume(self, saved: SavedState) -> None:
+        """After `restore_cells`, go on from the state that belongs to some of them."""
+        self._restore(saved)
+        if self.tokens:
+            self._expected = (saved[1],)
+            self._remember(saved)
+
+    def drop_restored(self, length: int) -> None:
+        """After `restore_cells`, go back to the `length` that its own state has seen."""
+        if not self._truncate(length):
+            self.clear()
+
+    def _remember(self, saved: SavedState) -> None:
+        self._saved[saved[1]] = saved[0]
+        if len(self._saved) > self.most_saved:
+            del self._saved[self._least_useful()]
 
     def _nearest(self, length: int) -> int:
         return max((saved for saved in self._saved if saved <= length), default=0)

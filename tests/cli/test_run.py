@@ -42,6 +42,14 @@ def test_text_goes_to_stdout_and_speed_to_stderr(flags, expected):
     assert result.stderr.startswith("[12 tokens, ")
 
 
+def test_run_and_chat_share_a_prompt_cache(answer, flags, tmp_path):
+    cache, prompt = ["--prompt-cache", tmp_path, "--prompt-cache-size", 0.5], "1 2 3 4 " * 20 + "5"
+    assert invoke("chat", *flags, "--max-tokens", 2, *cache, input=prompt).exit_code == 0
+    warm, cold = answer(*cache, prompt), answer(prompt)
+    assert warm["text"] == cold["text"]
+    assert warm["stats"]["cached_tokens"] == warm["stats"]["prompt_tokens"] - 1
+
+
 def test_json(answer, expected):
     result, truth = answer("--width", 4, PROMPT), expected(PROMPT, max_tokens=12)
     stats = result.pop("stats")

@@ -12,13 +12,14 @@ llama=$("$python" build_support/llama_source.py "$downloads")/vendor/llama.cpp
 headers=(-Icython_ext/csrc -I"$llama/include" -I"$llama/ggml/include" -I"$llama/common"
   -I"$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')")
 
-mapfile -t sources < <(find cython_ext -name '*.c')
+mapfile -t sources < <(find cython_ext -name '*.c' -o -name '*.cpp')
 for module in cython_ext/*.pyx; do
   sources+=("$build/package-c/$(basename "$module" .pyx)".c*)
 done
 for i in "${!sources[@]}"; do
   case ${sources[i]} in
     *.c) compiler=(aarch64-linux-gnu-gcc -Werror=implicit-function-declaration) ;;
+    */csrc/*) compiler=(aarch64-linux-gnu-g++ -std=c++17 -fno-access-control -I"$llama/src") ;;
     *) compiler=(aarch64-linux-gnu-g++ -std=c++17) ;;
   esac
   "${compiler[@]}" -O1 -fPIC "${headers[@]}" -c "${sources[i]}" -o "$work/$i.o"

@@ -2,11 +2,14 @@
 
 Release 8376843 wrote `surface.txt` and the drafts of format version 1. Release 066a919 wrote
 `surface-066a919.txt`, which holds what was new in it, and the draft of format version 2.
+`files/prompt-cache` is a prompt cache of format version 1.
 Add to them, and never change them.
 """
 
 import json
+import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +19,7 @@ from dflash_gguf.convert.cached import CachedFile
 from release.surface import pinned, surface
 from support.commands import invoke
 from support.gguf_edit import Gguf
+from support.prompt_cache import answer
 
 HERE = Path(__file__).parent
 TARGET = HERE / "files" / "target.gguf"
@@ -50,3 +54,16 @@ def test_a_draft_of_format_version_2_still_reads_its_layer_after_the_final_norm(
     with dg.Drafter(draft, TARGET, threads=1) as drafter:
         # The target has four layers, and the next id stands for its final norm.
         assert drafter.target_layer_ids == (0, 4)
+
+
+def test_a_prompt_cache_of_format_version_1_is_read_whole(tmp_path):
+    files, prompt = (TARGET, HERE / "files" / "plain-llama.cpp.gguf"), [*range(30, 100), 65]
+    options = {"threads": 1, "kernels": "generic"}
+    folder = shutil.copytree(HERE / "files" / "prompt-cache", tmp_path / "cache")
+    # The probe's last bits depend on the CPU, so these files were written without it.
+    with mock.patch("dflash_gguf.runtime.loading.prompt_cache._probe", return_value=b""):
+        engine = dg.Engine(*files, prompt_cache=folder, **options)
+    with engine, dg.Engine(*files, **options) as cold:
+        (result, logits), (_, truth) = answer(engine, prompt, 1), answer(cold, prompt, 1)
+    assert result.stats.cached_tokens == 70
+    np.testing.assert_allclose(logits, truth, atol=0.05)

@@ -4,6 +4,7 @@ import pytest
 
 import dflash_gguf as dg
 from support.gguf_edit import draft_gguf
+from support.heads import write_head_pair
 from support.targets import write_target
 
 
@@ -22,6 +23,14 @@ def pair(tmp_path_factory):
         return file, draft_gguf(file, case).write(tmp_path_factory.mktemp("draft") / "draft.gguf")
 
     return write
+
+
+@pytest.fixture(scope="session")
+def heads(tmp_path_factory):
+    """Gives the paths of a generated target and a head of some kind, each written once."""
+    return functools.cache(
+        lambda kind, **options: write_head_pair(tmp_path_factory.mktemp("head"), kind, **options)
+    )
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Heads in the engine. `test_head_oracles.py` has their logits, and `test_batching.py` traffic."""
 
-import functools
 import random
 import re
 from unittest import mock
@@ -14,7 +13,7 @@ from dflash_gguf.runtime.proposers.heads.base import HeadProposer
 from support.checkpoints import refused
 from support.engines import scheduler_of
 from support.gguf_edit import Gguf
-from support.heads import HEADS, Assistant, Eagle, recorded_steps, without_head, write_head_pair
+from support.heads import HEADS, Assistant, Eagle, recorded_steps, without_head
 from support.interrupts import interrupt
 from support.native import needs_our_kernels
 from support.scripts import some_tokens
@@ -22,13 +21,6 @@ from support.targets import write_target
 from support.tokenizer import EOS
 
 PROMPT = some_tokens(20)
-
-
-@pytest.fixture(scope="module")
-def heads(tmp_path_factory):
-    return functools.cache(
-        lambda kind, **options: write_head_pair(tmp_path_factory.mktemp("head"), kind, **options)
-    )
 
 
 def steps_of(engine, prompt=PROMPT, **request):

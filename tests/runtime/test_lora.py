@@ -95,3 +95,13 @@ def test_a_folder_or_a_missing_file_is_refused(files, tmp_path):
     for path, said in ((tmp_path, "convert_lora_to_gguf"), (tmp_path / "gone.gguf", "gone.gguf")):
         with refused(said):
             dg.Engine(files[0], lora=path)
+
+
+def test_a_prompt_cache_is_for_one_adapter(pair, tmp_path):
+    def cached(adapter):
+        with dg.Engine(target, lora=adapter, threads=1, prompt_cache=tmp_path) as engine:
+            return engine.generate(some_tokens(100), max_tokens=1).stats.cached_tokens
+
+    target, _ = pair()
+    first, second = (adapter_for(target, rank).write(tmp_path / f"{rank}.gguf") for rank in (8, 16))
+    assert [cached(adapter) for adapter in (None, first, second, first)] == [0, 0, 0, 99]

@@ -65,6 +65,18 @@ def test_a_worker_names_a_port_that_is_taken_or_a_device_that_is_missing():
     assert_one_error(invoke("worker", "--port", 0, "--device", "TPU9"), "has no 'TPU9'")
 
 
+@pytest.mark.parametrize("architecture", ["gemma4", "qwen35"])
+def test_a_prompt_cache_restores_cells_on_workers(architecture, servers, pair, tmp_path):
+    def result():
+        options = OPTIONS | {"rpc": servers, "prompt_cache": tmp_path}
+        with dg.Engine(*pair(architecture), **options) as engine:
+            return engine.generate(some_tokens(150), max_tokens=12)
+
+    first, second = result(), result()
+    assert (first.stats.cached_tokens, second.tokens) == (0, first.tokens)
+    assert second.stats.cached_tokens >= 128
+
+
 @pytest.mark.parametrize("kind", HEADS)
 def test_a_head_guesses_as_it_does_locally(kind, servers, tmp_path):
     files = write_head_pair(tmp_path, kind)

@@ -13,6 +13,7 @@ import openai
 import pytest
 
 from support.commands import assert_one_error, invoke
+from support.scripts import some_tokens
 from support.server import Server, wait_for
 from support.speakers import write_speaker
 from support.tokenizer import CHAT_TEMPLATE
@@ -146,6 +147,28 @@ def test_sigterm_lets_answers_end(files):
         server.process.send_signal(signal.SIGTERM)
         assert [chunk.choices[0].finish_reason for chunk in stream] == [None] * 1499 + ["length"]
         assert server.process.wait(60) == 0
+
+
+def test_an_idle_server_has_written_its_prompt_cache_before_it_is_killed(files, tmp_path):
+    def answer(server):
+        return server.openai.completions.create(
+            model="any", prompt=some_tokens(300), max_tokens=9, temperature=0
+        )
+
+    flags = "--target", files[0], "--prompt-cache", tmp_path
+    # So that the disk falls behind, and the idle server has to catch up.
+    before = (
+        "from dflash_gguf.runtime.core.prompt_cache import writer; writer._BACKLOG_BYTES = 0\n"
+        "import time; write = writer.Folder.write\n"
+        "writer.Folder.write = lambda *given: time.sleep(0.1) or write(*given)"
+    )
+    with Server(*flags, before=before) as server:
+        first = answer(server)
+        wait_for(lambda: list(tmp_path.glob("*/308-*")))
+    with Server(*flags) as server:
+        second = answer(server)
+    assert second.choices[0].text == first.choices[0].text
+    assert second.usage.prompt_tokens_details.cached_tokens == 299
 
 
 def test_a_model_file_that_changes_fails_the_health_check_until_it_is_put_back(files, tmp_path):

@@ -8,8 +8,8 @@ from pathlib import Path
 from ....cython_ext.context import Context
 from ...options import MAX_WIDTH, Width
 from ...sequence import Sequence
-from ...target.slot import Slot
-from ..protocol import CHOICES, Choices, DraftBudget, Guesses, Proposal, Proposer, give_up_on
+from ...target.slot import Bytes, Slot
+from ..protocol import CHOICES, Choices, DraftBudget, Guesses, Proposal, Proposer, Read, give_up_on
 from ..shortlist import Shortlist
 from .block_size import BlockSize
 from .model import DFlashModel, DraftCache
@@ -62,6 +62,18 @@ class DFlash(Proposer):
 
     def wipe(self) -> None:
         self.model.wipe()
+
+    def save_cells(self, slot: Slot, start: int, end: int) -> Bytes | None:
+        cache = self.model.caches[slot.index]
+        if cache.ring.end < end:
+            cache.project()
+        return cache.ring.save(start, end)
+
+    def restore_cells(self, slot: Slot, start: int, tokens: list[int], read: Read) -> None:
+        cache, end = self.model.caches[slot.index], start + len(tokens)
+        if cache.end < end and (rows := read()) is not None:
+            cache.project()
+            cache.ring.restore(start, end, rows)
 
     def _head_rows(self, sequences: list[Sequence]) -> int:
         """How many leading rows of the head to score, or 0 for all."""

@@ -10,8 +10,8 @@ from ....validate.memory import AUTO_ROWS
 from ...averages import UsualTime
 from ...sequence import Sequence
 from ...target.model import LanguageModel
-from ...target.slot import Slot
-from ..protocol import DraftBudget, Proposal
+from ...target.slot import Bytes, Slot
+from ..protocol import DraftBudget, Proposal, Read
 from ..stepwise import Chain
 from .base import HeadProposer, States, slot_of
 from .text import HeadText
@@ -46,7 +46,7 @@ class CachedHead(HeadProposer):
             features = self._target.context.features(rows, self._taps)
             text.append(features, slot_of(sequence).save_at)
             if len(text.waiting) > self.contexts[0].batch_size:
-                self._read(sequence)
+                self._read(text, sequence.tokens)
 
     def fork(self, source: Slot, slot: Slot) -> None:
         self._texts[slot.index].fork(self._texts[source.index], self.file.shares_cells)
@@ -66,6 +66,22 @@ class CachedHead(HeadProposer):
         for text in self._texts:
             text.rewind(0)
 
+    def save_cells(self, slot: Slot, start: int, end: int) -> Bytes | None:
+        text = self._texts[slot.index]
+        if text.cached + text.shift < end <= text.end:
+            self._read(text, slot.tokens)
+        return text.save_cells(start, end)
+
+    def restore_cells(self, slot: Slot, start: int, tokens: list[int], read: Read) -> None:
+        self._texts[slot.index].restore_cells(start, tokens, read)
+
+    def save_state(self, slot: Slot, length: int) -> Bytes | None:
+        features = self._texts[slot.index].features_at(length)
+        return None if features is None else features.ravel().view(np.uint8)
+
+    def restore_state(self, slot: Slot, length: int, state: Bytes) -> None:
+        self._texts[slot.index].resume(length, state.view(np.float32)[None])
+
     def propose(self, sequences: list[Sequence], budget: DraftBudget) -> Proposal:
         proposal = super().propose(sequences, budget)
         for sequence in sequences:
@@ -78,7 +94,7 @@ class CachedHead(HeadProposer):
             sequence, text = chain.sequence, self._text(chain.sequence)
             if text.end == len(sequence.tokens) - 1 and not chain.full:
                 started, is_one_round = time.perf_counter(), len(text.waiting) <= AUTO_ROWS
-                self._states[chain] = [self._read(sequence)]
+                self._states[chain] = [self._read(text, sequence.tokens)]
                 if is_one_round:
                     self._reading_time.record(time.perf_counter() - started)
         return list(self._states), len(self._states) * self._reading_time.seconds
@@ -94,11 +110,10 @@ class CachedHead(HeadProposer):
         slot.append(tokens[seen:])
         return len(slot.tokens) - 1
 
-    def _read(self, sequence: Sequence) -> States:
+    def _read(self, text: HeadText, tokens: list[int]) -> States:
         """Cache the rows that wait, and return the state that goes with the next token."""
-        text = self._text(sequence)
         states = self.contexts[0].encode(text.waiting) if self._is_eagle else text.waiting
-        text.read(sequence.tokens, states)
+        text.read(tokens, states)
         return states[-1:]
 
     def _text(self, sequence: Sequence) -> HeadText:

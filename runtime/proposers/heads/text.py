@@ -6,7 +6,8 @@ import numpy as np
 
 from ....cython_ext.head_context import HeadContext
 from ....formats.errors import NativeError
-from ...target.slot import Slot
+from ...target.slot import Bytes, Slot
+from ..protocol import Read
 from .base import States
 
 
@@ -80,3 +81,30 @@ class HeadText:
                 context.restore_state(slot.index, state, whole=True)
                 slot.append(other.tokens)
         self.cached, self.waiting, self._saved = source.cached, source.waiting, source._saved
+
+    def save_cells(self, start: int, end: int) -> Bytes | None:
+        """Every layer's rows for the tokens at those positions, if it has cached them."""
+        first, last = max(start - self.shift, 0), end - self.shift
+        parts = [slot.save_cells(first, last) for _, slot in self.layers]
+        held = [part for part in parts if part is not None]
+        return np.concatenate(held) if len(held) == len(parts) else None
+
+    def restore_cells(self, start: int, tokens: list[int], read: Read) -> None:
+        """Add what `save_cells` gave for `tokens`, if that goes on from its own rows."""
+        first, last = max(start - self.shift, 0), start + len(tokens) - self.shift
+        if first <= self.cached < last and (cells := read()) is not None:
+            for context, slot in self.layers:
+                own, cells = np.split(cells, [(last - first) * (context.cell_bytes or 0)])
+                slot.restore_cells(first, tokens[first - last :], own)
+            self.cached, self.waiting = last, self._empty[:0]
+
+    def features_at(self, length: int) -> States | None:
+        """Those of the last of `length` tokens, if it has them."""
+        is_newest = length == self.end and len(self.waiting)
+        return self.waiting[-1:].copy() if is_newest else self._saved.get(length)
+
+    def resume(self, length: int, features: States) -> None:
+        """Take what `features_at` gave, so that a `rewind` to `length` needs no pass."""
+        self._saved = self._saved | {length: features}
+        if self.cached == length - self.shift:
+            self.waiting = features
