@@ -49,13 +49,14 @@ cdef class Ring:
         self.extent = max(self.extent, slot + 1)
         return BLOCK_SLOTS + slot
 
-    def rewind(self, int position):
+    def rewind(self, int position, least=None):
         """Drop the rows from `position` on, and return the position to append from.
 
         That is earlier, and the ring is emptied, if the window now reaches overwritten rows.
+        With `least`, only so many rows before `position` have to be there.
         """
-        cdef int start = max(position - self.window, 0)
-        if self.lost >= start or position == 0:
+        cdef int start = max(position - (self.window if least is None else min(least, self.window)), 0)
+        if self.lost >= start or position == 0 or (least is not None and self.end < start):
             self.positions[:] = -1
             self.head, self.extent, self.lost = 0, 0, start - 1
             return start
@@ -64,7 +65,7 @@ cdef class Ring:
             self.positions[self.head] = -1
         if self.positions[self.capacity - 1] < 0 and self.lost < 0:
             self.extent = self.head
-        return position
+        return position if least is None else max(self.end, start)
 
     def copy_from(self, Ring other not None):
         """Take the rows of another ring of the same draft."""

@@ -241,3 +241,23 @@ def test_a_target_that_was_not_finite_once_recovers(architecture, options, pair,
     with refused("not finite"):
         engine.generate([*PROMPT, 7], max_tokens=3)
     assert tokens_of(engine, PROMPT[:5], 5) == truth
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen35"])
+def test_a_ring_that_has_moved_on_never_has_its_whole_window_read_again(architecture, open_engine):
+    def cached(prompt, **options):
+        result = engine.generate(prompt, max_tokens=9, **options)
+        assert result.tokens == tokens_of(cold, prompt, 9)
+        return result.stats.cached_tokens
+
+    engine, cold = open_engine(architecture, draft_context=512), open_engine(architecture, None)
+    text, is_hybrid = some_tokens(1500), architecture == "qwen35"
+    cached(text[:400])
+    cached(text[:1200])
+    cached(text)
+    # The ring still has enough of the rows before this, and then none.
+    assert cached([*text[:1170], 300]) == 1152
+    assert cached([*text[:390], 300]) == (384 if is_hybrid else 320)
+    text = text[::-1]
+    cached(text[:1000], width=1)
+    assert cached(text) == (960 if is_hybrid else 896)

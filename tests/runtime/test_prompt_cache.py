@@ -113,7 +113,7 @@ def test_drafts_share_the_targets_files_and_each_keeps_its_own(open_engine, pair
     cold, first, second = open_engine(case=None), pair()[1], pair(case="lilicorr")[1]
     small_model = pair(seed=1)[0]
     drafts = [None, None, small_model, first, first, second, second, first]
-    assert [cached(draft) for draft in drafts] == [0, 299, 299, 0, 299, 0, 299, 299]
+    assert [cached(draft) for draft in drafts] == [0, 299, 299, 192, 299, 192, 299, 299]
 
 
 @pytest.mark.parametrize("architecture", KINDS)

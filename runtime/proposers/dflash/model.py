@@ -60,12 +60,12 @@ class DraftCache:
             self._graphs[rows].append(features[done : done + rows], positions[done : done + rows])
             done += rows
 
-    def rewind(self, position: int) -> int:
-        """Drop the rows from `position` on. Returns where rows are needed again from."""
+    def rewind(self, position: int, least: int | None = None) -> int:
+        """As `Ring.rewind`."""
         if position > self.ring.end:
             self.project()
         self._waiting, self._positions = [], []
-        return self.ring.rewind(position)
+        return self.ring.rewind(position, least)
 
     def copy_from(self, other: "DraftCache") -> None:
         """Hold the same text as `other`."""

@@ -14,6 +14,9 @@ from ..shortlist import Shortlist
 from .block_size import BlockSize
 from .model import DFlashModel, DraftCache
 
+# The target reads up to twice this many rows again to fill a ring. A whole window takes minutes.
+_READ_AGAIN = 64
+
 
 class DFlash(Proposer):
     """Sequences of one `width` share a pass. A fixed width scores the whole head."""
@@ -57,8 +60,11 @@ class DFlash(Proposer):
     def rewind(self, slot: Slot, length: int) -> int:
         cache = self.model.caches[slot.index]
         self._shortlists[slot.index] = self._new_shortlist()
-        # It ends sooner if the slot's last text ran without the draft.
-        return cache.rewind(min(length, cache.end))
+        # The ring may have moved on from these rows, or the text may have run without the draft.
+        # It starts anew at a multiple, as a piece of the prompt cache does.
+        needed = cache.rewind(length, _READ_AGAIN + length % _READ_AGAIN)
+        # A recurrent target may have to go back much further for them.
+        return needed if length - slot.reachable(needed) <= 4 * _READ_AGAIN else length
 
     def wipe(self) -> None:
         self.model.wipe()
