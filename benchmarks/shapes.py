@@ -93,45 +93,58 @@ def measure(
     case: Case, args: argparse.Namespace, bandwidth: Callable[[int], float]
 ) -> dict[str, Times]:
     """Seconds by job and contender. Plain decoding and prompts run without a draft."""
-    ik, context = peers.Peer(IK, args.ik, IK_DRAFT), case.context + 512
-    results = {}
+    context, results = case.context + 512, {}
     for draft, jobs in ((None, ("Plain", "Prompt")), (case.draft, ("Round of 4", "Round of 8"))):
         width = 8 if draft else 1
         with ExitStack() as stack:
             options = {"context": context, "threads": args.threads, "width": width}
             engines = {
-                name: stack.enter_context(dg.Engine(case.target, draft, kernels=name, **options))
-                for name in args.kernels
+                f"{kernels}, {cache}": stack.enter_context(
+                    dg.Engine(case.target, draft, kernels=kernels, cache_type=cache, **options)
+                )
+                for kernels in args.kernels
+                for cache in args.cache_types
             }
-            server = stack.enter_context(
-                peers.serve(ik, case.target, case.ik_draft, args.threads, width, context)
-            )
+            servers = {
+                f"{IK}, {cache}": stack.enter_context(
+                    peers.serve(
+                        ik(args, cache), case.target, case.ik_draft, args.threads, width, context
+                    )
+                )
+                for cache in args.ik_cache_types
+            }
             for job in jobs:
                 if job == "Prompt":
                     ours, theirs, turns = our_prompt, ik_prompt, (args.turns + 1) // 2
                     given: tuple[object, ...] = (case,)
                 else:
-                    ours, theirs, turns, given = (
-                        our_round,
-                        ik_round,
-                        args.turns,
-                        (case, WIDTHS[job]),
-                    )
+                    ours, theirs, turns = our_round, ik_round, args.turns
+                    given = (case, WIDTHS[job])
                 contenders = {name: partial(ours, e, *given) for name, e in engines.items()}
-                contenders[IK] = partial(theirs, server, *given)
+                contenders |= {name: partial(theirs, s, *given) for name, s in servers.items()}
                 if job == "Plain":
                     # The first fills the context.
                     interleave(contenders, [0])
                     contenders["bandwidth"] = bandwidth
-                results[job] = interleave(contenders, range(1, turns + 1))
+                seen = results[job] = interleave(contenders, range(1, turns + 1))
+                seen[IK] = min((seen[name] for name in servers), key=median)
     return results
 
 
-def bandwidth_share(case: Case, plain: Times, kernels: str) -> str:
+def ik(args: argparse.Namespace, cache: str) -> peers.Peer:
+    """`cache` is one type, or that of the keys and that of the values with a slash between."""
+    keys, _, values = cache.partition("/")
+    return peers.Peer(IK, f"{args.ik} -ctk {keys} -ctv {values or keys}", IK_DRAFT)
+
+
+def bandwidth_share(case: Case, plain: Times, name: str) -> str:
+    """Only for an f16 cache."""
+    if not name.endswith(" f16"):
+        return ""
     file = read_target(case.target)
     per_token, state = cache_sizes(file)
     read = bytes_of_one_row(file) + 2 * per_token * case.context + 4 * state
-    return f"{ratio([read / seconds for seconds in plain[kernels]], plain['bandwidth']):.0%}"
+    return f"{ratio([read / seconds for seconds in plain[name]], plain['bandwidth']):.0%}"
 
 
 def main() -> None:
@@ -140,6 +153,10 @@ def main() -> None:
     parser.add_argument("--ik", required=True, help="the command of ik_llama.cpp's llama-server")
     parser.add_argument("--shapes", nargs="+", default=HEADLINE, help="NAME or NAME:CONTEXT")
     parser.add_argument("--kernels", nargs="+", default=["auto"], help="the first is charted")
+    parser.add_argument("--cache-types", nargs="+", default=["f16"], help="the first is charted")
+    parser.add_argument(
+        "--ik-cache-types", nargs="+", default=["f16"], help="its fastest counts, for each job"
+    )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--turns", type=int, default=9)
     parser.add_argument("--plot", type=Path)
@@ -151,20 +168,15 @@ def main() -> None:
         for shape in args.shapes:
             case = Case.prepare(args.folder, shape)
             seen = measure(case, args, bandwidth)
+            names = [name for name in seen["Prompt"] if name != IK]
             for job in JOBS:
-                bars[job].append(ratio(seen[job][IK], seen[job][args.kernels[0]]))
-            for kernels in args.kernels:
-                ratios = [ratio(seen[job][IK], seen[job][kernels]) for job in JOBS]
-                times = " ".join(f"{1000 * median(seen[job][kernels]):.3g}" for job in JOBS)
-                yield [
-                    shape,
-                    kernels,
-                    *ratios,
-                    bandwidth_share(case, seen["Plain"], kernels),
-                    times,
-                ]
+                bars[job].append(ratio(seen[job][IK], seen[job][names[0]]))
+            for name in names:
+                ratios = [ratio(seen[job][IK], seen[job][name]) for job in JOBS]
+                times = " ".join(f"{1000 * median(seen[job][name]):.3g}" for job in JOBS)
+                yield [shape, name, *ratios, bandwidth_share(case, seen["Plain"], name), times]
 
-    print_table(["Speed over ik's", "Kernels", *JOBS, "Plain, of bandwidth", "ms"], rows())
+    print_table(["Speed over ik's", "Kernels, cache", *JOBS, "Plain, of bandwidth", "ms"], rows())
     if args.plot:
         bar_chart(args.plot, "Speed over ik_llama.cpp's", args.shapes, bars)
 

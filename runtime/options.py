@@ -46,8 +46,9 @@ Progress = Callable[[int, int], object]
 Check = Callable[[str, object], None]
 CacheType = Literal["f16", "f32", "q8_0"]
 Kernels = Literal[
-    "auto", "ggml", "avx2", "avx512", "avx-vnni", "avx512-vnni", "neon", "generic", "vnni-emulated"
-]
+    "auto", "ggml", "avx2", "avx512", "avx-vnni", "avx512-vnni", "avx512-bf16", "neon",
+    "generic", "vnni-emulated",
+]  # fmt: skip
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 CACHE_TYPES = {name: Type[name.upper()] for name in get_args(CacheType)}

@@ -9,8 +9,12 @@
 
 // Past MAX_DIRECT queries a block of cells is first copied out as floats. In the cache they lie a
 // power of two apart, and would evict each other between the queries' turns.
-enum { MAX_QUERIES = 48, MAX_DIRECT = 8, MAX_HEAD = 512 };
-enum { MAX_PIECES = MAX_QUERIES * MAX_HEAD * sizeof(float) / FETCH_BYTES };  // of a cell
+enum { MAX_DIRECT = 8, MAX_HEAD = 512 };
+// Such a copy should stay in L1, unless that leaves it fewer than LEAST_CELLS.
+enum { STAGED_BYTES = 16 << 10, LEAST_CELLS = 16 };
+// In a long text a bundle has fewer queries, down to LEAST_QUERIES, so that its scores stay this many.
+enum { USUAL_SCORES = 9 << 17, LEAST_QUERIES = 48 };
+enum { MAX_HEADS = 16, MAX_PIECES = MAX_HEADS * MAX_HEAD * sizeof(float) / FETCH_BYTES };  // of a cell
 
 // One thread's task: `count` queries of one sequence for each of `heads` adjacent KV heads. Few
 // queries get many heads, so that the cache is read in long runs.
@@ -28,16 +32,19 @@ typedef struct {
 
 // One thread's scratch memory.
 typedef struct {
-    float staged[CELL_BLOCK * MAX_HEAD];
+    float staged[LEAST_CELLS * MAX_HEAD];
     // The queries and later the outputs, side by side, since in the graph they too evict each other.
     float vectors[MAX_QUERIES * MAX_HEAD];
-    const char *ahead[CELL_BLOCK * MAX_PIECES];
-    // A row for each query, from the bundle's first column.
+    softmax state[MAX_QUERIES];
+    const char *ahead[MAX_CELLS * MAX_PIECES + MAX_QUERIES * MAX_CELLS * sizeof(float) / FETCH_BYTES];
+    // Block after block, so that each sweep streams through them once.
     float scores[];
 } scratch;
 
-// An odd number of cache lines, with room for a whole vector at the end.
-static size_t score_stride(int64_t columns) { return GGML_PAD(columns, 32) + 16; }
+static int64_t most_queries(const struct ggml_tensor *node) {
+    const int64_t fitting = USUAL_SCORES / node->src[3]->ne[0];
+    return smaller(fitting > LEAST_QUERIES ? fitting : LEAST_QUERIES, MAX_QUERIES);
+}
 
 static bool readable(const struct ggml_tensor *cache) {
     return (cache->type == GGML_TYPE_F16 || cache->type == GGML_TYPE_F32 || cache->type == GGML_TYPE_Q8_0)
@@ -55,13 +62,13 @@ bool dg_attention_supports(const struct ggml_tensor *node) {
 }
 
 size_t dg_attention_scratch(const struct ggml_tensor *node) {
-    return sizeof(scratch) + MAX_QUERIES * score_stride(node->src[3]->ne[0]) * sizeof(float);
+    return sizeof(scratch) + most_queries(node) * GGML_PAD(node->src[3]->ne[0], 16) * sizeof(float);
 }
 
-// A block's rows of the cache, at the bundle's first head. NULL for a column without a cell.
-static void find_rows(const struct ggml_tensor *cache, const bundle *b, int64_t column, const char **rows) {
+// `span` rows of the cache, at the bundle's first head. NULL for a column without a cell.
+static void find_rows(const struct ggml_tensor *cache, const bundle *b, int64_t column, int span, const char **rows) {
     const char *first = (const char *)cache->data + b->first_head * cache->nb[2];
-    for (int c = 0; c < CELL_BLOCK; c++, column++) {
+    for (int c = 0; c < span; c++, column++) {
         const int64_t cell = column >= b->last ? -1 : b->cells ? b->cells[column] : column;
         rows[c] = cell < 0 ? NULL : first + cell * cache->nb[1];
     }
@@ -77,60 +84,118 @@ static int list_offsets(const struct ggml_tensor *cache, const bundle *b, size_t
     return count;
 }
 
+static bool packs_values(const isa *set, enum ggml_type type) {
+    return type == GGML_TYPE_Q8_0 && set->bytes->pack_values;
+}
+
+// The cells in a block, for both sweeps.
+static int span_of(const isa *set, const struct ggml_tensor *node, const bundle *b) {
+    const struct ggml_tensor *k = node->src[1], *v = node->src[2];
+    const int64_t key_bytes = k->ne[0] * (k->type == GGML_TYPE_Q8_0 ? 2 : 4),
+                  value_bytes = v->ne[0] * (packs_values(set, v->type) ? 2 : 4),
+                  fitting = STAGED_BYTES / (key_bytes > value_bytes ? key_bytes : value_bytes) / 16 * 16;
+    // Few queries wait for memory, which short blocks keep busier.
+    const int most = b->count > MAX_DIRECT ? MAX_CELLS : ggml_row_size(k->type, k->ne[0]) < 128 ? 32 : LEAST_CELLS;
+    return (int)smaller(fitting > LEAST_CELLS ? fitting : LEAST_CELLS, most);
+}
+
+static const float_kernels *floats_for(const isa *set, const struct ggml_tensor *node) {
+    return (node->src[0]->ne[0] | node->ne[0]) % set->floats->lanes ? set->floats->narrower : set->floats;
+}
+
+static void stage_for_many(const float_kernels *floats, cell_block *block, float *staged) {
+    if (block->queries <= MAX_DIRECT) return;
+    floats->stage(block, staged);
+    block->type = GGML_TYPE_F32;
+    for (int c = 0; c < block->cells; c++) block->rows[c] = (const char *)(staged + c * block->size);
+}
+
+static void score(const isa *set, const float_kernels *floats, cell_block *block, float *staged, const float *q,
+                  float *scores, softmax *state) {
+    if (block->type == GGML_TYPE_Q8_0) {
+        set->bytes->pack_keys(block, staged);
+        set->bytes->score(block, staged, (const char *)q, scores, state);
+    } else {
+        stage_for_many(floats, block, staged);
+        floats->score(block, q, scores, state);
+    }
+}
+
+static void accumulate(const isa *set, const float_kernels *floats, cell_block *block, float *staged, float *out,
+                       const float *scores, softmax *state) {
+    if (packs_values(set, block->type)) {
+        set->bytes->pack_values(block, staged);
+        set->bytes->accumulate_values(block, staged, out, scores, state);
+    } else {
+        stage_for_many(floats, block, staged);
+        floats->accumulate_values(block, out, scores, state);
+    }
+}
+
 // One sweep over the keys, for the scores, or over the values, for the outputs.
-static void sweep(const float_kernels *floats, const struct ggml_tensor *cache, bool keys, const bundle *b,
-                  scratch *own) {
-    const size_t stride = score_stride(b->last - b->first);
+static void sweep(const isa *set, const struct ggml_tensor *node, bool keys, const bundle *b, scratch *own) {
+    const struct ggml_tensor *cache = node->src[keys ? 1 : 2];
+    const float_kernels *floats = floats_for(set, node);
     static const float zeros[MAX_HEAD];
     size_t offsets[MAX_PIECES];
-    const int per_cell = list_offsets(cache, b, offsets), pieces = CELL_BLOCK * per_cell,
-              share = (pieces + b->heads - 1) / b->heads;
-    const char *rows[CELL_BLOCK], *next_rows[CELL_BLOCK];
-    find_rows(cache, b, b->first, next_rows);
-    for (int64_t column = b->first; column < b->last; column += CELL_BLOCK) {
-        memcpy(rows, next_rows, sizeof rows);
-        find_rows(cache, b, column + CELL_BLOCK, next_rows);
+    const int span = span_of(set, node, b), per_cell = list_offsets(cache, b, offsets);
+    const size_t score_bytes = b->heads * b->count * span * sizeof(float);
+    cell_block block = {.queries = b->count, .size = (int)cache->ne[0]};
+    memcpy(&block.params, node->op_params + SAVED_PARAMS, sizeof block.params);
+    float *scores = own->scores;
+    const char *rows[MAX_CELLS], *next_rows[MAX_CELLS];
+    find_rows(cache, b, b->first, span, next_rows);
+    for (block.column = b->first; block.column < b->last; block.column += span) {
+        memcpy(rows, next_rows, span * sizeof *rows);
+        find_rows(cache, b, block.column + span, span, next_rows);
         // In the order of memory. Each head's turn fetches its share.
         for (int i = 0; i < per_cell; i++)
-            for (int c = 0; c < CELL_BLOCK; c++)
+            for (int c = 0; c < span; c++)
                 own->ahead[c * per_cell + i] = next_rows[c] ? next_rows[c] + offsets[i] : (const char *)zeros;
-        cell_block block = {
-            .queries = b->count, .cells = (int)smaller(CELL_BLOCK, b->last - column), .size = (int)cache->ne[0]};
-        for (int head = 0; head < b->heads; head++) {
+        int pieces = span * per_cell;
+        // So many scores have left L2.
+        for (size_t at = 0; b->count > MAX_DIRECT && at < score_bytes; at += FETCH_BYTES)
+            own->ahead[pieces++] = (const char *)scores + score_bytes + at;
+        const int share = (int)ceil_div(pieces, b->heads);
+        block.cells = (int)smaller(span, b->last - block.column);
+        for (int head = 0; head < b->heads; head++, scores += b->count * score_stride(&block)) {
             block.type = cache->type;
-            for (int c = 0; c < CELL_BLOCK; c++)
+            for (int c = 0; c < span; c++)
                 block.rows[c] = rows[c] ? rows[c] + head * cache->nb[2] : (const char *)zeros;
             block.ahead = own->ahead + smaller(head * share, pieces);
             block.ahead_count = (int)smaller(share, own->ahead + pieces - block.ahead);
-            if (b->count > MAX_DIRECT) {
-                floats->stage(&block, own->staged);
-                block.type = GGML_TYPE_F32;
-                for (int c = 0; c < CELL_BLOCK; c++) block.rows[c] = (const char *)(own->staged + c * block.size);
-            }
-            float *vectors = own->vectors + head * b->count * block.size,
-                  *scores = own->scores + head * b->count * stride + (column - b->first);
-            if (keys) floats->score(&block, vectors, scores, stride);
-            else floats->accumulate_values(&block, vectors, scores, stride);
+            float *vectors = own->vectors + head * b->count * block.size;
+            softmax *state = own->state + head * b->count;
+            if (keys) score(set, floats, &block, own->staged, vectors, scores, state);
+            else accumulate(set, floats, &block, own->staged, vectors, scores, state);
         }
     }
 }
 
-static void attend(const float_kernels *floats, const struct ggml_tensor *node, const bundle *b, scratch *own) {
-    const int64_t key_size = node->src[1]->ne[0], size = node->src[2]->ne[0],
-                  seen = b->last > b->first ? b->last - b->first : 0;
+// One head's queries, into the room that their floats would take.
+static void round_queries(const act_format *format, const float *const *q, int count, int64_t size, char *rounded) {
+    for (int i = 0; i < count; i++) {
+        const int first = i - i % MAX_TILE;
+        char *to = rounded + (first * size / format->length + i - first) * format->size;
+        format->quantize(q[i], size, to, smaller(count - first, MAX_TILE) * format->size);
+    }
+}
+
+static void attend(const isa *set, const struct ggml_tensor *node, const bundle *b, scratch *own) {
+    const int64_t key_size = node->src[1]->ne[0], size = node->src[2]->ne[0];
     const int queries = b->count * b->heads;
-    attention_params params;
-    memcpy(&params, node->op_params + SAVED_PARAMS, sizeof params);
-    for (int i = 0; i < queries; i++) memcpy(own->vectors + i * key_size, b->q[i], key_size * sizeof(float));
-    sweep(floats, node->src[1], true, b, own);
-    float totals[MAX_QUERIES];
-    for (int i = 0; i < queries; i++)
-        totals[i] =
-            floats->exponentiate(own->scores + i * score_stride(seen), b->mask[i] + b->first, seen, params, b->sink[i]);
-    memset(own->vectors, 0, queries * size * sizeof(float));
-    sweep(floats, node->src[2], false, b, own);
     for (int i = 0; i < queries; i++) {
-        const float factor = totals[i] == 0 ? 0 : 1 / totals[i];
+        begin_softmax(&own->state[i], b->mask[i], b->sink[i]);
+        float *to = own->vectors + i * key_size;
+        if (node->src[1]->type != GGML_TYPE_Q8_0) memcpy(to, b->q[i], key_size * sizeof(float));
+        else if (i % b->count == 0) round_queries(set->bytes->queries, b->q + i, b->count, key_size, (char *)to);
+    }
+    sweep(set, node, true, b, own);
+    for (int i = 0; i < queries; i++) find_peak(&own->state[i]);
+    memset(own->vectors, 0, queries * size * sizeof(float));
+    sweep(set, node, false, b, own);
+    for (int i = 0; i < queries; i++) {
+        const float total = total_weight(&own->state[i]), factor = total == 0 ? 0 : 1 / total;
         for (int d = 0; d < size; d++) b->out[i][d] = own->vectors[i * size + d] * factor;
     }
 }
@@ -184,8 +249,7 @@ void dg_attention(struct ggml_tensor *node, int thread, int threads, void *share
     const struct ggml_tensor *q = node->src[0];
     const workspace *work = shared;
     const int64_t kv_heads = node->src[1]->ne[2], sharing = q->ne[2] / kv_heads, tokens = q->ne[3] * q->ne[1];
-    const float_kernels *floats = work->set->floats;
-    if ((q->ne[0] | node->ne[0]) % floats->lanes) floats = floats->narrower;
+    const int64_t most = most_queries(node);
     scratch *own = (scratch *)(work->attention_scratch + thread * dg_attention_scratch(node));
 
     for (int64_t start = 0, stop = 0; start < tokens; start = stop) {
@@ -198,10 +262,10 @@ void dg_attention(struct ggml_tensor *node, int thread, int threads, void *share
             bundle b = {0};
             const int64_t query = at % per_head, left = smaller(per_head - query, end - at);
             b.first_head = at / per_head;
-            b.count = (int)ceil_div(left, ceil_div(left, MAX_QUERIES));
-            b.heads = b.count < per_head ? 1 : (int)smaller(MAX_QUERIES / b.count, (end - at) / per_head);
+            b.count = (int)ceil_div(left, ceil_div(left, most));
+            b.heads = b.count < per_head ? 1 : (int)smaller(smaller(most / b.count, MAX_HEADS), (end - at) / per_head);
             gather(&b, node, start * sharing + query);
-            attend(floats, node, &b, own);
+            attend(work->set, node, &b, own);
             at += b.count * b.heads;
         }
     }

@@ -10,7 +10,7 @@
 
 // A layer's tensors. The matrices come first. Those from Q_NORM on may be NULL.
 enum { Q, K, V, O, GATE, UP, DOWN, ATTN_NORM, FFN_NORM, Q_NORM, K_NORM, Q_BIAS, K_BIAS, V_BIAS };
-enum { MATRICES = DOWN + 1, MAX_HEAD = 256, MAX_QUERIES = 8, WARMED_BYTES = 16 << 10 };
+enum { MATRICES = DOWN + 1, MAX_HEAD = 256, MOST_QUERIES = 8, WARMED_BYTES = 16 << 10 };
 
 struct dg_decoder {
     counter arrived;
@@ -47,8 +47,6 @@ typedef struct {
     int64_t first, last;
 } span;
 
-static size_t score_stride(int cells) { return GGML_PAD(cells, 32) + 16; }
-
 // The floats of a tile of the widest vectors. No format of activations takes more room.
 static size_t tile_floats(const decoder_spec *s) {
     const int queries = s->heads * s->head_size, wider = s->hidden > s->ffn ? s->hidden : s->ffn;
@@ -65,7 +63,7 @@ dg_decoder *dg_decoder_new(int set, int threads, const decoder_spec *spec) {
     if (!d) return NULL;
     d->spec = *spec, d->set = dg_isa_at(set);
     const size_t tile = tile_floats(spec);
-    d->own_floats = 3 * tile + MAX_QUERIES * score_stride(spec->context);
+    d->own_floats = 3 * tile + MOST_QUERIES * GGML_PAD(spec->context, 16);
     d->x = zeroed_lines((5 * tile + threads * d->own_floats) * sizeof(float));
     d->mask = calloc(spec->context + 8, sizeof *d->mask);
     d->matrices = calloc(spec->layers * MATRICES, sizeof *d->matrices);
@@ -208,22 +206,28 @@ static void project_heads(worker *w, int layer) {
 }
 
 // One row's `queries` of one KV head: over the keys for their scores, or over the values for their outputs.
-static void sweep(worker *w, const decoder_row *row, int layer, int head, int role, int queries, float *vectors) {
+static void sweep(worker *w, const decoder_row *row, int layer, int head, int role, int queries, float *vectors,
+                  softmax *state) {
+    enum { SPAN = PAGE_CELLS / 2 };
     const decoder_spec *s = &w->decoder->spec;
     const float_kernels *floats = w->decoder->set->floats;
-    const int cells = GGML_PAD(row->position + 1, 8), pieces = CELL_BLOCK * s->head_size * 2 / FETCH_BYTES;
-    const char *ahead[CELL_BLOCK * MAX_HEAD * 2 / FETCH_BYTES];
-    cell_block block = {
-        .queries = queries, .size = s->head_size, .type = GGML_TYPE_F16, .ahead = ahead, .ahead_count = pieces};
-    for (int at = 0; at < cells; at += CELL_BLOCK) {
+    const int cells = GGML_PAD(row->position + 1, 8), pieces = SPAN * s->head_size * 2 / FETCH_BYTES;
+    const char *ahead[SPAN * MAX_HEAD * 2 / FETCH_BYTES];
+    cell_block block = {.queries = queries,
+                        .size = s->head_size,
+                        .type = GGML_TYPE_F16,
+                        .ahead = ahead,
+                        .ahead_count = pieces,
+                        .params = {.scale = 1 / sqrtf((float)s->head_size)}};
+    for (int at = 0; at < cells; at += SPAN) {
         const uint16_t *first = cell(s, row, layer, head, role, at);
-        const uint16_t *next = at + CELL_BLOCK < cells ? cell(s, row, layer, head, role, at + CELL_BLOCK)
-                                                       : cell(s, row, layer, head, V, 0);
-        block.cells = (int)smaller(CELL_BLOCK, cells - at);
-        for (int c = 0; c < CELL_BLOCK; c++) block.rows[c] = (const char *)(first + c * s->head_size);
+        const uint16_t *next =
+            at + SPAN < cells ? cell(s, row, layer, head, role, at + SPAN) : cell(s, row, layer, head, V, 0);
+        block.column = at, block.cells = (int)smaller(SPAN, cells - at);
+        for (int c = 0; c < SPAN; c++) block.rows[c] = (const char *)(first + c * s->head_size);
         for (int i = 0; i < pieces; i++) ahead[i] = (const char *)next + i * FETCH_BYTES;
-        if (role == K) floats->score(&block, vectors, w->scores + at, score_stride(cells));
-        else floats->accumulate_values(&block, vectors, w->scores + at, score_stride(cells));
+        if (role == K) floats->score(&block, vectors, w->scores + at * queries, state);
+        else floats->accumulate_values(&block, vectors, w->scores + at * queries, state);
     }
 }
 
@@ -231,25 +235,25 @@ static void attend(worker *w, int layer) {
     const dg_decoder *d = w->decoder;
     const decoder_spec *s = &d->spec;
     const int size = s->head_size, sharing = s->heads / s->kv_heads;
-    const attention_params params = {.scale = 1 / sqrtf((float)size)};
     // By KV head, then by row, and then by the queries that share that head.
     const span own = share_of(w, s->heads * w->n, 1);
     for (int at = (int)own.first, queries; at < own.last; at += queries) {
         const int head = at / sharing / w->n, r = at / sharing % w->n;
         const int offset = (r * s->heads + head * sharing + at % sharing) * size;
         const decoder_row *row = &w->rows[r];
-        const int cells = GGML_PAD(row->position + 1, 8);
         const uint16_t *mask = d->mask + s->context - (row->position + 1);
-        queries = (int)smaller(smaller(sharing - at % sharing, own.last - at), MAX_QUERIES);
-        float totals[MAX_QUERIES], *out = d->attended + offset;
-        sweep(w, row, layer, head, K, queries, d->queries + offset);
-        for (int i = 0; i < queries; i++)
-            totals[i] =
-                d->set->floats->exponentiate(w->scores + i * score_stride(cells), mask, cells, params, -INFINITY);
+        queries = (int)smaller(smaller(sharing - at % sharing, own.last - at), MOST_QUERIES);
+        softmax state[MOST_QUERIES];
+        float *out = d->attended + offset;
+        for (int i = 0; i < queries; i++) begin_softmax(&state[i], mask, -INFINITY);
+        sweep(w, row, layer, head, K, queries, d->queries + offset, state);
+        for (int i = 0; i < queries; i++) find_peak(&state[i]);
         memset(out, 0, queries * size * sizeof(float));
-        sweep(w, row, layer, head, V, queries, out);
-        for (int i = 0; i < queries; i++)
-            for (int j = 0; j < size; j++) out[i * size + j] /= totals[i];
+        sweep(w, row, layer, head, V, queries, out, state);
+        for (int i = 0; i < queries; i++) {
+            const float total = total_weight(&state[i]);
+            for (int j = 0; j < size; j++) out[i * size + j] /= total;
+        }
     }
 }
 

@@ -4,15 +4,15 @@
 #include "isa.h"
 #include "kernels.h"
 
-extern const isa dg_avx512_vnni, dg_avx512, dg_avx_vnni, dg_avx2, dg_vnni_emulated, dg_neon, dg_generic;
+extern const isa dg_avx512_bf16, dg_avx512_vnni, dg_avx512, dg_avx_vnni, dg_avx2, dg_vnni_emulated, dg_neon, dg_generic;
 
 static const isa *const sets[] = {
 #if defined(__x86_64__)
-    &dg_avx512_vnni,
+    &dg_avx512_bf16, &dg_avx512_vnni,
 #if __has_include(<avxvnniintrin.h>)
     &dg_avx_vnni,
 #endif
-    &dg_avx512,      &dg_avx2, &dg_vnni_emulated,
+    &dg_avx512,      &dg_avx2,        &dg_vnni_emulated,
 #elif defined(__aarch64__)
     &dg_neon,
 #endif

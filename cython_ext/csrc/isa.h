@@ -1,8 +1,9 @@
 // A record of kernels for each instruction set. The drivers call these and use no intrinsics.
 #pragma once
+#include "cell_block.h"
 #include "codebooks.h"
 
-enum { MAX_GROUP = 16, MAX_TILE = 8, CELL_BLOCK = 16, FETCH_BYTES = 256, STATE_ROWS = 16, HALF_MINUS_INF = 0xfc00 };
+enum { MAX_GROUP = 16, MAX_TILE = 8, STATE_ROWS = 16 };
 
 // Adds to `out` one group of weight rows times 1 to MAX_TILE activation rows of `columns` values, which are laid
 // out block by block with the rows side by side. A row's result is the same bits whatever the
@@ -28,20 +29,6 @@ typedef struct weight_format {
     const struct weight_format *panel;
 } weight_format;
 
-// Queries against up to CELL_BLOCK rows of a K/V cache. The count of rows is a multiple of 8.
-typedef struct {
-    int queries, cells, size;
-    enum ggml_type type;
-    const char *rows[CELL_BLOCK];
-    // Pieces of FETCH_BYTES to prefetch meanwhile. All at once, they would stall the arithmetic.
-    const char *const *ahead;
-    int ahead_count;
-} cell_block;
-
-typedef struct {
-    float scale, max_bias, softcap;
-} attention_params;
-
 // One token for STATE_ROWS rows of one head's recurrent state. `v` has a value for each row.
 typedef struct {
     int size;
@@ -55,13 +42,10 @@ typedef struct float_kernels {
     const struct float_kernels *narrower;
     // Write the rows out as floats, one after another.
     void (*stage)(const cell_block *block, float *staged);
-    // scores[i][c] = q[i] . rows[c], where the rows of `scores` lie `stride` apart.
-    void (*score)(const cell_block *block, const float *q, float *scores, size_t stride);
-    // out[i] += weights[i][c] * rows[c], in the order of c.
-    void (*accumulate_values)(const cell_block *block, float *out, const float *weights, size_t stride);
-    // Turn scores into unnormalised weights. Returns their sum, which does not depend on their order.
-    // `count` is a multiple of 8, and `scores` has room for 8 more.
-    float (*exponentiate)(float *scores, const uint16_t *mask, int64_t count, attention_params params, float sink);
+    // The first sweep, over keys of F16 or F32: scores[i][c] = q[i] . rows[c], scaled and masked.
+    void (*score)(const cell_block *block, const float *q, float *scores, softmax *state);
+    // The second, over the values: out[i] += exp(scores[i][c] - peak) * rows[c], in the order of c.
+    void (*accumulate_values)(const cell_block *block, float *out, const float *scores, softmax *state);
     // `next` may be `state`.
     void (*delta_rule)(const delta_step *step, const float *state, float *next, float *out);
     // gate = silu(gate) * up, for a multiple of `lanes` values.
@@ -71,6 +55,18 @@ typedef struct float_kernels {
     float (*sum_exponentials)(const float *logits, int count, float peak);
 } float_kernels;
 
+// The same sweeps over a cache of Q8_0, whose rows are first packed for all the queries.
+typedef struct {
+    // The queries are rounded to this, and laid out in tiles of MAX_TILE and a last shorter one.
+    const act_format *queries;
+    void (*pack_keys)(const cell_block *block, void *packed);
+    void (*score)(const cell_block *block, const void *packed, const char *queries, float *scores, softmax *state);
+    // NULL where the values go through `float_kernels`.
+    void (*pack_values)(const cell_block *block, void *packed);
+    void (*accumulate_values)(const cell_block *block, const void *packed, float *out, const float *scores,
+                              softmax *state);
+} byte_kernels;
+
 typedef struct {
     const char *name;
     bool (*supported)(void);
@@ -79,6 +75,7 @@ typedef struct {
     // By ggml type. NULL for a type that has no tile.
     const weight_format *const *formats;
     const float_kernels *floats;
+    const byte_kernels *bytes;
 } isa;
 
 // The sets that this CPU runs, the fastest first, and then NULL.

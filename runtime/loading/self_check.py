@@ -62,15 +62,15 @@ def _attends_rightly(name: str) -> bool:
     """Against NumPy, which also shows that ggml lets a node be taken over."""
     q, k, v = np.random.default_rng(0).normal(size=(3, 1, 24, 64)).astype(np.float32)
     on = compute.Compute(1, name)
-    # Many queries read any cache as floats, and a few read each type in its own way.
-    for kind, rows in ((Type.F16, 24), (Type.F16, 5), (Type.Q8_0, 5)):
+    # Many queries first copy the cache as floats. Against Q8_0 the queries are rounded too.
+    for kind, rows, slack in ((Type.F16, 24, 1e-4), (Type.F16, 5, 1e-4), (Type.Q8_0, 15, 0.02)):
         stored = quantize(k, kind), quantize(v, kind)
         keys, values = (tensors.weights(on, kind, k.shape, x) for x in stored)
         mask = tensors.weights(on, Type.F16, (rows, 24), np.zeros((rows, 24), np.float16))
         result, taken = single_op.attend(on, _floats(on, q[:, :rows]), keys, values, mask, 0.125)
         weights = np.exp(0.125 * q[0, :rows] @ dequantize(stored[0], kind)[0].T)
         expected = weights / weights.sum(axis=1, keepdims=True) @ dequantize(stored[1], kind)[0]
-        if not (taken and _close(result[:, 0], expected)):
+        if not (taken and _close(result[:, 0], expected, slack)):
             return False
     return True
 
@@ -100,5 +100,5 @@ def _floats(on: compute.Compute, values: NDArray[np.float32]) -> tensors.Tensor:
     return tensors.weights(on, Type.F32, values.shape, values)
 
 
-def _close(actual: NDArray[np.float32], expected: NDArray[np.float32]) -> bool:
-    return bool(np.abs(actual - expected).max() <= 1e-4 * np.abs(expected).max())
+def _close(actual: NDArray[np.float32], expected: NDArray[np.float32], slack: float = 1e-4) -> bool:
+    return bool(np.abs(actual - expected).max() <= slack * np.abs(expected).max())

@@ -38,22 +38,38 @@ def attend(isa, kind, q, k, v, mask, softcap=0, sinks=None, threads=1):
         softcap,
         None if sinks is None else upload(compute, sinks),
     )
-    assert ours
+    assert ours == (isa is not None)
     return result
 
 
-def check(isa, kind, q, k, v, mask, softcap=0, sinks=None, threads=1):
-    keys, values = (
-        np.repeat(dequantize(quantize(x, kind), kind), len(q) // len(x), axis=0) for x in (k, v)
-    )
+def in_floats(q, k, v, mask, softcap=0, sinks=None):
+    keys, values = (np.repeat(x, len(q) // len(x), axis=0) for x in (k, v))
     scores = q.astype(np.float64) @ keys.transpose(0, 2, 1) * SCALE
     scores = (softcap * np.tanh(scores / softcap) if softcap else scores) + mask
     total = np.logaddexp.reduce(scores, axis=-1, keepdims=True)
     if sinks is not None:
         total = np.logaddexp(total, sinks[:, None, None])
-    expected = (np.exp(scores - total) @ values).transpose(1, 0, 2)
+    return (np.exp(scores - total) @ values).transpose(1, 0, 2)
+
+
+def check(isa, kind, q, k, v, mask, softcap=0, sinks=None, threads=1):
+    keys, values = (dequantize(quantize(x, kind), kind) for x in (k, v))
+    if kind == Type.Q8_0:
+        # The kernel rounds queries too, but leaves these as they are.
+        q = dequantize(quantize(q, kind), kind)
     actual = attend(isa, kind, q, k, v, mask, softcap, sinks, threads)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4)
+    error = np.abs(actual - in_floats(q, keys, values, mask, softcap, sinks))
+    if (isa, kind) == ("avx512-bf16", Type.Q8_0):
+        # The most that rounding each weight and each value to bf16 can add.
+        error -= 2**-7 * in_floats(q, keys, np.abs(values), mask, softcap, sinks)
+    assert error.max() <= 1e-4
+
+
+def test_it_strays_from_a_float_cache_no_further_than_ggml(isa, kind):
+    q, k, v, mask = problem(16, size=128, cells=2048)
+    truth = in_floats(q / 2, k, v, mask)
+    ours, ggml = (np.square(attend(x, kind, q / 2, k, v, mask) - truth).mean() for x in (isa, None))
+    assert ours <= max(1.1 * ggml, 1e-12)
 
 
 def test_1_to_33_rows(isa, kind):
@@ -96,7 +112,7 @@ def test_a_query_that_sees_nothing_gives_zeros(isa, kind):
 
 
 def test_a_row_does_not_depend_on_the_others_or_on_threads(isa, kind):
-    q, k, v, mask = problem(33)
+    q, k, v, mask = problem(33, heads=8)
     alone = np.concatenate([attend(isa, kind, q[:, [i]], k, v, mask[[i]]) for i in range(33)])
     for count in range(2, 34):
         rows = np.random.default_rng(count).permutation(33)[:count]
@@ -114,3 +130,15 @@ def test_masked_cells_between_a_querys_own_change_no_bit(isa, kind):
     wide_k[:, own], wide_v[:, own], wide_mask[:, own] = k, v, mask
     spread = attend(isa, kind, q, wide_k, wide_v, wide_mask)
     np.testing.assert_array_equal(spread, attend(isa, kind, q, k, v, mask))
+
+
+@pytest.mark.parametrize("cells", [264, 30_000])
+def test_many_rows_and_heads_give_the_bits_of_each_row_alone(isa, kind, cells):
+    """Past some length, fewer queries share a sweep. Steep scores make weights underflow."""
+    rows, heads = (70, 36) if cells < 1000 else (26, 2)
+    q, k, v, mask = problem(rows, heads, heads // 2, cells=cells)
+    q[:, ::2] *= 12
+    together = attend(isa, kind, q, k, v, mask)
+    for row in (0, 1, rows - 2, rows - 1):
+        alone = attend(isa, kind, q[:, [row]], k, v, mask[[row]])
+        np.testing.assert_array_equal(together[[row]], alone)

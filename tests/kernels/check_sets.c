@@ -11,7 +11,7 @@ extern const isa dg_generic;
 // Any codes will do.
 uint32_t dg_codes[GGML_TYPE_COUNT][1 << 12];
 
-enum { COLUMNS = 512, SIZE = 96, ROW_BYTES = 4 * COLUMNS };
+enum { COLUMNS = 512, CELLS = 24, SIZE = 96, ROW_BYTES = 4 * COLUMNS };
 
 static int failures;
 
@@ -73,27 +73,35 @@ static void check_tiles(const isa *set, int type, bool extreme) {
 
 // One block of cells, as keys and as values, through a whole attention.
 static void attend(const isa *set, const cell_block *block, const float *queries, float *out) {
-    static const uint16_t mask[CELL_BLOCK] = {0, 0xfc00, 0, 0, 0xfc00};
-    float scores[MAX_TILE][CELL_BLOCK];
-    set->floats->score(block, queries, scores[0], CELL_BLOCK);
-    for (int i = 0; i < block->queries; i++) {
-        const float total =
-            set->floats->exponentiate(scores[i], mask, CELL_BLOCK, (attention_params){.scale = 0.01f}, -1);
-        for (int d = 0; d < SIZE; d++) out[i * SIZE + d] = total;
-    }
-    set->floats->accumulate_values(block, out, scores[0], CELL_BLOCK);
+    static const uint16_t mask[CELLS] = {0, 0xfc00, 0, 0, 0xfc00};
+    static _Alignas(64) char packed[MAX_CELLS * 4 * SIZE], rounded[MAX_TILE * 4 * SIZE];
+    float scores[MAX_TILE * MAX_CELLS];
+    softmax state[MAX_TILE];
+    for (int i = 0; i < block->queries; i++) begin_softmax(&state[i], mask, -1);
+    if (block->type == GGML_TYPE_Q8_0) {
+        const act_format *format = set->bytes->queries;
+        for (int i = 0; i < block->queries; i++)
+            format->quantize(queries + i * SIZE, SIZE, rounded + i * format->size, block->queries * format->size);
+        set->bytes->pack_keys(block, packed);
+        set->bytes->score(block, packed, rounded, scores, state);
+    } else set->floats->score(block, queries, scores, state);
+    for (int i = 0; i < block->queries; i++) find_peak(&state[i]);
+    memset(out, 0, block->queries * SIZE * sizeof(float));
+    set->floats->accumulate_values(block, out, scores, state);
+    for (int i = 0; i < block->queries * SIZE; i++) out[i] += total_weight(&state[i / SIZE]);
 }
 
 static void check_floats(const isa *set, enum ggml_type type) {
-    static _Alignas(4) uint8_t cache[CELL_BLOCK][4 * SIZE];
-    cell_block block = {0, CELL_BLOCK, SIZE, type, {0}};
-    block.ahead = block.rows, block.ahead_count = CELL_BLOCK;
-    for (int c = 0; c < CELL_BLOCK; c++) {
+    static _Alignas(4) uint8_t cache[MAX_CELLS][4 * SIZE];
+    cell_block block = {.cells = CELLS, .size = SIZE, .type = type, .params = {.scale = 0.0001f}};
+    block.ahead = block.rows, block.ahead_count = CELLS;
+    for (int c = 0; c < MAX_CELLS; c++) {
         block.rows[c] = (const char *)cache[c];
         for (int i = 0; i < 4 * SIZE; i++) cache[c][i] = rand() & 0xbf;
     }
-    float queries[MAX_TILE * SIZE], expected[CELL_BLOCK * SIZE], actual[CELL_BLOCK * SIZE];
-    for (int i = 0; i < MAX_TILE * SIZE; i++) queries[i] = uniform();
+    float queries[MAX_TILE * SIZE], expected[CELLS * SIZE], actual[CELLS * SIZE];
+    // Whole numbers, which every set rounds to themselves.
+    for (int i = 0; i < MAX_TILE * SIZE; i++) queries[i] = i % 32 ? roundf(127 * uniform()) : 127;
     for (block.queries = 1; block.queries <= MAX_TILE; block.queries++) {
         attend(&dg_generic, &block, queries, expected);
         attend(set, &block, queries, actual);
@@ -101,8 +109,9 @@ static void check_floats(const isa *set, enum ggml_type type) {
     }
     dg_generic.floats->stage(&block, expected);
     set->floats->stage(&block, actual);
-    expect_close(set, "staging type", type, actual, expected, CELL_BLOCK * SIZE);
+    expect_close(set, "staging type", type, actual, expected, CELLS * SIZE);
 
+    for (int i = 0; i < MAX_TILE * SIZE; i++) queries[i] = uniform();
     int32_t indices[4];
     dg_generic.floats->select_largest(queries, 701, 4, indices, expected);
     set->floats->select_largest(queries, 701, 4, indices, actual);

@@ -36,6 +36,13 @@ INLINE ints gather(const uint32_t *table, const uint8_t *indices, int width) {
                          table[index_at(indices, width, 2)], table[index_at(indices, width, 3)]};
 }
 
+INLINE void load_quads(const char *const *rows, size_t at, ints quads[4]) {
+    const int32x4x2_t even = vzipq_s32(load_ints(rows[0] + at), load_ints(rows[2] + at));
+    const int32x4x2_t odd = vzipq_s32(load_ints(rows[1] + at), load_ints(rows[3] + at));
+    UNROLLED (int i = 0; i < 2; i++)
+        quads[2 * i] = vzip1q_s32(even.val[i], odd.val[i]), quads[2 * i + 1] = vzip2q_s32(even.val[i], odd.val[i]);
+}
+
 INLINE ints multiply_bytes(bool first, ints sums, ints weights, const void *x) {
     return vdotq_s32(first ? (ints){0} : sums, (int8x16_t)weights, (int8x16_t)broadcast_i32(load_i32(x)));
 }
@@ -70,5 +77,5 @@ static bool supported(void) {
 }
 
 static const float_kernels neon_floats = FLOAT_KERNELS(NULL);
-const isa dg_neon = {"neon", supported, LANES, formats, &neon_floats};
+const isa dg_neon = {"neon", supported, LANES, formats, &neon_floats, &byte_keys};
 #endif

@@ -22,6 +22,7 @@
 #include "../types/q8_0.h"
 #include "../types/tq1_0.h"
 #include "../types/tq2_0.h"
+#include "byte_keys.h"
 
 // clang-format off
 static const weight_format *const formats[GGML_TYPE_COUNT] = {

@@ -64,6 +64,12 @@ INLINE ints gather(const uint32_t *table, const uint8_t *indices, int width) {
     return values;
 }
 
+// Sixteen bytes from `at` in each lane's own row, as four vectors of four bytes a lane.
+INLINE void load_quads(const char *const *rows, size_t at, ints quads[4]) {
+    for (int i = 0; i < 4; i++)
+        EACH_LANE (lane) quads[i][lane] = load_i32(rows[lane] + at + 4 * i);
+}
+
 // `sums`, or 0 if `first`, plus each lane's four weights times the four activations at `x`.
 INLINE ints multiply_bytes(bool first, ints sums, ints weights, const void *x) {
     int8_t bytes[LANES][4];

@@ -10,4 +10,4 @@
 static bool supported(void) { return true; }
 
 static const float_kernels generic_floats = FLOAT_KERNELS(NULL);
-const isa dg_generic = {"generic", supported, LANES, formats, &generic_floats};
+const isa dg_generic = {"generic", supported, LANES, formats, &generic_floats, &byte_keys};

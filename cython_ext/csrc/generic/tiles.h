@@ -150,6 +150,8 @@ typedef struct {
     ints (*weights)(const void *block, int i);
     // NULL for a type without one.
     floats (*offset)(const void *block);
+    // Its blocks are in the cache already.
+    bool cached;
 } block_32;
 
 INLINE floats leading_d(const void *block, int s) { return load_halves(block); }
@@ -160,7 +162,7 @@ INLINE void tile_32(block_32 type, const char *block, int64_t columns, const cha
     const int subs = 32 / kind.sub, quads = kind.sub / 4;
 #define ACT ((const act_32 *)(acts + r * ACT_SIZE(32, kind.wide)))
     for (; columns > 0; columns -= type.length, block += type.size) {
-        prefetch(block, type.size);
+        if (!type.cached) prefetch(block, type.size);
         UNROLLED (int s = 0; s < type.length / kind.sub; s++) {
             ints sums[MAX_TILE];
             EACH_ROW (r) sums[r] = broadcast_i32(kind.zero ? ACT->bias[s % subs] : 0);

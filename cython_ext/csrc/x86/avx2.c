@@ -24,5 +24,5 @@ INLINE void store_four_sums(float *to, const floats v[4]) {
 #include "../generic/floats.h"
 
 const float_kernels dg_avx2_floats = FLOAT_KERNELS(NULL);
-const isa dg_avx2 = {"avx2", has_avx2, LANES, formats, &dg_avx2_floats};
+const isa dg_avx2 = {"avx2", has_avx2, LANES, formats, &dg_avx2_floats, &byte_keys};
 #endif

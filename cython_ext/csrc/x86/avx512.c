@@ -24,5 +24,5 @@ INLINE void store_four_sums(float *to, const floats v[4]) {
 #include "../generic/floats.h"
 
 const float_kernels dg_avx512_floats = FLOAT_KERNELS(&dg_avx2_floats);
-const isa dg_avx512 = {"avx512", has_avx512, LANES, formats, &dg_avx512_floats};
+const isa dg_avx512 = {"avx512", has_avx512, LANES, formats, &dg_avx512_floats, &byte_keys};
 #endif

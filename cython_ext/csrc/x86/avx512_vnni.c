@@ -1,6 +1,7 @@
-// AVX-512 VNNI: Zen 4 and 5, and Xeon from Cascade Lake.
+// AVX-512 VNNI: Xeon from Cascade Lake. Zen 4 and 5 add bf16 products for attention.
 #if defined(__x86_64__)
-#define TARGET __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512dq,avx512vnni")))
+#define FEATURES "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512dq,avx512vnni"
+#define TARGET __attribute__((target(FEATURES)))
 #include "zmm.h"
 
 // Assembly keeps the rows interleaved, and the broadcast inside the instruction.
@@ -14,7 +15,18 @@ INLINE ints dot_pairs(ints sums, ints weights, const void *x) { DOT("vpdpwssd");
 
 #include "vnni.h"
 
+#include "bf16_values.h"
+
 static bool supported(void) { return has_avx512() && __builtin_cpu_supports("avx512vnni"); }
 
-const isa dg_avx512_vnni = {"avx512-vnni", supported, LANES, formats, &dg_avx512_floats};
+const isa dg_avx512_vnni = {"avx512-vnni", supported, LANES, formats, &dg_avx512_floats, &byte_keys};
+
+// On AMD's cores these products take half the time of float ones. Intel's have not been measured.
+static bool has_fast_bf16(void) {
+    return supported() && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd") && adds_in_order();
+}
+
+static const byte_kernels with_values = {&activations_q8_0, pack_keys, score_packed_keys, pack_values,
+                                         accumulate_packed_values};
+const isa dg_avx512_bf16 = {"avx512-bf16", has_fast_bf16, LANES, formats, &dg_avx512_floats, &with_values};
 #endif

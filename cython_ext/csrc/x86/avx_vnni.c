@@ -27,5 +27,5 @@ __attribute__((constructor)) static void detect(void) {
 
 static bool supported(void) { return has_avx2() && has_avx_vnni; }
 
-const isa dg_avx_vnni = {"avx-vnni", supported, LANES, formats, &dg_avx2_floats};
+const isa dg_avx_vnni = {"avx-vnni", supported, LANES, formats, &dg_avx2_floats, &byte_keys};
 #endif

@@ -16,5 +16,5 @@ INLINE ints dot_bytes(ints sums, ints weights, const void *x) {
 
 #include "vnni.h"
 
-const isa dg_vnni_emulated = {"vnni-emulated", has_avx2, LANES, formats, &dg_avx2_floats};
+const isa dg_vnni_emulated = {"vnni-emulated", has_avx2, LANES, formats, &dg_avx2_floats, &byte_keys};
 #endif

@@ -28,6 +28,17 @@ INLINE ints gather(const uint32_t *table, const uint8_t *indices, int width) {
     return (ints)gather_eight(table, indices, width);
 }
 
+INLINE void load_quads(const char *const *rows, size_t at, ints quads[4]) {
+    __m256i v[4];
+    UNROLLED (int i = 0; i < 4; i++)
+        v[i] = _mm256_loadu2_m128i((const void *)(rows[i + 4] + at), (const void *)(rows[i] + at));
+    UNROLLED (int i = 0; i < 2; i++) {
+        const __m256i a = i ? _mm256_unpackhi_epi32(v[0], v[1]) : _mm256_unpacklo_epi32(v[0], v[1]);
+        const __m256i b = i ? _mm256_unpackhi_epi32(v[2], v[3]) : _mm256_unpacklo_epi32(v[2], v[3]);
+        quads[2 * i] = (ints)_mm256_unpacklo_epi64(a, b), quads[2 * i + 1] = (ints)_mm256_unpackhi_epi64(a, b);
+    }
+}
+
 INLINE floats maximum(floats a, floats b) { return _mm256_max_ps(a, b); }
 
 // Every CPU with the first two has F16C as well.

@@ -32,6 +32,21 @@ INLINE ints gather(const uint32_t *table, const uint8_t *indices, int width) {
                                     gather_eight(table, indices + 8 * width, width), 1);
 }
 
+INLINE void load_quads(const char *const *rows, size_t at, ints quads[4]) {
+    __m512i v[4];
+    UNROLLED (int i = 0; i < 4; i++) {
+        v[i] = _mm512_castsi128_si512(_mm_loadu_si128((const void *)(rows[i] + at)));
+        v[i] = _mm512_inserti32x4(v[i], _mm_loadu_si128((const void *)(rows[i + 4] + at)), 1);
+        v[i] = _mm512_inserti32x4(v[i], _mm_loadu_si128((const void *)(rows[i + 8] + at)), 2);
+        v[i] = _mm512_inserti32x4(v[i], _mm_loadu_si128((const void *)(rows[i + 12] + at)), 3);
+    }
+    UNROLLED (int i = 0; i < 2; i++) {
+        const __m512i a = i ? _mm512_unpackhi_epi32(v[0], v[1]) : _mm512_unpacklo_epi32(v[0], v[1]);
+        const __m512i b = i ? _mm512_unpackhi_epi32(v[2], v[3]) : _mm512_unpacklo_epi32(v[2], v[3]);
+        quads[2 * i] = (ints)_mm512_unpacklo_epi64(a, b), quads[2 * i + 1] = (ints)_mm512_unpackhi_epi64(a, b);
+    }
+}
+
 INLINE floats maximum(floats a, floats b) { return _mm512_max_ps(a, b); }
 
 // Every CPU with this has the other parts of AVX-512 that these sets use.
