@@ -65,13 +65,22 @@ size_t dg_attention_scratch(const struct ggml_tensor *node) {
     return sizeof(scratch) + most_queries(node) * GGML_PAD(node->src[3]->ne[0], 16) * sizeof(float);
 }
 
-// `span` rows of the cache, at the bundle's first head. NULL for a column without a cell.
-static void find_rows(const struct ggml_tensor *cache, const bundle *b, int64_t column, int span, const char **rows) {
+// `span` rows of the cache, at the bundle's first head. A column without a cell is masked, so it
+// gets the row before it, which starts as `row`.
+static void find_rows(const struct ggml_tensor *cache, const bundle *b, int64_t column, int span, const char *row,
+                      const char **restrict rows) {
     const char *first = (const char *)cache->data + b->first_head * cache->nb[2];
     for (int c = 0; c < span; c++, column++) {
         const int64_t cell = column >= b->last ? -1 : b->cells ? b->cells[column] : column;
-        rows[c] = cell < 0 ? NULL : first + cell * cache->nb[1];
+        rows[c] = row = cell < 0 ? row : first + cell * cache->nb[1];
     }
+}
+
+// The first column that has a cell gives one to those before it.
+static const char *first_row(const struct ggml_tensor *cache, const bundle *b) {
+    const char *row = NULL;
+    for (int64_t column = b->first; !row && column < b->last; column++) find_rows(cache, b, column, 1, NULL, &row);
+    return row ? row : cache->data;
 }
 
 // Where the pieces of the bundle's heads lie in a cell. Returns their count.
@@ -136,32 +145,29 @@ static void accumulate(const isa *set, const float_kernels *floats, cell_block *
 static void sweep(const isa *set, const struct ggml_tensor *node, bool keys, const bundle *b, scratch *own) {
     const struct ggml_tensor *cache = node->src[keys ? 1 : 2];
     const float_kernels *floats = floats_for(set, node);
-    static const float zeros[MAX_HEAD];
     size_t offsets[MAX_PIECES];
     const int span = span_of(set, node, b), per_cell = list_offsets(cache, b, offsets);
     const size_t score_bytes = b->heads * b->count * span * sizeof(float);
     cell_block block = {.queries = b->count, .size = (int)cache->ne[0]};
     memcpy(&block.params, node->op_params + SAVED_PARAMS, sizeof block.params);
     float *scores = own->scores;
-    const char *rows[MAX_CELLS], *next_rows[MAX_CELLS];
-    find_rows(cache, b, b->first, span, next_rows);
-    for (block.column = b->first; block.column < b->last; block.column += span) {
-        memcpy(rows, next_rows, span * sizeof *rows);
-        find_rows(cache, b, block.column + span, span, next_rows);
+    const char *both[2][MAX_CELLS];
+    find_rows(cache, b, b->first, span, first_row(cache, b), both[0]);
+    for (int64_t column = b->first, turn = 0; column < b->last; column += span, turn ^= 1) {
+        const char *const *rows = both[turn], **next_rows = both[!turn];
+        find_rows(cache, b, column + span, span, rows[span - 1], next_rows);
         // In the order of memory. Each head's turn fetches its share.
         for (int i = 0; i < per_cell; i++)
-            for (int c = 0; c < span; c++)
-                own->ahead[c * per_cell + i] = next_rows[c] ? next_rows[c] + offsets[i] : (const char *)zeros;
+            for (int c = 0; c < span; c++) own->ahead[c * per_cell + i] = next_rows[c] + offsets[i];
         int pieces = span * per_cell;
         // So many scores have left L2.
         for (size_t at = 0; b->count > MAX_DIRECT && at < score_bytes; at += FETCH_BYTES)
             own->ahead[pieces++] = (const char *)scores + score_bytes + at;
         const int share = (int)ceil_div(pieces, b->heads);
-        block.cells = (int)smaller(span, b->last - block.column);
+        block.column = column, block.cells = (int)smaller(span, b->last - column);
         for (int head = 0; head < b->heads; head++, scores += b->count * score_stride(&block)) {
             block.type = cache->type;
-            for (int c = 0; c < span; c++)
-                block.rows[c] = rows[c] ? rows[c] + head * cache->nb[2] : (const char *)zeros;
+            for (size_t c = 0, offset = head * cache->nb[2]; c < (size_t)span; c++) block.rows[c] = rows[c] + offset;
             block.ahead = own->ahead + smaller(head * share, pieces);
             block.ahead_count = (int)smaller(share, own->ahead + pieces - block.ahead);
             float *vectors = own->vectors + head * b->count * block.size;
@@ -245,28 +251,41 @@ static void gather(bundle *b, const struct ggml_tensor *node, int64_t first_quer
     }
 }
 
-void dg_attention(struct ggml_tensor *node, int thread, int threads, void *shared) {
+// One thread's equal part of every sequence: of its heads and then of their queries. Its bundles
+// are numbered, and this runs those that nobody else has claimed.
+static void run_part(const workspace *work, const struct ggml_tensor *node, int part, int parts, scratch *own) {
     const struct ggml_tensor *q = node->src[0];
-    const workspace *work = shared;
     const int64_t kv_heads = node->src[1]->ne[2], sharing = q->ne[2] / kv_heads, tokens = q->ne[3] * q->ne[1];
     const int64_t most = most_queries(node);
-    scratch *own = (scratch *)(work->attention_scratch + thread * dg_attention_scratch(node));
-
+    atomic_int *next = &work->claimed[part].value;
+    int number = 0, claimed = atomic_fetch_add(next, 1);
     for (int64_t start = 0, stop = 0; start < tokens; start = stop) {
         const int32_t *cells = view_of(node, start).cells;
         while (stop < tokens && view_of(node, stop).cells == cells) stop++;
-        // Each thread gets an equal part of every sequence: of its heads and then of their queries.
         const int64_t per_head = (stop - start) * sharing, total = per_head * kv_heads,
-                      end = total * (thread + 1) / threads;
-        for (int64_t at = total * thread / threads; at < end;) {
-            bundle b = {0};
+                      end = total * (part + 1) / parts;
+        for (int64_t at = total * part / parts; at < end; number++) {
             const int64_t query = at % per_head, left = smaller(per_head - query, end - at);
-            b.first_head = at / per_head;
-            b.count = (int)ceil_div(left, ceil_div(left, most));
-            b.heads = b.count < per_head ? 1 : (int)smaller(smaller(most / b.count, MAX_HEADS), (end - at) / per_head);
-            gather(&b, node, start * sharing + query);
-            attend(work->set, node, &b, own);
-            at += b.count * b.heads;
+            const int count = (int)ceil_div(left, ceil_div(left, most));
+            const int heads =
+                count < per_head ? 1 : (int)smaller(smaller(most / count, MAX_HEADS), (end - at) / per_head);
+            if (number == claimed) {
+                bundle b = {.count = count, .heads = heads, .first_head = at / per_head};
+                gather(&b, node, start * sharing + query);
+                attend(work->set, node, &b, own);
+                claimed = atomic_fetch_add(next, 1);
+            }
+            at += count * heads;
         }
     }
+}
+
+// A thread runs its own part, and then helps the others with theirs.
+void dg_attention(struct ggml_tensor *node, int thread, int threads, void *shared) {
+    workspace *work = shared;
+    scratch *own = (scratch *)(work->attention_scratch + thread * dg_attention_scratch(node));
+    // A short pass has hardly a bundle to spare, and asking every thread would cost more.
+    const int helped = ggml_nrows(node) > threads * MAX_QUERIES ? threads : 1;
+    for (int i = 0; i < helped; i++) run_part(work, node, (thread + i) % threads, threads, own);
+    leave(work, threads);
 }

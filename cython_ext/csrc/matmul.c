@@ -215,11 +215,5 @@ void dg_matmul(struct ggml_tensor *node, int thread, int threads, void *packed) 
     }
     run_chunks(&p, work->claimed, thread, threads);
 
-    // The last thread out leaves the workspace ready for the next op.
-    if (atomic_fetch_add(&work->left.value, 1) == threads - 1) {
-        for (int i = 0; i < threads; i++) atomic_store_explicit(&work->claimed[i].value, 0, memory_order_relaxed);
-        atomic_store_explicit(&work->arrived.value, 0, memory_order_relaxed);
-        atomic_store_explicit(&work->left.value, 0, memory_order_relaxed);
-        work->quantized = x, work->routed_by = ids, work->quantized_as = p.format;
-    }
+    if (leave(work, threads)) work->quantized = x, work->routed_by = ids, work->quantized_as = p.format;
 }

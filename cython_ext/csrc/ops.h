@@ -41,6 +41,15 @@ typedef struct workspace {
     counter *claimed;  // per thread: how many of its chunks have been taken
 } workspace;
 
+// The last thread out leaves the counters ready for the next op. Returns whether this is that one.
+static inline bool leave(workspace *work, int threads) {
+    if (atomic_fetch_add(&work->left.value, 1) < threads - 1) return false;
+    for (int i = 0; i < threads; i++) atomic_store_explicit(&work->claimed[i].value, 0, memory_order_relaxed);
+    atomic_store_explicit(&work->arrived.value, 0, memory_order_relaxed);
+    atomic_store_explicit(&work->left.value, 0, memory_order_relaxed);
+    return true;
+}
+
 // For MUL_MAT and MUL_MAT_ID nodes. The op's user data is the packed_matrix. The link of a MUL_MAT may be
 // the `head_rows` that are wanted of it.
 bool dg_matmul_supports(const isa *set, const struct ggml_tensor *node);

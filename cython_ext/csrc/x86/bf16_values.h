@@ -35,18 +35,33 @@ BF16 void pack_values(const cell_block *block, void *packed) {
     }
 }
 
-// In place. The instruction drops denormals only between pairs, so no weight may be small enough to make one.
-INLINE_BF16 void pair_weights(float *weights, int cells) {
-    for (int c = 0; c < cells; c += 2 * LANES) {
-        const floats low = load_floats(weights + c) + 0x1p-40f - 0x1p-40f;
-        const floats high = c + LANES < cells ? load_floats(weights + c + LANES) + 0x1p-40f - 0x1p-40f : low;
-        store_floats(weights + c / 2, (floats)_mm512_rol_epi32((__m512i)_mm512_cvtne2ps_pbh(high, low), 16));
+// e^x for x <= 0, within 1e-4, which bf16 cannot show. It is 0 below 2^-60, since the instruction
+// drops denormals only between pairs, and so no product may be one.
+INLINE_BF16 floats rough_exp(floats x) {
+    const floats power = x * 1.44269504f, part = _mm512_reduce_ps(power, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+    floats y = multiply_add(part, broadcast_f32(0.07706704f), broadcast_f32(0.22764499f));
+    y = multiply_add(multiply_add(y, part, broadcast_f32(0.69511679f)), part, broadcast_f32(1));
+    return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(power, broadcast_f32(-60), _CMP_NLT_UQ), y, power);
+}
+
+// As `weigh`, but into pairs.
+INLINE_BF16 void weigh_pairs(const cell_block *block, const float *scores, softmax *state, float *pairs) {
+    const float peak = state->peaks[0];
+    longs sums = (longs)load_ints(state->sums);
+    for (int c = 0, cells = block->cells; c < cells; c += 2 * LANES) {
+        const floats low = rough_exp(load_floats(scores + c) - peak);
+        const floats high = c + LANES < cells ? rough_exp(load_floats(scores + c + LANES) - peak) : (floats){0};
+        store_floats(pairs + c / 2, (floats)_mm512_rol_epi32((__m512i)_mm512_cvtne2ps_pbh(high, low), 16));
+        const longs fixed =
+            (longs)((words)_mm512_cvtps_epi32(low * WEIGHT_UNIT) + (words)_mm512_cvtps_epi32(high * WEIGHT_UNIT));
+        sums += (fixed >> 32) + (fixed & UINT32_MAX);
     }
+    store_floats(state->sums, (floats)sums);
 }
 
 // Into `vectors` vectors of each of `n` queries' outputs.
 INLINE_BF16 void accumulate_pairs(int n, int vectors, const cell_block *block, const float *values, float *out,
-                                  float weights[][MAX_CELLS], fetcher *f) {
+                                  float weights[][MAX_CELLS / 2], fetcher *f) {
     const size_t size = block->size;
     floats sums[4][4];
     EACH_ROW (r)
@@ -68,7 +83,7 @@ INLINE_BF16 void accumulate_pairs(int n, int vectors, const cell_block *block, c
 }
 
 INLINE_BF16 void accumulate_rows(int n, const cell_block *block, const float *values, float *out,
-                                 float weights[][MAX_CELLS], fetcher *f) {
+                                 float weights[][MAX_CELLS / 2], fetcher *f) {
     int d = 0;
     for (; d + 4 * LANES <= block->size; d += 4 * LANES) accumulate_pairs(n, 4, block, values + d, out + d, weights, f);
     if (d < block->size) accumulate_pairs(n, 2, block, values + d, out + d, weights, f);
@@ -76,9 +91,9 @@ INLINE_BF16 void accumulate_rows(int n, const cell_block *block, const float *va
 
 BF16 void accumulate_packed_values(const cell_block *block, const void *values, float *out, const float *scores,
                                    softmax *state) {
-    _Alignas(64) float weights[MAX_QUERIES][MAX_CELLS];
-    weigh(block, scores, state, weights);
-    for (int i = 0; i < block->queries; i++) pair_weights(weights[i], block->cells);
+    _Alignas(64) float weights[MAX_QUERIES][MAX_CELLS / 2];
+    for (int i = 0; i < block->queries; i++)
+        weigh_pairs(block, scores + i * score_stride(block), state + i, weights[i]);
     fetcher f = fetch_over(block, (block->queries + 3) / 4 * ((block->size + 4 * LANES - 1) / (4 * LANES)));
     for (int i = 0; i < block->queries; i += 4) {
         const int left = block->queries - i;
