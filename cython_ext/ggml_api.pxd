@@ -110,6 +110,7 @@ cdef extern from "ggml.h" nogil:
     void ggml_flash_attn_ext_add_sinks(T, T)
     ctypedef void (*ggml_custom_op_t)(T, int, int, void *) noexcept nogil
     T ggml_custom_4d(Ctx, ggml_type, int64_t, int64_t, int64_t, int64_t, T *, int, ggml_custom_op_t, int, void *)
+    T ggml_ssm_conv(Ctx, T, T)
     T ggml_gated_delta_net(Ctx, T, T, T, T, T, T, int64_t)
 
 cdef extern from "ggml-backend.h" nogil:

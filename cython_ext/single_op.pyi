@@ -18,6 +18,7 @@ def attend(
     sinks: Tensor | None = None,
     by_cell: bool = False,
 ) -> tuple[NDArray[np.float32], bool]: ...
+def convolve(compute: Compute, x: Tensor, weights: Tensor) -> tuple[NDArray[np.float32], bool]: ...
 def recur(
     compute: Compute,
     q: Tensor,

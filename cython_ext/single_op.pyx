@@ -1,4 +1,4 @@
-"""Graphs of one matrix product, attention or recurrence, to check and to time the kernels."""
+"""Graphs of one matrix product, attention, convolution or recurrence, to check and to time the kernels."""
 
 from .compute cimport Compute
 from .ggml_api cimport *
@@ -41,6 +41,12 @@ def attend(
     if sinks is not None:
         ggml_flash_attn_ext_add_sinks(node, sinks.raw)
     return evaluate(graph, node)
+
+
+def convolve(Compute compute, Tensor x not None, Tensor weights not None):
+    """(sequence, channel, time) inputs to (sequence, row, channel), and whether our kernel computed it."""
+    cdef Graph graph = Graph(compute, 16)
+    return evaluate(graph, ggml_ssm_conv(graph.ctx, x.raw, weights.raw))
 
 
 def recur(

@@ -3,7 +3,7 @@
 #include "cell_block.h"
 #include "codebooks.h"
 
-enum { MAX_GROUP = 16, MAX_TILE = 8, STATE_ROWS = 16 };
+enum { MAX_GROUP = 16, MAX_TILE = 8, STATE_ROWS = 16, CONV_WIDTH = 4, CONV_CHANNELS = 64 };
 
 // Adds to `out` one group of weight rows times 1 to MAX_TILE activation rows of `columns` values, which are laid
 // out block by block with the rows side by side. A row's result is the same bits whatever the
@@ -48,6 +48,9 @@ typedef struct float_kernels {
     void (*accumulate_values)(const cell_block *block, float *out, const float *scores, softmax *state);
     // `next` may be `state`.
     void (*delta_rule)(const delta_step *step, const float *state, float *next, float *out);
+    // CONV_CHANNELS channels, each with a row of inputs and one of weights. A token's outputs lie `stride` after the
+    // last's.
+    void (*convolve)(const float *inputs, const float *weights, int64_t tokens, float *out, int64_t stride);
     // gate = silu(gate) * up, for a multiple of `lanes` values.
     void (*swiglu)(float *gate, const float *up, int64_t count);
     // The k largest, best first.

@@ -91,3 +91,7 @@ void dg_recurrence(struct ggml_tensor *node, int thread, int threads, void *work
 // For the GET_ROWS node that fetches its state: links it to the cache's row, and copies nothing.
 bool dg_recurrence_can_read(const struct ggml_tensor *node, const struct ggml_tensor *rows);
 void dg_locate_state(struct ggml_tensor *rows, int thread, int threads, void *unused);
+
+// For SSM_CONV nodes. The op's user data is the workspace.
+bool dg_convolution_supports(const struct ggml_tensor *node);
+void dg_convolution(struct ggml_tensor *node, int thread, int threads, void *work);

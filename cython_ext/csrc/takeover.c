@@ -90,6 +90,12 @@ static bool take_recurrence(dg_kernels *kernels, struct ggml_tensor *node) {
     return true;
 }
 
+static bool take_convolution(dg_kernels *kernels, struct ggml_tensor *node) {
+    if (!dg_convolution_supports(node)) return false;
+    become_custom(kernels, node, dg_convolution, &kernels->work);
+    return true;
+}
+
 static bool take_copy(struct ggml_tensor *recurrence, struct ggml_tensor *node) {
     if (!recurrence || !dg_recurrence_can_write(recurrence, node)) return false;
     set_link(recurrence, node);
@@ -125,6 +131,7 @@ bool dg_take_over(dg_kernels *kernels, struct ggml_tensor *node) {
     case GGML_OP_MUL_MAT_ID: return take_product(kernels, node);
     case GGML_OP_FLASH_ATTN_EXT: return take_attention(kernels, node);
     case GGML_OP_GATED_DELTA_NET: return take_recurrence(kernels, node);
+    case GGML_OP_SSM_CONV: return take_convolution(kernels, node);
     case GGML_OP_CPY: return take_copy(recurrence, node);
     default: return false;
     }

@@ -77,15 +77,16 @@ def _attends_rightly(name: str) -> bool:
 
 @functools.cache
 def _recurs_rightly(name: str) -> bool:
-    """Against ggml's own kernel."""
+    """With the convolution before it, against ggml's own kernels."""
     rng = np.random.default_rng(0)
-    shapes = [(3, 2, 32)] * 3 + [(3, 2, 1)] * 2 + [(2, 32, 32)]
+    shapes = [(3, 2, 32)] * 3 + [(3, 2, 1)] * 2 + [(2, 32, 32), (1, 64, 6), (64, 4)]
     inputs = [rng.uniform(-0.5, 0.5, shape).astype(np.float32) for shape in shapes]
 
     def result(instruction_set: str | None) -> NDArray[np.float32]:
         on = compute.Compute(1, instruction_set)
-        q, k, v, log_decay, beta, state = (_floats(on, x) for x in inputs)
-        return single_op.recur(on, q, k, v, log_decay, beta, state, 2)[0]
+        q, k, v, log_decay, beta, state, mixed, taps = (_floats(on, x) for x in inputs)
+        recurred = single_op.recur(on, q, k, v, log_decay, beta, state, 2)[0]
+        return np.append(recurred, single_op.convolve(on, mixed, taps)[0])
 
     return _close(result(name), result(None))
 

@@ -1,4 +1,4 @@
-"""The gated delta rule against float arithmetic."""
+"""The gated delta rule and its convolution against float arithmetic."""
 
 import numpy as np
 import pytest
@@ -54,3 +54,17 @@ def test_a_pass_gives_the_bits_of_its_rows_one_by_one(isa):
         output, (state,) = recur(isa, [*(x[:, [row]] for x in by_row), state], 1)
         np.testing.assert_array_equal(output, outputs[:, [row]])
         np.testing.assert_array_equal(state, states[7 - row])
+
+
+@pytest.mark.parametrize(("channels", "width"), [(64, 4), (320, 4), (96, 4), (64, 3)])
+def test_the_convolution_gives_each_row_the_bits_that_it_has_alone(isa, channels, width):
+    def convolve(x):
+        result, ours = single_op.convolve(compute, upload(compute, x), upload(compute, weights))
+        assert ours == (channels % 64 == 0 and width == 4)
+        return result
+
+    rng, compute = np.random.default_rng(0), Compute(3, isa)
+    x, weights = rng.normal(size=(SEQUENCES, channels, 22)), rng.normal(size=(channels, width))
+    windows, actual = np.lib.stride_tricks.sliding_window_view(x, width, axis=2), convolve(x)
+    np.testing.assert_allclose(actual, np.einsum("sctw,cw->stc", windows, weights), atol=1e-5)
+    np.testing.assert_array_equal(convolve(x[1:, :, -width:])[0], actual[1, -1:])

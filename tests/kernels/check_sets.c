@@ -129,6 +129,12 @@ static void check_delta_rule(const isa *set) {
     dg_generic.floats->delta_rule(&step, actual, expected, expected + STATE);
     set->floats->delta_rule(&step, actual, actual, actual + STATE);
     expect_close(set, "the delta rule of size", SIZE, actual, expected, STATE + STATE_ROWS);
+
+    // The state serves as three tokens' inputs, and then as weights.
+    float convolved[2][3 * CONV_CHANNELS];
+    dg_generic.floats->convolve(actual, actual + STATE / 2, 3, convolved[0], CONV_CHANNELS);
+    set->floats->convolve(actual, actual + STATE / 2, 3, convolved[1], CONV_CHANNELS);
+    expect_close(set, "the convolution of width", CONV_WIDTH, convolved[1], convolved[0], 3 * CONV_CHANNELS);
 }
 
 int main(void) {

@@ -1,4 +1,4 @@
-// The inner loop of a hybrid's recurrence.
+// The inner loops of a hybrid's recurrence, and of the convolution before it.
 #pragma once
 #include <math.h>
 
@@ -50,4 +50,20 @@ static TARGET void delta_rule(const delta_step *step, const float *state, float 
             }
         }
     }
+}
+
+static TARGET void convolve(const float *inputs, const float *weights, int64_t tokens, float *out, int64_t stride) {
+    const char *rows[CONV_CHANNELS];
+    ints taps[CONV_CHANNELS / LANES][CONV_WIDTH], window[CONV_WIDTH];
+    for (int c = 0; c < CONV_CHANNELS; c++) rows[c] = (const char *)(weights + c * CONV_WIDTH);
+    for (int c = 0; c < CONV_CHANNELS; c += LANES) load_quads(rows + c, 0, taps[c / LANES]);
+    for (int c = 0; c < CONV_CHANNELS; c++) rows[c] = (const char *)(inputs + c * (tokens + CONV_WIDTH - 1));
+    for (int64_t token = 0; token < tokens; token++, out += stride)
+        for (int c = 0; c < CONV_CHANNELS; c += LANES) {
+            load_quads(rows + c, token * sizeof(float), window);
+            floats sum = {0};
+            UNROLLED (int i = 0; i < CONV_WIDTH; i++)
+                sum = multiply_add((floats)window[i], (floats)taps[c / LANES][i], sum);
+            store_floats(out + c, sum);
+        }
 }

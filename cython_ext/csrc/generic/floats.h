@@ -34,4 +34,4 @@ static TARGET float sum_exponentials(const float *logits, int count, float peak)
 }
 
 #define FLOAT_KERNELS(narrower) \
-    {LANES, narrower, stage, score, accumulate_values, delta_rule, swiglu, select_largest, sum_exponentials}
+    {LANES, narrower, stage, score, accumulate_values, delta_rule, convolve, swiglu, select_largest, sum_exponentials}
