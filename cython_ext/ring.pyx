@@ -7,6 +7,7 @@ from .tensors cimport Tensor
 
 import numpy as np
 
+from ..formats.errors import NativeError
 from .tensors import zeros
 
 cdef enum:
@@ -88,7 +89,7 @@ cdef class Ring:
     def restore(self, int start, int end, const uint8_t[::1] rows):
         """Add what `save` gave, from its own end on. If that lies before `start`, it begins anew."""
         if not self.end < end or rows.shape[0] != (end - start) * self.row_bytes():
-            raise ValueError("the rows do not fit the ring")
+            raise NativeError("the saved rows do not fit its draft's ring")
         if self.end < start:
             self.rewind(0)
             self.lost = start - 1

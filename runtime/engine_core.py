@@ -52,7 +52,9 @@ class EngineCore:
         scheduler = load_scheduler(target, draft, args)
         self._width = args.width
         paths = [*target.paths, *(draft.file.paths if draft else ())]
-        self._guard = Guard(scheduler, paths, scheduler.target.compute, Scheduler.close)
+        self._guard = Guard(
+            scheduler, paths, scheduler.target.compute, Scheduler.close, Scheduler.distrust_caches
+        )
         if opener:
             scheduler.prompt_cache = opener.open(scheduler, self._guard.files)
         release_team()

@@ -1,6 +1,7 @@
 """Keeping loaded models safe from threads, signal handlers, forks, changing files and exit."""
 
 import atexit
+import contextlib
 import ctypes
 import os
 import threading
@@ -29,11 +30,12 @@ class Guard(Generic[State]):
         paths: Iterable[Path],
         compute: Compute,
         on_close: Callable[[State], None] = lambda _: None,
+        on_change: Callable[[State], None] = lambda _: None,
     ) -> None:
         paths = list(paths)
         self._state: State | None = state
         self._path, self.files = paths[0], [MappedFile(path) for path in paths]
-        self._on_close = on_close
+        self._on_close, self._on_change = on_close, on_change
         self._lock = threading.RLock()
         self._busy = False
         # Why it may no longer be used, and the fix.
@@ -91,17 +93,28 @@ class Guard(Generic[State]):
         try:
             self._busy = True
             state = self.state
-            for file in self.files:
-                file.require_unchanged()
+            self._require_unchanged(state)
             return work(state)
         finally:
             self._busy = False
             if self._refusal:
                 self._free()
 
+    def _require_unchanged(self, state: State) -> None:
+        try:
+            for file in self.files:
+                file.require_unchanged()
+        except DFlashError:
+            # The last pass may have read the new bytes, even if the old ones come back.
+            self._on_change(state)
+            raise
+
     def _free(self) -> None:
-        state, self._state, self.files = self._state, None, []
+        state, self._state = self._state, None
         if state is not None:
+            with contextlib.suppress(DFlashError):
+                self._require_unchanged(state)
+            self.files = []
             self._on_close(state)
 
     def after_fork(self) -> None:

@@ -57,8 +57,8 @@ bool dg_attention_supports(const struct ggml_tensor *node) {
     attention_params params;
     memcpy(&params, node->op_params, sizeof params);
     return params.max_bias == 0 && q->type == GGML_TYPE_F32 && q->nb[0] == sizeof(float) && readable(k) && readable(v)
-           && k->ne[2] == v->ne[2] && !node->src[6] && mask && mask->type == GGML_TYPE_F16 && mask->ne[2] == 1
-           && mask->ne[0] % 8 == 0 && ggml_is_contiguous(node) && !ggml_is_empty(node);
+           && k->type == v->type && k->ne[2] == v->ne[2] && !node->src[6] && mask && mask->type == GGML_TYPE_F16
+           && mask->ne[2] == 1 && mask->ne[0] % 8 == 0 && ggml_is_contiguous(node) && !ggml_is_empty(node);
 }
 
 size_t dg_attention_scratch(const struct ggml_tensor *node) {

@@ -81,6 +81,10 @@ class Scheduler:
                 self.prompt_cache.save()
                 self._caches_sound = True
 
+    def distrust_caches(self) -> None:
+        """Have the next step start afresh."""
+        self._caches_sound = False
+
     def close(self) -> None:
         """Retire every sequence, finished or not, and write what the prompt cache lacks."""
         for sequence in self.sequences.copy():

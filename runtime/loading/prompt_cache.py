@@ -48,7 +48,6 @@ class PromptCacheOpener:
         identity = Identity(
             _digest([setup, _probe(target), *(digests[path] for path in self._target_paths)]),
             _digest(digests[path] for path in self._draft_paths),
-            mapped,
         )
         return PromptCache(self._folder, identity, target, scheduler.draft)
 
@@ -59,10 +58,7 @@ def _probe(model: LanguageModel) -> bytes:
     They change with what no name tells: the device, ggml's instruction set, LongRoPE's factors,
     the cache's layout, or a release that rounds differently.
     """
-    slot, tokens = (
-        model.slots[0],
-        list(range(_PROBE_ROWS)),
-    )
+    slot, tokens = model.slots[0], list(range(_PROBE_ROWS))
     with native_errors(model.file.path, "running it", "Try --kernels ggml or another file."):
         model.run([Segment(slot, tokens)])
         logits, cells = model.context.copy_logits(len(tokens) - 1), slot.save_cells(0, len(tokens))

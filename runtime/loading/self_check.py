@@ -1,6 +1,7 @@
 """Choosing an instruction set, and holding its kernels against the portable reference."""
 
 import functools
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
@@ -62,8 +63,10 @@ def _attends_rightly(name: str) -> bool:
     """Against NumPy, which also shows that ggml lets a node be taken over."""
     q, k, v = np.random.default_rng(0).normal(size=(3, 1, 24, 64)).astype(np.float32)
     on = compute.Compute(1, name)
-    # Many queries first copy the cache as floats. Against Q8_0 the queries are rounded too.
-    for kind, rows, slack in ((Type.F16, 24, 1e-4), (Type.F16, 5, 1e-4), (Type.Q8_0, 15, 0.02)):
+    # Many queries first copy the cache as floats, and a few read each type in its own way.
+    for kind, rows in itertools.product((Type.F16, Type.Q8_0), (5, 24)):
+        # Against Q8_0 the queries are rounded too.
+        slack = 0.02 if kind == Type.Q8_0 else 1e-4
         stored = quantize(k, kind), quantize(v, kind)
         keys, values = (tensors.weights(on, kind, k.shape, x) for x in stored)
         mask = tensors.weights(on, Type.F16, (rows, 24), np.zeros((rows, 24), np.float16))

@@ -62,6 +62,9 @@ class Proposal:
 class Proposer(Protocol):
     """One that keeps no cache of its own only has to `propose`."""
 
+    # Whether it can go on from a recurrent target's stored state only with one of its own.
+    saves_states: bool = False
+
     def propose(self, sequences: list[Sequence], budget: DraftBudget) -> Proposal:
         """Guess after each anchor. A sequence of fixed `width` gets that many rows, if it can."""
 

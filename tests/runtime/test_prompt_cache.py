@@ -3,6 +3,8 @@
 import itertools
 import random
 import shutil
+import subprocess
+import sys
 import threading
 from unittest import mock
 
@@ -196,6 +198,21 @@ def test_an_unfinished_text_is_written_at_shutdown(open_engine, tmp_path):
         text = PROMPT + [chunk.token for chunk in itertools.islice(stream, 9)]
     result, _ = answer(open_engine(prompt_cache=tmp_path, width=1), [*text, 300])
     assert result.stats.cached_tokens == len(text) - 1
+
+
+def test_an_engine_that_is_never_closed_writes_all_before_python_exits(files, tmp_path):
+    script = f"""
+import sys, time, dflash_gguf as dg
+from dflash_gguf.runtime.core.prompt_cache.folder import Folder
+write, Folder.write = Folder.write, lambda *given: time.sleep(0.05) or write(*given)
+kept, dropped = (dg.Engine(sys.argv[1], threads=1, prompt_cache=sys.argv[2]) for _ in range(2))
+stream = kept.stream({PROMPT})
+next(stream)
+dropped.generate({PROMPT[::-1]}, max_tokens=1)
+del dropped
+"""
+    done = subprocess.run([sys.executable, "-c", script, files[0], tmp_path], capture_output=True)
+    assert (done.returncode, done.stderr, len(stored_files(tmp_path))) == (0, b"", 10)
 
 
 def test_callers_learn_no_more_than_in_memory(open_engine, tmp_path):

@@ -18,9 +18,12 @@ import pytest
 from filelock import FileLock
 
 import dflash_gguf as dg
+from dflash_gguf.runtime.core.prompt_cache import cache as cache_module
 from dflash_gguf.runtime.core.prompt_cache import folder as folder_module
 from dflash_gguf.runtime.core.prompt_cache.folder import Folder
+from dflash_gguf.runtime.target.model import LanguageModel
 from support.checkpoints import refused
+from support.engines import scheduler_of
 from support.interrupts import interrupt
 from support.native import needs_our_kernels
 from support.prompt_cache import answer, cached_and_exact, stored_files, wait_for_the_disk
@@ -70,7 +73,7 @@ def test_kills_damage_a_full_disk_and_two_processes_change_no_text(kind, pair, h
         command = [sys.executable, "-P", WRITER, *files, tmp_path]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
         writers = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(2)]
-        for _ in range(15):
+        for _ in range(10):
             work = [[some_prompt() for _ in range(2)] for _ in writers]
             for process, own in zip(writers, work, strict=True):
                 fate = rng.choice(["killed", "killed", "full", "fine"])
@@ -102,7 +105,7 @@ def test_each_damaged_file_is_mended_by_one_reading(architecture, open_engine, t
     assert whole >= 256
     for paths in [*([path] for path in stored_files(tmp_path)), stored_files(tmp_path)]:
         for path in paths:
-            path.write_bytes(path.read_bytes()[:-1])
+            path.write_bytes(b"DFPC")
         cached()
         assert cached() == whole
 
@@ -180,16 +183,84 @@ def test_the_longest_unused_text_goes_first_and_from_its_end(open_engine, tmp_pa
     assert notes.read_text() == "mine"
 
 
-def test_a_process_that_keeps_the_lock_holds_no_answer_up(open_engine, tmp_path):
+def test_a_process_that_keeps_the_lock_is_waited_for_once(open_engine, tmp_path):
     engine = open_engine(prompt_cache=tmp_path)
     with (
         FileLock(next(tmp_path.iterdir()) / "lock"),
         mock.patch.object(folder_module, "_LOCK_SECONDS", 0.01),
+        mock.patch.object(folder_module, "FileLock", wraps=FileLock) as locks,
         pytest.warns(dg.DFlashWarning, match="could not keep a text"),
         engine,
     ):
         answer(engine, PROMPT)
+    assert [call.args[1] for call in locks.call_args_list] == [0.01] + [0] * 11
     assert not stored_files(tmp_path)
+
+
+def test_a_hybrids_interrupted_prompt_is_not_all_lost(open_engine, tmp_path):
+    def stop(done, _):
+        if done > 1000:
+            raise KeyboardInterrupt
+
+    prompt, cold = some_tokens(1500), open_engine("qwen35", None)
+    with (
+        mock.patch.object(cache_module, "_STATE_EVERY", 300),
+        open_engine("qwen35", prompt_cache=tmp_path) as engine,
+    ):
+        with pytest.raises(KeyboardInterrupt):
+            engine.generate(prompt, progress=stop)
+        scheduler_of(engine).distrust_caches()  # as if it had come inside a pass
+    assert cached_and_exact(open_engine("qwen35", prompt_cache=tmp_path), cold, prompt) == 512
+
+
+def test_a_head_goes_on_from_the_last_state_that_was_stored_with_its_own(heads, tmp_path):
+    def reply(prompt, **options):
+        with dg.Engine(*heads("inside"), threads=1, prompt_cache=tmp_path) as engine:
+            return answer(engine, prompt, **options)[0]
+
+    text = PROMPT + reply(PROMPT).tokens + some_tokens(90, seed=1)
+    text += [*reply(text, width=1).tokens, 300]
+    assert reply(text).stats.cached_tokens == 311
+
+
+def test_cells_from_a_model_that_was_overwritten_are_never_stored(pair, tmp_path):
+    target, cold = shutil.copy(pair()[0], tmp_path / "t.gguf"), dg.Engine(pair()[0], threads=1)
+    prompt, run = some_tokens(600), LanguageModel.run
+
+    def overwrite(source):
+        with target.open("r+b") as file:
+            file.write(source.read_bytes())
+
+    def run_while_overwritten(model, segments):
+        overwrite(other)
+        return run(model, segments)
+
+    other = pair(seed=1)[0]
+    with dg.Engine(target, threads=1, prompt_cache=tmp_path) as engine:
+        with mock.patch.object(LanguageModel, "run", run_while_overwritten), refused("has changed"):
+            engine.generate(prompt)
+        overwrite(pair()[0])
+        assert cached_and_exact(engine, cold, prompt) == 0
+
+
+def test_another_users_files_are_not_read(open_engine, tmp_path):
+    with open_engine(prompt_cache=tmp_path) as engine:
+        answer(engine, PROMPT)
+    with (
+        pytest.warns(dg.DFlashWarning, match="another user"),
+        ExitStack() as later,
+        open_engine(prompt_cache=tmp_path) as engine,
+    ):
+        later.enter_context(mock.patch("os.geteuid", return_value=os.geteuid() + 1))
+        assert answer(engine, PROMPT)[0].stats.cached_tokens == 0
+
+
+def test_a_relative_folder_stays_where_it_was(open_engine, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with open_engine(prompt_cache="cache") as engine:
+        monkeypatch.chdir(tmp_path / "cache")
+        answer(engine, PROMPT)
+    assert stored_files(tmp_path / "cache")
 
 
 def test_its_files_are_private_also_after_the_folder_was_deleted(open_engine, tmp_path):

@@ -1,5 +1,7 @@
 """Looking into a prompt cache, and at what an engine computes with one."""
 
+import threading
+
 import numpy as np
 
 from .engines import scheduler_of
@@ -11,7 +13,9 @@ def stored_files(folder):
 
 
 def wait_for_the_disk(engine):
-    scheduler_of(engine).prompt_cache._files._thread.submit(int).result()
+    done = threading.Event()
+    scheduler_of(engine).prompt_cache._files._submit(done.set)
+    assert done.wait(60)
 
 
 def answer(engine, prompt, count=12, **options):

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from ....formats.errors import DFlashError
-from ...mapped_file import MappedFile
 from ...proposers.protocol import Proposer
 from ...sequence import Sequence
 from ...target.model import LanguageModel
@@ -19,6 +17,8 @@ from .writer import Writer
 
 # The kinds of file: a piece's K/V cells, and a recurrent state. The draft has its own of each.
 _CELLS, _STATE = b"cells", b"state"
+# A recurrent state is stored after every so many tokens, so an interrupted prompt is not all lost.
+_STATE_EVERY = 4096
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,6 @@ class Identity:
 
     target: bytes
     draft: bytes
-    # They hold only while these do not change.
-    files: list[MappedFile]
 
 
 @dataclass
@@ -83,7 +81,7 @@ class PromptCache:
                 break
             reached = end
         # The last piece of a prompt or of an answer ends anywhere.
-        return self._last(names, _CELLS, reached, length)
+        return self._last(names, reached, length, _CELLS)
 
     def restore(self, slot: Slot, stored: int) -> bool:
         """Extend `slot` by what it may reuse of those `stored` tokens. Returns whether it tried."""
@@ -91,7 +89,7 @@ class PromptCache:
         sequence, names = text.sequence, text.names
         goal = min(stored, sequence.most_cached)
         if isinstance(slot, RecurrentSlot):
-            goal = self._last(names, _STATE, held, goal)
+            goal = self._last_state(text, held, goal)
         if goal <= held:
             return False
         ends = [end for end in [*names.cuts(0, stored - 1), stored] if names.start_of(end) < goal]
@@ -119,18 +117,20 @@ class PromptCache:
                 del self._texts[slot]
 
     def finish(self) -> None:
-        """Wait for the writer. A last `save` then writes all, unless a model's file has changed."""
+        """Wait for the writer. A last `save` then writes all that is left."""
         self._files.finish()
-        try:
-            for file in self._identity.files:
-                file.require_unchanged()
-        except DFlashError:
-            self.forget()
 
-    def _last(self, names: Names, kind: bytes, least: int, most: int) -> int:
-        """The greatest length up to `most` that has a file of this `kind`, or else `least`."""
-        lengths = range(most, least, -1)
-        return next((end for end in lengths if self._files.has(names.name(end, kind))), least)
+    def _last(self, names: Names, least: int, most: int, *kinds: bytes) -> int:
+        """The greatest length up to `most` that has files of all `kinds`, or else `least`."""
+        for end in range(most, least, -1):
+            if all(self._files.has(names.name(end, kind)) for kind in kinds):
+                return end
+        return least
+
+    def _last_state(self, text: _Text, least: int, most: int) -> int:
+        needs_own = self._draft and self._draft.saves_states and text.sequence.uses_draft
+        kinds = [_STATE, self._identity.draft + _STATE] if needs_own else [_STATE]
+        return self._last(text.names, least, most, *kinds)
 
     def _read(self, text: _Text, end: int, kind: bytes) -> Bytes | None:
         if not self._files.has(name := text.names.name(end, kind)):
@@ -141,7 +141,7 @@ class PromptCache:
         return data
 
     def _restore_state(self, slot: RecurrentSlot, text: _Text, held: int, goal: int) -> None:
-        while (length := self._last(text.names, _STATE, held, goal)) > held:
+        while (length := self._last_state(text, held, goal)) > held:
             if (state := self._read(text, length, _STATE)) is not None:
                 slot.resume((state, length))
                 return
@@ -150,7 +150,8 @@ class PromptCache:
 
     def _restore_draft(self, draft: Proposer, slot: Slot, text: _Text, ends: list[int]) -> None:
         names, length = text.names, len(slot.tokens)
-        for end in ends:
+        # Its own last piece may end sooner than the target's, if the next turn ran without it.
+        for end in sorted({*ends, length} - {0}):
             if (start := names.start_of(end)) < length:
                 read = partial(self._read, text, end, self._identity.draft + _CELLS)
                 draft.restore_cells(slot, start, text.sequence.tokens[start:end], read)
@@ -175,6 +176,8 @@ class PromptCache:
             text.cells = end
         if not isinstance(slot, RecurrentSlot):
             return True
+        if length - max([text.sequence.cached_tokens, *text.states]) >= _STATE_EVERY:
+            whole = {length}
         for end in sorted({*slot.saved_lengths, *whole} - text.states):
             if self._files.busy:
                 return False

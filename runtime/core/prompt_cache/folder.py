@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import struct
+import time
 from functools import partial
 from pathlib import Path
 
@@ -37,10 +38,10 @@ class Folder:
 
     def __init__(self, path: Path, limit: int) -> None:
         self.path, self._limit = path, limit
-        self._own = path / "dflash-gguf-prompts"
+        self._own = path.absolute() / "dflash-gguf-prompts"
         # At least the bytes of all files. Like `_partial`, it is only for whoever holds the lock.
         self._tally, self._partial = self._own / "size", self._own / "partial"
-        self._counted = False
+        self._counted = self._locked_out = False
         try:
             self._make_private()
         except (OSError, ValueError) as error:
@@ -54,24 +55,30 @@ class Folder:
 
     def read(self, name: str) -> Bytes | None:
         """None if the file is missing or damaged. A damaged one is removed, to be written anew."""
-        with contextlib.suppress(OSError):
-            whole = np.fromfile(self._own / name, np.uint8)
-            data = whole[_HEADER.size :]
-            if whole[: _HEADER.size].tobytes() == _header(name, data):
-                return data
-        with contextlib.suppress(OSError):
-            (self._own / name).unlink()
+        with contextlib.suppress(OSError), (self._own / name).open("rb") as file:
+            # The folder may have been deleted since, and made again by someone else.
+            if os.fstat(file.fileno()).st_uid == os.geteuid():
+                whole = np.fromfile(file, np.uint8)
+                data = whole[_HEADER.size :]
+                if whole[: _HEADER.size].tobytes() == _header(name, data):
+                    return data
+                (self._own / name).unlink()
         return None
 
     def touch(self, name: str, used: int) -> None:
         """Note that a file was `used` then, in nanoseconds. The longest unused go first."""
         with contextlib.suppress(FileNotFoundError):
-            os.utime(self._own / name, ns=(used, used))
+            # A text that began later may share it.
+            if not used < (self._own / name).stat().st_mtime_ns <= time.time_ns():
+                os.utime(self._own / name, ns=(used, used))
 
     def write(self, name: str, data: Bytes, used: int) -> None:
         """The file appears whole or not at all. After a power cut, its checksum tells."""
         self._make_private()
-        with FileLock(self._own / "lock", _LOCK_SECONDS, mode=0o600):
+        # A process that is stopped while it holds the lock is waited for once, not for each file.
+        patience, self._locked_out = 0 if self._locked_out else _LOCK_SECONDS, True
+        with FileLock(self._own / "lock", patience, mode=0o600):
+            self._locked_out = False
             self._partial.unlink(missing_ok=True)
             self._reserve(max(_HEADER.size + data.nbytes, _LEAST_BYTES))
             try:
@@ -82,7 +89,7 @@ class Folder:
                 self._partial.unlink(missing_ok=True)
 
     def _make_private(self) -> None:
-        self.path.mkdir(0o700, parents=True, exist_ok=True)
+        self._own.parent.mkdir(0o700, parents=True, exist_ok=True)
         self._own.mkdir(0o700, exist_ok=True)
         status = self._own.lstat()
         # Whoever can put files there decides what the model has read.

@@ -1,8 +1,11 @@
 """Writing a prompt cache's files on a thread of its own, so that no pass waits for the disk."""
 
 import os
+import threading
+import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from queue import SimpleQueue
 
 from ....formats.errors import warn
 from ...target.slot import Bytes
@@ -12,13 +15,35 @@ from .folder import Folder
 _BACKLOG_BYTES = 256 << 20
 
 
+class _Worker:
+    """One thread and its queue. Ctrl-C can leave the locks of a `ThreadPoolExecutor` held."""
+
+    def __init__(self) -> None:
+        self.queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="prompt-cache", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Return once all that was queued is done."""
+        self.queue.put(None)
+        if self._thread is not threading.current_thread():
+            self._thread.join()
+
+    def _run(self) -> None:
+        while work := self.queue.get():
+            work()
+            del work  # or it would keep its writer alive
+
+
 class Writer:
     """A `Folder` that also has the files which still wait. For one caller at a time."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._warned = False
-        self._start()
+        self._warned = self._finished = False
+        self._process = os.getpid()
+        self._worker: _Worker | None = None
+        self._waiting: dict[str, Bytes] = {}
 
     @property
     def busy(self) -> bool:
@@ -54,24 +79,26 @@ class Writer:
 
     def finish(self) -> None:
         """Wait for all that waits. From now on, the caller's own thread writes."""
+        self._finished = True
         self._follow_fork()
-        self._thread.shutdown()
-
-    def _start(self) -> None:
-        self._process, self._thread = os.getpid(), ThreadPoolExecutor(1, "prompt-cache")
-        self._waiting: dict[str, Bytes] = {}
+        if self._worker:
+            self._worker.stop()
 
     def _follow_fork(self) -> None:
         """The thread stays with the parent, and so does its work."""
         if self._process != os.getpid():
-            self._start()
+            self._process, self._worker, self._waiting = os.getpid(), None, {}
 
     def _submit(self, work: Callable[[], None]) -> None:
         self._follow_fork()
-        try:
-            self._thread.submit(self._try, work)
-        except RuntimeError:  # after `finish`, and once Python is exiting
+        if self._finished:
             self._try(work)
+            return
+        if self._worker is None:
+            self._worker = _Worker()
+            # For an engine that is dropped without being closed. This also runs at exit.
+            weakref.finalize(self, self._worker.stop)
+        self._worker.queue.put(partial(self._try, work))
 
     def _try(self, work: Callable[[], None]) -> None:
         try:

@@ -77,7 +77,8 @@ class DFlash(Proposer):
 
     def restore_cells(self, slot: Slot, start: int, tokens: list[int], read: Read) -> None:
         cache, end = self.model.caches[slot.index], start + len(tokens)
-        if cache.end < end and (rows := read()) is not None:
+        oldest = len(slot.tokens) - cache.ring.capacity
+        if max(cache.end, oldest) < end and (rows := read()) is not None:
             cache.project()
             cache.ring.restore(start, end, rows)
 

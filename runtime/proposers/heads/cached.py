@@ -20,6 +20,8 @@ from .text import HeadText
 class CachedHead(HeadProposer):
     """Its texts are never longer than the target's, so as many cells are enough."""
 
+    saves_states = True
+
     def __init__(
         self, file: HeadFile, contexts: list[HeadContext], target: LanguageModel, taps: list[int]
     ) -> None:
