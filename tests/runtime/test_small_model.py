@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 import dflash_gguf as dg
+from dflash_gguf.cython_ext.kernels import instruction_sets
 from dflash_gguf.runtime.proposers.correction import Correction, Scored
 from dflash_gguf.runtime.proposers.protocol import FREE, DraftBudget
 from dflash_gguf.runtime.proposers.small_model import proposer
@@ -31,14 +32,16 @@ def test_rounds_are_those_of_a_loop_over_two_targets(architecture, pair):
     # The same weights at another precision agree on most tokens.
     (target, _), (small, _) = pair(architecture), pair(architecture, type=Q8_0)
     options = {"max_tokens": 120, "temperature": 0.3, "seed": 1}
-    truth = dg.Engine(target, threads=1, width=1).generate(PROMPT, **options).tokens
-    reader = dg.Target(small, threads=1)
+    # VNNI rounds Q8_0's activations to 8 bits, which tips wider ties than these.
+    setup = {"threads": 1, "kernels": "avx2" if "avx2" in instruction_sets() else "auto"}
+    truth = dg.Engine(target, width=1, **setup).generate(PROMPT, **options).tokens
+    reader = dg.Target(small, **setup)
     reader.feed(PROMPT)
     rows = [(reader.feed([a])[1][0], b) for a, b in itertools.pairwise(truth)]
     # By how much each token beats the next best. Our own pass may tip a near tie the other way.
     leads = [row[token] - np.delete(row, token).max() for row, token in rows]
 
-    engine = dg.Engine(target, small, threads=1, width=5)
+    engine = dg.Engine(target, small, width=5, **setup)
     for _ in range(2):
         result, left = engine.generate(PROMPT, **options), leads
         assert result.tokens == truth

@@ -33,6 +33,10 @@ class ScriptedPlanner(Planner):
 
     def allocate(self, plan, drafted):
         rows = {s: self.rows(s, drafted.guesses.get(s)) for s in plan.decoding}
+        # The plan left room for narrower rounds than a script's.
+        if plan.prompts and rows:
+            room = self.limits.chunk - sum(len(entry.segment.tokens) for entry in plan.prompts)
+            rows = {sequence: own[: room // len(rows)] for sequence, own in rows.items()}
         return verify_entries(rows, self.limits) + plan.prompts
 
     def rows(self, sequence, drafted):
