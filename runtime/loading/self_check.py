@@ -62,11 +62,12 @@ def _multiplies_rightly(name: str, kind: TensorType) -> bool:
 def _attends_rightly(name: str) -> bool:
     """Against NumPy, which also shows that ggml lets a node be taken over."""
     q, k, v = np.random.default_rng(0).normal(size=(3, 1, 24, 64)).astype(np.float32)
+    # Against Q8_0 the kernel rounds the queries, and it leaves these as they are.
+    q = dequantize(quantize(q, Type.Q8_0), Type.Q8_0)
     on = compute.Compute(1, name)
     # Many queries first copy the cache as floats, and a few read each type in its own way.
     for kind, rows in itertools.product((Type.F16, Type.Q8_0), (5, 24)):
-        # Against Q8_0 the queries are rounded too.
-        slack = 0.02 if kind == Type.Q8_0 else 1e-4
+        slack = 0.02 if (name, kind) == ("avx512-bf16", Type.Q8_0) else 1e-4
         stored = quantize(k, kind), quantize(v, kind)
         keys, values = (tensors.weights(on, kind, k.shape, x) for x in stored)
         mask = tensors.weights(on, Type.F16, (rows, 24), np.zeros((rows, 24), np.float16))
