@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from .runtime.parts import Drafter, Target
     from .runtime.results import Chunk, Logprob, Result, Stats, ToolCall
     from .runtime.validation import validate_draft
+    from .train.options import TrainingProgress, TrainingResult
+    from .train.training import train_draft
     from .validate import Finding, Report
 
     __version__: str
@@ -33,7 +35,10 @@ __all__ = [
     "Stats",
     "Target",
     "ToolCall",
+    "TrainingProgress",
+    "TrainingResult",
     "convert_model",
+    "train_draft",
     "validate_draft",
 ]
 
@@ -44,6 +49,8 @@ _HOMES = {
     ".runtime.parts": ("Drafter", "Target"),
     ".runtime.results": ("Chunk", "Logprob", "Result", "Stats", "ToolCall"),
     ".runtime.validation": ("validate_draft",),
+    ".train.options": ("TrainingProgress", "TrainingResult"),
+    ".train.training": ("train_draft",),
     ".validate": ("Finding", "Report"),
 }
 

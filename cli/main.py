@@ -16,7 +16,7 @@ from ..formats.errors import DFlashError, DFlashWarning, printable, warn
 from ..formats.install import NoRuntime, require_runtime
 
 _LIGHT_COMMANDS = ("convert", "validate", "inspect")
-COMMANDS = (*_LIGHT_COMMANDS, "run", "chat", "serve", "worker", "bench", "demo")
+COMMANDS = (*_LIGHT_COMMANDS, "run", "chat", "serve", "worker", "bench", "train", "demo")
 EXIT_UNUSABLE = 2
 EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141

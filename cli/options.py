@@ -75,6 +75,12 @@ draft_option = click.option(
 threads_option = click.option(
     "--threads", type=int, metavar="N", help="CPU threads.  [default: one for each core]"
 )
+lora_option = click.option(
+    "--lora", metavar="FILE", help="A LoRA adapter's GGUF, to apply to the target."
+)
+gpu_layers_option = click.option(
+    "--gpu-layers", type=int, metavar="N", help="Target layers to offload.  [default: all]"
+)
 device_option = click.option(
     "--device", "devices", multiple=True, metavar="NAME", help="Run on this one. Repeatable."
 )
@@ -104,7 +110,7 @@ setup_options = _together(
     _number(
         "--draft-context", "The most tokens of a text that a DFlash draft or small model sees."
     ),
-    click.option("--lora", metavar="FILE", help="A LoRA adapter's GGUF, to apply to the target."),
+    lora_option,
     threads_option,
     click.option(
         "--kernels",
@@ -129,9 +135,7 @@ setup_options = _together(
         callback=lambda _ctx, _param, choice: _FLASH_ATTENTION[choice],
         help="Use the fused attention kernel.",
     ),
-    click.option(
-        "--gpu-layers", type=int, metavar="N", help="Target layers to offload.  [default: all]"
-    ),
+    gpu_layers_option,
     device_option,
     click.option("--rpc", multiple=True, metavar="HOST:PORT", help="An RPC server. Repeatable."),
 )

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..formats.draft.file import DraftFile, is_draft, read_draft
@@ -30,10 +31,12 @@ def launch_commands(output: Path, target: StrPath | None) -> dict[str, str]:
     return commands
 
 
-def own_command(target: StrPath, draft: StrPath | None = None) -> str:
+def own_command(target: StrPath, draft: StrPath | None = None, flags: Sequence[str] = ()) -> str:
     """`dflash-gguf run`."""
     guessing = ["--draft", _argument(draft)] if draft else []
-    return shlex.join(["dflash-gguf", "run", "--target", _argument(target), *guessing, _PROMPT])
+    return shlex.join(
+        ["dflash-gguf", "run", "--target", _argument(target), *guessing, *flags, _PROMPT]
+    )
 
 
 def engine_command(file: DraftFile, target: StrPath, draft: StrPath) -> str:

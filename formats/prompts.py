@@ -1,7 +1,8 @@
 """A file of prompts: JSON Lines, or plain text with a prompt on each line."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
@@ -46,6 +47,24 @@ def parse_prompts(text: str, subject: str) -> list[TaskPrompt]:
     if not {prompt.task for prompt in prompts} >= _SPEC_BENCH:
         return prompts
     return [replace(p, task="conversation") if p.task in _MT_BENCH else p for p in prompts]
+
+
+def require_text(prompt: TaskPrompt) -> None:
+    """Refuse messages, where there is no chat template to make a text of them."""
+    if not isinstance(prompt.prompt, str):
+        cause = "it has messages, and no chat template is in use"
+        raise DFlashError(prompt.origin, cause, 'Give its text as "prompt".')
+
+
+@contextmanager
+def naming_its_line(prompt: TaskPrompt) -> Iterator[None]:
+    """An error about the prompt names where that came from."""
+    try:
+        yield
+    except DFlashError as error:
+        if prompt.origin and error.subject.startswith(("prompt", "messages")):
+            raise DFlashError(prompt.origin, error.cause, error.fix) from None
+        raise
 
 
 def spread(prompts: Sequence[TaskPrompt], count: int) -> list[TaskPrompt]:

@@ -62,9 +62,9 @@ def parse_json_value(data: bytes, subject: StrPath) -> object:
     return value
 
 
-def read_text(path: Path) -> str:
-    """A downloaded text file."""
-    return decode_text(_read(path, MAX_CONFIG_BYTES), path)
+def read_text(path: Path, limit: int = MAX_CONFIG_BYTES) -> str:
+    """A text file of at most `limit` bytes."""
+    return decode_text(_read(path, limit), path)
 
 
 def read_json(path: Path, limit: int = MAX_CONFIG_BYTES) -> dict[str, object]:

@@ -82,17 +82,17 @@ def _number(low: float, high: float) -> Check:
     return partial(check_number, low=low, high=high)
 
 
-def _path(name: str, value: object) -> None:
+def check_path(name: str, value: object) -> None:
     check_type(name, value, str | os.PathLike, "a path")
 
 
-def _folder(name: str, value: object) -> None:
-    _path(name, value)
+def check_folder(name: str, value: object) -> None:
+    check_path(name, value)
     if value == "":
         raise DFlashError(name, "it is empty", "Give a folder's path.")
 
 
-def _switch(name: str, value: object) -> None:
+def check_switch(name: str, value: object) -> None:
     check_type(name, value, bool, "True, False or None")
 
 
@@ -158,7 +158,7 @@ def as_strings(value: str | Sequence[str] | None) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class _Options:
+class Options:
     """Runs the check in each field's annotation. None stands for the default."""
 
     def __post_init__(self) -> None:
@@ -172,19 +172,19 @@ class _Options:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EngineConfig(_Options):
+class EngineConfig(Options):
     """Where and how a target and its draft run."""
 
     width: Annotated[Width, check_width] = "auto"
     parallel: Annotated[int, _whole(1, MAX_PARALLEL)] = 1
     conversations: Annotated[int, _whole(1, MAX_PARALLEL)] = 1
     context: Annotated[int | None, _whole(2, MAX_CONTEXT)] = None
-    lora: Annotated[StrPath | None, _path] = None
+    lora: Annotated[StrPath | None, check_path] = None
     draft_context: Annotated[int, _whole(1, MAX_CONTEXT)] = DEFAULT_CONTEXT
     threads: Annotated[int | None, _whole(1, MAX_THREADS)] = None
     kernels: Annotated[Kernels, partial(check_choice, choices=KERNELS)] = "auto"
     cache_type: Annotated[CacheType, partial(check_choice, choices=CACHE_TYPES)] = "f16"
-    flash_attention: Annotated[bool | None, _switch] = None
+    flash_attention: Annotated[bool | None, check_switch] = None
     gpu_layers: Annotated[int | None, _whole(-1, 1 << 16)] = None
     devices: Annotated[Sequence[str] | None, _strings] = ()
     rpc: Annotated[Sequence[str] | None, _strings] = ()
@@ -199,26 +199,26 @@ class EngineConfig(_Options):
 class EngineArgs(EngineConfig):
     """The arguments of `Engine`."""
 
-    target: Annotated[StrPath, _path]
-    draft: Annotated[StrPath | None, _path] = None
+    target: Annotated[StrPath, check_path]
+    draft: Annotated[StrPath | None, check_path] = None
     _: KW_ONLY
-    chat_template_file: Annotated[StrPath | None, _path] = None
-    prompt_cache: Annotated[StrPath | None, _folder] = None
+    chat_template_file: Annotated[StrPath | None, check_path] = None
+    prompt_cache: Annotated[StrPath | None, check_folder] = None
     # In GiB.
     prompt_cache_size: Annotated[float, _number(0.001, 1 << 20)] = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class SamplingParams(_Options):
+class SamplingParams(Options):
     """How one answer is made. By default greedily, and to its end."""
 
     max_tokens: Annotated[int | None, _whole(1, MAX_POSITION)] = None
     min_tokens: Annotated[int, _whole(0, MAX_POSITION)] = 0
-    ignore_eos: Annotated[bool, _switch] = False
+    ignore_eos: Annotated[bool, check_switch] = False
     raw: bool = False
     suffix: Annotated[str | None, partial(check_type, kind=str | None, wanted="a string")] = None
     template_options: Mapping[str, object] | None = None
-    continue_final_message: Annotated[bool, _switch] = False
+    continue_final_message: Annotated[bool, check_switch] = False
     reasoning_effort: Annotated[Effort | None, partial(check_choice, choices=EFFORTS)] = None
     reasoning_budget: Annotated[int | None, _whole(0, MAX_POSITION)] = None
     stop: Annotated[str | Sequence[str] | None, _stops] = ()
@@ -236,11 +236,11 @@ class SamplingParams(_Options):
     regex: Annotated[str | None, _regex] = None
     tools: Sequence[Mapping[str, object]] | None = None
     tool_choice: str | Mapping[str, object] = "auto"
-    parallel_tool_calls: Annotated[bool, _switch] = True
+    parallel_tool_calls: Annotated[bool, check_switch] = True
     logit_bias: Annotated[Mapping[int, float] | None, _biases] = None
     logprobs: Annotated[int | None, _whole(0, MAX_LOGPROBS)] = None
-    prompt_logprobs: Annotated[bool, _switch] = False
-    cache_prompt: Annotated[bool, _switch] = True
+    prompt_logprobs: Annotated[bool, check_switch] = False
+    cache_prompt: Annotated[bool, check_switch] = True
     cache_salt: Annotated[str, _salt] = ""
     width: Annotated[Width | None, check_width] = None
     cancel: Annotated[threading.Event | None, _event] = None
@@ -275,14 +275,35 @@ def takes_fields_of(
         def call(self: Owner, /, *args: P.args, **kwargs: P.kwargs) -> R:
             return method(self, kind(*args, **kwargs))
 
-        own = inspect.signature(method)
-        shown = [own.parameters["self"]]
-        for parameter in inspect.signature(kind).parameters.values():
-            shown.append(parameter.replace(annotation=_without_checks(parameter.annotation)))
-        call.__dict__["__signature__"] = own.replace(parameters=shown)
+        _show_fields(call, kind)
         return call
 
     return decorate
+
+
+def takes_only_fields_of(
+    kind: Callable[P, Arguments],
+) -> Callable[[Callable[[Arguments], R]], Callable[P, R]]:
+    """`takes_fields_of` for a function."""
+
+    def decorate(function: Callable[[Arguments], R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            return function(kind(*args, **kwargs))
+
+        _show_fields(call, kind)
+        return call
+
+    return decorate
+
+
+def _show_fields(call: Callable[..., object], kind: Callable[..., object]) -> None:
+    """In the signature of `call`, the fields take the place of its last parameter."""
+    own = inspect.signature(call)
+    shown = list(own.parameters.values())[:-1]
+    for parameter in inspect.signature(kind).parameters.values():
+        shown.append(parameter.replace(annotation=_without_checks(parameter.annotation)))
+    call.__dict__["__signature__"] = own.replace(parameters=shown)
 
 
 def _without_checks(annotation: object) -> object:

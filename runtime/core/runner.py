@@ -11,7 +11,7 @@ from ..target.model import LanguageModel
 def run_batch(target: LanguageModel, draft: Proposer | None, batch: Batch) -> Outcome:
     """Extend every sequence of `batch`, and leave the caches with just their accepted rows."""
     started = time.perf_counter()
-    target.context.set_capture(any(entry.sequence.uses_draft for entry in batch))
+    target.context.set_capture(bool(draft) and any(e.sequence.uses_draft for e in batch))
     for entry in batch:
         if not entry.is_prompt:
             entry.segment.slot.expect_rollback(len(entry.segment.tokens))

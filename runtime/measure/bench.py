@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from ...formats.errors import DFlashError, StrPath
-from ...formats.prompts import TaskPrompt
+from ...formats.prompts import TaskPrompt, naming_its_line, require_text
 from ...validate.memory import AUTO_ROWS
 from ..checks import MAX_POSITION, check_whole
 from ..core.scheduler import RoundTime
@@ -125,16 +125,10 @@ def _check_prompts(
 ) -> None:
     """A bad line should not end a long measurement halfway."""
     for prompt in prompts:
-        if options["raw"] and not isinstance(prompt.prompt, str):
-            cause = "it has messages, and no chat template is in use"
-            raise DFlashError(prompt.origin, cause, 'Give its text as "prompt".')
-        try:
+        if options["raw"]:
+            require_text(prompt)
+        with naming_its_line(prompt):
             prepare(engine.target, Request(prompt.prompt, **options))
-        except DFlashError as error:
-            about_it = prompt.origin and str(error.subject).startswith(("prompt", "messages"))
-            raise DFlashError(
-                prompt.origin if about_it else error.subject, error.cause, error.fix
-            ) from None
 
 
 def compare(
@@ -160,11 +154,12 @@ def compare(
             runs[name].append(contenders[name](prompt.prompt, **options))
             progress((index + 1) * len(order) + turn + 1, total)
     kinds = [prompt.task for prompt in prompts]
-    settings = [_summarise(name, kinds, runs[name], runs[1]) for name in order if name != "ggml"]
-    return settings, _summarise(1, kinds, runs[1], runs["ggml"]).speedup if "ggml" in runs else None
+    settings = [summarise(name, kinds, runs[name], runs[1]) for name in order if name != "ggml"]
+    return settings, summarise(1, kinds, runs[1], runs["ggml"]).speedup if "ggml" in runs else None
 
 
-def _summarise(width: Width, kinds: list[str], runs: list[Run], plain: list[Run]) -> Setting:
+def summarise(width: Width, kinds: list[str], runs: list[Run], plain: list[Run]) -> Setting:
+    """`runs` against those of the same prompts in `plain`. `kinds` has each prompt's kind."""
     pairs = list(zip(runs, plain, strict=True))
     by_kind: dict[str, list[tuple[Run, Run]]] = {}
     decoded = []

@@ -7,7 +7,7 @@ from ..options import Width
 from .acceptance import NEXT_TO_NOTHING
 
 # Ratios closer to 1 than this are within the drift of an ordinary machine.
-_MARGIN = 1.05
+MARGIN = 1.05
 
 
 @dataclass(frozen=True)
@@ -87,15 +87,15 @@ def _judge(comparison: Comparison, proposer: str) -> str:
     _, main, *others = comparison.settings
     # One long answer, or one hiccup of the machine, must not decide it.
     ratios = main.speedup, median(main.speedup_by_prompt)
-    if min(ratios) >= _MARGIN:
+    if min(ratios) >= MARGIN:
         outcome = "pays"
-    elif max(ratios) <= 1 / _MARGIN:
+    elif max(ratios) <= 1 / MARGIN:
         outcome = "slows decoding down"
     else:
         outcome = "makes no clear difference"
     subject = f"With {comparison.mode}, {proposer}" if comparison.mode else proposer.capitalize()
     text = f"{subject} {outcome}: {main.speedup:.2f} times plain speed at --width {main.width}."
     best = max(others, key=lambda setting: setting.speedup, default=main)
-    if best.speedup >= _MARGIN * max(main.speedup, 1):
+    if best.speedup >= MARGIN * max(main.speedup, 1):
         text += f" --width {best.width} did better, at {best.speedup:.2f}."
     return text

@@ -1,0 +1,1 @@
+"""A target in, a DFlash draft's checkpoint out."""
