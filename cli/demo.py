@@ -99,4 +99,4 @@ def _generate(draft: Path, target: Path, threads: int | None) -> None:
     console().print(table)
     click.echo(f'\nThe second prompt is "{prompts["explanation"]}"')
     click.echo(f"Plain and drafted decoding took turns, {_REPEATS} times each, after a warm-up.")
-    click.echo("Both ran on our kernels. This draft is tiny, and was made for the demo.")
+    click.echo("Both ran on our kernels. `dflash-gguf train` made this draft, on two CPU cores.")

@@ -4,7 +4,7 @@ import re
 
 from support.docs import ROOT
 
-PACKAGES = ("cli", "convert", "cython_ext", "formats", "runtime", "server", "validate")
+PACKAGES = ("cli", "convert", "cython_ext", "formats", "runtime", "server", "train", "validate")
 
 
 def test_every_quoted_message_is_in_the_source():

@@ -33,7 +33,8 @@ def train(
     """Leave the best draft in `folder`. `report` gets the latest held-out tokens a round."""
     run = folder.run
     with _torch_set_up(inputs) as device:
-        best, given = read_checkpoint(folder), inputs.start and as_tensors(inputs.start.weights)
+        best = read_checkpoint(folder)
+        given = as_tensors(inputs.start.weights) if inputs.start else None
         recording = Recording.of(folder.shards())
         trainer = Trainer(spec, inputs.target, recording, best or given, device)
         if folder.state_path.exists():

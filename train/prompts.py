@@ -127,7 +127,7 @@ class GivenPrompts:
         again, at = divmod(number, len(self.prompts))
         if again and (at in HELD_OUT or number in HELD_OUT):
             return None
-        sampling = _OTHER_ANSWER | {"seed": number} if again else {}
+        sampling: dict[str, Any] = _OTHER_ANSWER | {"seed": number} if again else {}
         return Request(self.prompts[at].prompt, **self.options, **sampling)
 
     def _length(self, target: LanguageModel, prompt: TaskPrompt) -> int:

@@ -2,7 +2,7 @@
 
 Release 8376843 wrote `surface.txt` and the drafts of format version 1. Release 066a919 wrote
 `surface-066a919.txt`, which holds what was new in it, and the draft of format version 2.
-`files/prompt-cache` is a prompt cache of format version 1.
+`files/prompt-cache` is a prompt cache of format version 1, and `files/trained` a training's folder.
 Add to them, and never change them.
 """
 
@@ -13,10 +13,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import dflash_gguf as dg
 from dflash_gguf.convert.cached import CachedFile
 from release.surface import pinned, surface
+from support.checkpoints import edit_json
 from support.commands import invoke
 from support.gguf_edit import Gguf
 from support.prompt_cache import answer
@@ -67,3 +69,17 @@ def test_a_prompt_cache_of_format_version_1_is_read_whole(tmp_path):
         (result, logits), (_, truth) = answer(engine, prompt, 1), answer(cold, prompt, 1)
     assert result.stats.cached_tokens == 70
     np.testing.assert_allclose(logits, truth, atol=0.05)
+
+
+def test_a_training_of_format_version_1_goes_on_with_all_that_it_had(tmp_path):
+    folder = shutil.copytree(HERE / "files" / "trained", tmp_path / "trained")
+    run, state = folder / "training/run.json", folder / "training/trainer.safetensors"
+    before = {name: values.copy() for name, values in load_file(state).items()}
+    # As if it had been stopped in the last moment of its training.
+    edit_json(run, finished_budget=0.0)
+    result = dg.train_draft(TARGET, folder, minutes=0.08, threads=1)
+    after = load_file(state)
+    assert result.recorded_tokens == 152
+    assert after["optimizer.steps"] == before["optimizer.steps"] + 1
+    for name in (name for name in before if name.startswith("weight.")):
+        np.testing.assert_allclose(after[name], before[name], atol=0.002)

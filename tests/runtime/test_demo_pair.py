@@ -11,7 +11,7 @@ from support import authors
 from support.native import needs_our_kernels
 
 PROMPTS = Path(__file__).with_name("prompts.txt").read_text().splitlines()
-WIDTH = 8
+WIDTH = 4
 EXACT = {"cache_type": "f32", "threads": 1}
 
 

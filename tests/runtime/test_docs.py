@@ -15,12 +15,14 @@ from support.targets import write_target
 def test_the_librarys_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("dflash_gguf.runtime.loading.devices.default_threads", lambda: 1)
+    monkeypatch.setattr("dflash_gguf.train.loop.default_threads", lambda: 1)
     write_target("target.gguf")
     write_checkpoint("checkpoint")
     variables = run_python("docs/library.md")
 
     assert "missing.gguf" in capsys.readouterr().out
     assert variables["report"].ok
+    assert variables["trained"].draft.exists()
     assert variables["answer"].text in ("yes", "no")
     assert variables["second"].stats.cached_tokens > 0
     plain = dg.Engine("target.gguf").generate(variables["prompt"], max_tokens=32)
@@ -41,6 +43,7 @@ def test_the_example_for_users_of_llama_cpp_python_runs(files, monkeypatch):
     [
         ("library", dg.__all__),
         ("library", [f.name for kind in (dg.Result, dg.Stats, dg.Chunk) for f in fields(kind)]),
+        ("library", [f.name for k in (dg.TrainingProgress, dg.TrainingResult) for f in fields(k)]),
         ("runtime", [field.name for field in fields(SamplingParams)]),
         ("runtime", list(inspect.signature(dg.Engine).parameters)[2:]),
     ],

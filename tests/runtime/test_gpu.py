@@ -12,6 +12,7 @@ from support.drafts import FEATURES, draft_weights
 from support.engines import scheduler_of
 from support.scripts import Chains, some_tokens
 from support.targets import target_io
+from support.training import QUICK, write_learnable
 
 # A GPU multiplies in reduced precision.
 TOLERANCES = {"f32": 0.05, "f16": 0.05, "q8_0": 0.5}
@@ -86,3 +87,12 @@ def test_a_block_that_is_not_finite_gives_no_guesses(name, pair):
         model = scheduler_of(engine).draft.model
         model.caches[0].append(np.full((4, model.spec.feature_size), np.nan, np.float32), range(4))
         assert model.blocks(model.caches, 8).propose([300], [4], 3) == [None]
+
+
+def test_a_draft_is_recorded_and_trained_there(tmp_path):
+    import torch
+
+    target = write_learnable(tmp_path / "target.gguf")
+    result = dg.train_draft(target, tmp_path / "draft", minutes=0.5, **QUICK)
+    assert result.tokens_per_round > 1.2
+    assert not torch.cuda.is_available() or torch.cuda.max_memory_allocated()

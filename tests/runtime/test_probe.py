@@ -47,7 +47,7 @@ def trained(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("probe")
     target = dg.convert_model(DEMO_TARGET, output=folder / "target.gguf")
-    layers = [middle + shift for middle in (3, 16, 28) for shift in (-2, -1, 0, 1)]
+    layers = [middle + shift for middle in (8, 22, 28) for shift in (-2, -1, 0, 1)]
     cache = load_alone(read_target(target), EngineConfig(context=512, threads=1), layers)
     recorded = {}
 
@@ -87,8 +87,9 @@ def test_the_trained_draft_raises_no_alarm(trained, probe_trained):
 def test_rotated_fc_slices_fail(trained, probe_trained, tmp_path):
     draft = edited(trained[1], tmp_path / "d.gguf", ["fc"], lambda fc: np.roll(fc, len(fc), 1))
     report = probe_trained(draft, "layers")
-    assert (report.ok, list(live_findings(report))) == (False, ["L001", "L002", "L003"])
-    assert "captured layers 28,3,16" in live_findings(report)["L003"]
+    # The anchor alone still gives it some guesses, so it does not look dead.
+    assert (report.ok, list(live_findings(report))) == (False, ["L003"])
+    assert "captured layers 28,8,22" in live_findings(report)["L003"]
 
 
 def reorder(roles, order):
@@ -117,15 +118,14 @@ def paste_fix(report, folder, monkeypatch):
 SPLIT = np.r_[0:64:2, 1:64:2]
 WITH_NORMS = ["q", "k", "q_norm", "k_norm"]
 SLIPS = {
-    "layers 3,16,28": ("layers", set_key(".target_layers", [3, 16, 28], "INT32")),
-    "RoPE base 100,000:": ("base", set_key(".rope.freq_base", 1e4)),
+    "layers 8,22,28": ("layers", set_key(".target_layers", [8, 22, 28], "INT32")),
+    "RoPE base 10,000:": ("base", set_key(".rope.freq_base", 1e5)),
     "RoPE on 64 of 64": ("rotary width", set_key(".rope.dimension_count", 32)),
     "permutation undone": ("layout", reorder(["q", "k"], np.argsort(SPLIT))),
     "on interleaved pairs": ("layout", reorder(WITH_NORMS, np.argsort(SPLIT))),
     "halves of Q and K": ("layout", reorder(WITH_NORMS, SPLIT)),
     "embedding scale 1:": ("scale", set_key(".embedding_scale", 24.0)),
     "no guess from the anchor": ("anchor", set_key(".sample_from_anchor", True)),
-    "no layer causal": ("causality", set_key(".attention.causal", True)),
 }
 
 
@@ -134,7 +134,7 @@ def test_a_slip_is_named_and_its_fix_restores_the_file(
     named, trained, probe_trained, tmp_path, monkeypatch
 ):
     family, plant = SLIPS[named]
-    if family not in ("layers", "base", "causality"):  # The others are glaring.
+    if family not in ("layers", "base"):  # The others are glaring.
         monkeypatch.setattr(answers_module, "BATCHES", [answers_module.BATCHES[0][:2]])
     report = probe_trained(plant(trained[1], tmp_path / "my draft.gguf"), family)
     assert named in live_findings(report)["L003"]
@@ -142,12 +142,22 @@ def test_a_slip_is_named_and_its_fix_restores_the_file(
     assert paste_fix(report, tmp_path, monkeypatch).read_bytes() == trained[1].read_bytes()
 
 
+def test_a_slip_that_costs_nothing_is_tried_and_not_blamed(trained, probe_trained, tmp_path):
+    # This draft's heads look back, so it guesses as well with later positions in sight.
+    draft = set_key(".attention.causal", False)(trained[1], tmp_path / "d.gguf")
+    report = probe_trained(draft, "causality")
+    assert "every layer causal" in [trial.setting for trial in report.probe.trials]
+    assert live_findings(report) == {}
+    mended = dg.convert_model(draft, trained[0], tmp_path / "mended.gguf", causal="all")
+    assert mended.read_bytes() == trained[1].read_bytes()
+
+
 def test_two_slips_get_one_command_in_the_files_dialect(
     trained, probe_trained, tmp_path, monkeypatch
 ):
     sound = dg.convert_model(trained[1], trained[0], tmp_path / "sound.gguf", dialect="ik")
-    file = Gguf.read(sound).key(".rope.freq_base", 1e4).key(".dflash.mask_token_id", 0)
-    monkeypatch.setattr(slips_module, "_mask_candidates", lambda *_: [6, 16])
+    file = Gguf.read(sound).key(".rope.freq_base", 1e5).key(".dflash.mask_token_id", 16)
+    monkeypatch.setattr(slips_module, "_mask_candidates", lambda *_: [6, 0])
     report = probe_trained(file.write(tmp_path / "d.gguf"), "base", "mask")
     assert paste_fix(report, tmp_path, monkeypatch).read_bytes() == sound.read_bytes()
 
@@ -160,7 +170,7 @@ def test_the_likeliest_mask_tokens_come_first(pair):
 
 def test_an_undecided_slip_gets_more_prompts(trained, probe_trained, tmp_path, monkeypatch):
     first = answers_module.BATCHES[0]
-    draft = SLIPS["layers 3,16,28"][1](trained[1], tmp_path / "d.gguf")
+    draft = SLIPS["layers 8,22,28"][1](trained[1], tmp_path / "d.gguf")
     monkeypatch.setattr(answers_module, "_LATER_TOKENS", answers_module._TOKENS)
     monkeypatch.setattr(answers_module, "BATCHES", [first[:2], first[2:3]])
     # The bar is moved, since how clear two prompts make it depends on this CPU's rounding.
@@ -176,7 +186,7 @@ def test_an_undecided_slip_gets_more_prompts(trained, probe_trained, tmp_path, m
 def test_its_rounds_are_the_engines(trained, probe_trained, monkeypatch):
     prompts = answers_module.BATCHES[0][:2]
     monkeypatch.setattr(answers_module, "BATCHES", [prompts])
-    with dg.Engine(*trained[:2], width=8, threads=1) as engine:
+    with dg.Engine(*trained[:2], width=4, threads=1) as engine:
         answers = [engine.generate(prompt, max_tokens=answers_module._TOKENS) for prompt in prompts]
     lengths = [length for answer in answers for length in answer.stats.round_lengths]
     # The engine shortens its last blocks, and ggml's kernels round differently at each width.

@@ -54,7 +54,7 @@ def propose(checkpoint, embedding, head, features, positions, anchor, width):
 
 
 @functools.cache
-def generate(prompt, max_tokens=96, width=8):
+def generate(prompt, max_tokens=96, width=4):
     """Run the demo pair on one user message.
 
     The authors shorten the block near `max_tokens`, which can change the last few rounds.
