@@ -68,10 +68,12 @@ def load_prompts(given: Prompts) -> list[TaskPrompt]:
         prompts = [_as_prompt(item, f"prompts[{at}]") for at, item in enumerate(given)]
     distinct = {_digest(prompt): prompt for prompt in map(_unanswered, reversed(prompts))}
     if len(distinct) < LEAST_PROMPTS:
-        subject = prompts[0].origin.rpartition(", line ")[0] if prompts else ""
+        # The command passes the lines of a file that it has read.
+        file = prompts[0].origin.rpartition(", line ")[0] if prompts else ""
+        subject = given if isinstance(given, str | os.PathLike) else file or "prompts"
         cause = f"it has {len(distinct)} different prompts, and training needs {LEAST_PROMPTS}"
         fix = "Give more, or leave out --prompts to have the target write its own."
-        raise DFlashError(subject or "prompts", cause, fix)
+        raise DFlashError(subject, cause, fix)
     return [distinct[digest] for digest in sorted(distinct)]
 
 

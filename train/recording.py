@@ -48,7 +48,9 @@ def record(
 
             def go_on() -> bool:
                 report(earlier + writer.tokens)
-                return folder.seconds < deadline and not writer.is_full
+                # A short budget may be over before the first answer is.
+                grace = 0 if earlier + writer.tokens else budget.seconds
+                return folder.seconds < deadline + grace and not writer.is_full
 
             for text in recorder.texts(source, recording.numbers_to_record(), go_on):
                 writer.add(text)

@@ -177,8 +177,10 @@ def test_two_trainings_cannot_share_a_folder(target, copy):
 def test_a_damaged_file_is_named_and_can_be_done_without(name, target, copy):
     path = copy / "training" / name
     path.write_bytes(path.read_bytes()[:-100])
-    result = train(target, copy, minutes=0.2)
+    # As if it had been stopped in the last moment of its training.
+    edit_json(copy / "training/run.json", finished_budget=0.0)
+    result = train(target, copy)
     assert result.exit_code == 2
     assert result.stderr.splitlines()[-1].startswith(f"error: {path}: ")
     path.unlink()
-    assert train(target, copy, minutes=0.3).exit_code == 0
+    assert train(target, copy).exit_code == 0

@@ -132,6 +132,8 @@ def test_the_order_of_a_file_and_its_repeats_change_nothing(tmp_path):
     assert [p.prompt for p in load_prompts(path)] == [p.prompt for p in load_prompts(PROMPTS)]
     with pytest.raises(DFlashError, match="47 different prompts"):
         load_prompts(PROMPTS[1:] * 2)
+    with pytest.raises(DFlashError, match=r"prompts\.jsonl: it has 0 different prompts"):
+        load_prompts(write_prompts(path, []))
 
 
 def test_an_epoch_covers_every_anchor_and_goes_on_where_it_stopped(target, tmp_path):

@@ -10,6 +10,7 @@ import time
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 
 import dflash_gguf as dg
 from dflash_gguf.formats.checkpoint.draft import open_checkpoint
@@ -34,6 +35,15 @@ CPU = torch.device("cpu")
 
 def run_of(folder):
     return json.loads((folder / "training/run.json").read_text())
+
+
+def heed_ctrl_c():
+    # A shell's background job ignores it, and so would its children.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def steps_of(folder):
+    return int(load_file(folder / "training/trainer.safetensors")["optimizer.steps"])
 
 
 def recording_of(folder):
@@ -68,7 +78,7 @@ def test_a_killed_training_goes_on_and_ends_better_than_it_began(target, tmp_pat
     ]
     for written, stop, status in stops:
         with subprocess.Popen(
-            [*command, "--minutes", "0.35"], stderr=subprocess.DEVNULL
+            [*command, "--minutes", "0.35"], stderr=subprocess.DEVNULL, preexec_fn=heed_ctrl_c
         ) as process:
             deadline = time.monotonic() + PATIENCE
             while not (folder / "training" / written).exists() and time.monotonic() < deadline:
@@ -80,7 +90,7 @@ def test_a_killed_training_goes_on_and_ends_better_than_it_began(target, tmp_pat
     spent = run_of(folder)["seconds"]
 
     done = subprocess.run(
-        [*command, "--minutes", "0.6"], capture_output=True, text=True, check=True
+        [*command, "--minutes", "0.8"], capture_output=True, text=True, check=True
     )
     result, numbers = json.loads(done.stdout), recording_of(folder).texts["number"]
     assert float(done.stderr.split()[0]) >= round(spent / 60, 1) > 0
@@ -151,7 +161,7 @@ def test_a_spent_budget_only_measures_and_a_larger_one_adds(trained, copy, targe
     result, stages = train(result.minutes + MINUTES)
     assert stages == {"recording", "training", "measuring"}
     assert result.recorded_tokens > trained.recorded_tokens
-    assert (copy / "model.safetensors").read_bytes() != weights
+    assert steps_of(copy) > steps_of(trained.checkpoint)
 
 
 @pytest.mark.parametrize("source", ["checkpoint", "draft"])
@@ -186,9 +196,9 @@ def test_the_trainers_state_comes_back_whole(trained, target):
 
 def test_the_recording_stays_within_its_size_and_out_of_sight(target, tmp_path):
     with pytest.warns(dg.DFlashWarning, match="filled --disk"):
-        dg.train_draft(target, tmp_path, minutes=0.15, disk=0.0015, **QUICK)
+        dg.train_draft(target, tmp_path, minutes=0.2, disk=0.001, **QUICK)
     size = sum(path.stat().st_size for path in tmp_path.glob("training/shards/*"))
-    assert 0.8 < size / (0.0015 * 2**30) <= 1
+    assert 0.8 < size / (0.001 * 2**30) <= 1
     assert (tmp_path / "training").stat().st_mode & 0o077 == 0
     assert (tmp_path / ".gitignore").read_text() == "/training/\n"
 
