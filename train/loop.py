@@ -1,6 +1,5 @@
 """Training until the budget's end, with its saves and its looks at the held-out answers."""
 
-import ctypes
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ import torch
 
 from ..formats.draft.spec import DraftSpec
 from ..formats.errors import DFlashError
+from ..runtime.loading.memory import keeping_freed_memory
 from ..runtime.system import default_threads
 from .budget import Budget
 from .checkpoint import as_tensors, read_checkpoint, write_checkpoint
@@ -20,7 +20,6 @@ from .trainer import Trainer
 _WARM_UP = 0.03
 # Saves may take this share of the time. So may the looks, of which there are at most so many.
 _CHORE_SHARE, _MOST_LOOKS = 0.03, 20
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def train(
@@ -32,7 +31,7 @@ def train(
 ) -> None:
     """Leave the best draft in `folder`. `report` gets the latest held-out tokens a round."""
     run = folder.run
-    with _torch_set_up(inputs) as device:
+    with keeping_freed_memory(), _torch_set_up(inputs) as device:
         best = read_checkpoint(folder)
         given = as_tensors(inputs.start.weights) if inputs.start else None
         recording = Recording.of(folder.shards())
@@ -110,8 +109,6 @@ def _torch_set_up(inputs: Inputs) -> Iterator[torch.device]:
     on_gpu = torch.cuda.is_available() and inputs.engine.gpu_layers != 0
     threads = torch.get_num_threads()
     torch.set_num_threads(inputs.engine.threads or default_threads())
-    # Or glibc maps each activation anew, and page faults take much of a step.
-    _keep_freed_memory(32 << 20, 1 << 30)
     try:
         with torch.random.fork_rng([0] if on_gpu else []), torch.enable_grad():
             yield torch.device("cuda" if on_gpu else "cpu")
@@ -120,10 +117,3 @@ def _torch_set_up(inputs: Inputs) -> Iterator[torch.device]:
         raise DFlashError(inputs.target.path, "memory ran out while training", fix) from None
     finally:
         torch.set_num_threads(threads)
-        _keep_freed_memory(128 << 10, 128 << 10)
-
-
-def _keep_freed_memory(largest_block: int, in_all: int) -> None:
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, largest_block)
-        mallopt(_M_TRIM_THRESHOLD, in_all)
