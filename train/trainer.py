@@ -25,7 +25,7 @@ _SPAN_ANCHORS, _STEP_SPANS = 32, 32
 # A step is made of passes of so many block positions. On a CPU their activations stay cached.
 _PASS_ROWS = {"cpu": 2048, "cuda": 4096}
 # What one step changes of a weight, as a share of its size: for a new draft, and in tuning.
-_RATE, _TUNING_RATE = 0.02, 0.006
+_RATE, _TUNING_RATE = 0.02, 0.012
 _SAMPLE_SPANS = 64
 
 
