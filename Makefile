@@ -18,16 +18,24 @@ IN_FOLDER = --verbose --no-build-isolation -C build-dir='$(1)' \
   -C cmake.define.DFLASH_GGUF_DOWNLOADS='$(DOWNLOADS)'
 FUZZ_SECONDS ?= 600
 
-.PHONY: demo test lint install wheel sanitize fuzz check-installs check-arm clean
+.PHONY: demo test test-quick lint install wheel sanitize fuzz check-installs check-arm clean
 
 demo: $(INSTALLED)
 	$(BIN)/dflash-gguf demo
 
 # Workers share the cores, so their threads must sleep and not spin.
 # They start hundreds of child processes, each of which would compile the package without bytecode.
+PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+  $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 test: $(INSTALLED) $(TOOLS) $(SHARE)/ready
-	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
-	  $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST)
+
+# Formats, converting and validating, and a sample of the runtime and the server. No real model.
+QUICK := $(addprefix tests/,formats convert validate/test_rules.py server/test_fields.py \
+  $(patsubst %,runtime/test_%.py,constraints streams request) \
+  $(patsubst %,cli/test_%.py,convert inspect))
+test-quick: $(INSTALLED) $(TOOLS) $(SHARE)/ready
+	$(PYTEST) $(QUICK)
 
 # What an install without the runtime runs, which must make no call that Windows lacks.
 LIGHT := $(addprefix -p dflash_gguf.,formats convert validate runtime.validation runtime.options \

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .convert import convert_model
+    from .engine import Engine
     from .formats.errors import DFlashError, DFlashWarning
-    from .runtime.engine import Engine
-    from .runtime.parts import Drafter, Target
+    from .parts import Drafter, Target
     from .runtime.results import Chunk, Logprob, Result, Stats, ToolCall
     from .runtime.validation import validate_draft
     from .train.options import TrainingProgress, TrainingResult
@@ -45,8 +45,8 @@ __all__ = [
 _HOMES = {
     ".convert": ("convert_model",),
     ".formats.errors": ("DFlashError", "DFlashWarning"),
-    ".runtime.engine": ("Engine",),
-    ".runtime.parts": ("Drafter", "Target"),
+    ".engine": ("Engine",),
+    ".parts": ("Drafter", "Target"),
     ".runtime.results": ("Chunk", "Logprob", "Result", "Stats", "ToolCall"),
     ".runtime.validation": ("validate_draft",),
     ".train.options": ("TrainingProgress", "TrainingResult"),

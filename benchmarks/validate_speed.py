@@ -15,6 +15,7 @@ import gguf
 import numpy as np
 
 from dflash_gguf.formats.draft.dialects import DIALECTS
+from dflash_gguf.formats.draft.dialects.provenance import Provenance
 from dflash_gguf.formats.draft.inventory import tensor_shapes
 from dflash_gguf.formats.draft.spec import DraftSpec, Layer, Rope
 from dflash_gguf.formats.gguf.entries import Array
@@ -68,7 +69,7 @@ def write_target(path):
 
 def write_draft(path, target):
     dialect = DIALECTS["llama.cpp"]
-    entries = dialect.metadata(SPEC, tokenizer=read_header(target))
+    entries = dialect.metadata(SPEC, Provenance(), read_header(target))
     writer = gguf.GGUFWriter(path, entries.pop("general.architecture").value)
     for key, entry in entries.items():
         if isinstance(entry.value, Array):

@@ -6,16 +6,18 @@ from typing import Any
 
 import click
 
+from ..convert.named import gguf_pair
 from ..formats.errors import printable
 from ..formats.files import user_path
+from ..formats.hub.model_ref import NO_DRAFT
 from ..formats.prompts import UNNAMED_TASK, TaskPrompt, spread
 from ..runtime.measure.bench_results import Benchmark, Comparison
 from ..runtime.measure.sample_prompts import BUILT_IN, PROMPTS
-from ..runtime.options import NO_DRAFT, EngineConfig
+from ..runtime.options import EngineConfig
 from .answer import probe_advice
 from .charts import check_plot, write_plot
 from .inputs import read_prompts
-from .models import gguf_pair
+from .models import on_stderr
 from .options import (
     draft_option,
     setup_arguments,
@@ -41,7 +43,7 @@ from .terminal import console, print_json
     "count",
     type=click.IntRange(1),
     metavar="N",
-    help=f"How many, from each kind in turn.  [default: all, or {len(PROMPTS)} built-in ones]",
+    help=f"How many prompts to measure.  [default: all, or {len(PROMPTS)} built-in ones]",
 )
 @click.option(
     "--width",
@@ -51,7 +53,14 @@ from .terminal import console, print_json
     multiple=True,
     help="A width to measure. Repeatable.  [default: auto, and with a draft 2, 4, 8, 16]",
 )
-@click.option("--max-tokens", default=96, show_default=True, metavar="N", help="For each answer.")
+@click.option(
+    "-n",
+    "--max-tokens",
+    default=96,
+    show_default=True,
+    metavar="N",
+    help="The most tokens of each answer.",
+)
 @click.option("--raw", is_flag=True, help="Use no chat template.")
 @click.option("--sampled", is_flag=True, help="Also measure at the sampling that serve uses.")
 @thinking_option
@@ -87,7 +96,8 @@ def command(
     from ..validate.checks import has_own_head
 
     EngineConfig(**setup_arguments(options))  # A wrong flag should cost no download.
-    pair = gguf_pair(target, draft)
+    with on_stderr() as reporter:
+        pair = gguf_pair(target, draft, reporter)
     with progress_bar("Measuring") as progress:
         result = benchmark(*pair, prompts, progress=progress, **options)
     if as_json:

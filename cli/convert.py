@@ -85,11 +85,11 @@ def _layer_list(_ctx: click.Context, _param: click.Parameter, text: str | None) 
     default=None,
     help="Whether the target's last layer is read after its final norm.",
 )
-@click.option("--block-size", type=int, metavar="N", help="The slots in a block.")
+@click.option("--block-size", type=int, metavar="N", help="The positions in a block.")
 @click.option(
     "--sample-from-anchor/--no-sample-from-anchor",
     default=None,
-    help="Whether the anchor's slot makes a guess too.",
+    help="Whether the anchor's position makes a guess too.",
 )
 @click.option("--causal", type=click.Choice(CAUSAL_LAYERS), help="Which layers are causal.")
 @click.option("--rope-theta", type=float, metavar="X", help="The RoPE base.")

@@ -40,8 +40,9 @@ def command(threads: int | None) -> None:
 
 
 def _converted(role: str, source: StrPath, target: Path | None) -> Path:
-    from ..convert.cached import CachedFile, cache_folder
+    from ..convert.cached import CachedFile
     from ..convert.conversion import Conversion
+    from ..formats.cache import cache_folder
 
     file = CachedFile(cache_folder() / "demo" / f"{role}-q8_0.gguf", source, target)
     if file.is_sound():

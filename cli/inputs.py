@@ -9,12 +9,11 @@ import sys
 from ..formats.errors import DFlashError
 from ..formats.files import user_path
 from ..formats.prompts import TaskPrompt, parse_prompts
-from ..formats.text import decode_text, parse_json_value
+from ..formats.text import MAX_INPUT_BYTES, decode_text, parse_json_value
 from .terminal import note
 
 STDIN = "-"
 _STDIN_NAMES = (STDIN, "/dev/stdin", "/dev/fd/0")
-_MAX_BYTES = 64 << 20
 _QUIET_SECONDS = 3
 
 
@@ -72,11 +71,11 @@ def _read_text(name: str, keep_line_ends: bool) -> str:
             data = _read_stdin()
         else:
             with user_path(name).open("rb") as file:
-                data = file.read(_MAX_BYTES + 1)
+                data = file.read(MAX_INPUT_BYTES + 1)
     except OSError as error:
         raise DFlashError(subject, error.strerror or str(error), "Check the path.") from None
-    if len(data) > _MAX_BYTES:
-        raise DFlashError(subject, f"it is over {_MAX_BYTES >> 20} MiB", "Give less text.")
+    if len(data) > MAX_INPUT_BYTES:
+        raise DFlashError(subject, f"it is over {MAX_INPUT_BYTES >> 20} MiB", "Give less text.")
     return decode_text(data, subject, keep_line_ends=keep_line_ends)
 
 
@@ -87,7 +86,7 @@ def _read_stdin() -> bytes:
     with contextlib.suppress(OSError):
         os.set_blocking(sys.stdin.fileno(), True)
     try:
-        return sys.stdin.buffer.read(_MAX_BYTES + 1)
+        return sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
     except OSError as error:
         # nohup closes it by opening it for writing only.
         if error.errno == errno.EBADF:

@@ -1,5 +1,6 @@
 """The command group, and the mapping from failures to exit statuses."""
 
+import errno
 import importlib
 import io
 import os
@@ -16,10 +17,11 @@ from ..formats.errors import DFlashError, DFlashWarning, printable, warn
 from ..formats.install import NoRuntime, require_runtime
 
 _LIGHT_COMMANDS = ("convert", "validate", "inspect")
-COMMANDS = (*_LIGHT_COMMANDS, "run", "chat", "serve", "worker", "bench", "train", "demo")
+COMMANDS = (*_LIGHT_COMMANDS, "run", "chat", "batch", "serve", "worker", "bench", "train", "demo")
 EXIT_UNUSABLE = 2
 EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
 
 class _Commands(click.Group):
@@ -79,11 +81,15 @@ def _exit_statuses() -> Iterator[None]:
         _discard(sys.stdout)
         raise click.exceptions.Exit(EXIT_BROKEN_PIPE) from None
     except OSError as error:
+        cause = error.strerror or str(error)
         # Code that opens a file reports its own errors, so one with no name is about our output.
-        if error.filename is None:
+        if error.filename is None and error.errno in _WRITE_ERRORS:
             _discard(sys.stdout)
-        subject, fix = error.filename or "standard output", "Check that it can be written."
-        _leave(EXIT_UNUSABLE, f"error: {DFlashError(subject, error.strerror or str(error), fix)}")
+            failure = DFlashError("standard output", cause, "Check that it can be written.")
+        else:
+            fix = "Check the permissions, and the limits on memory and open files."
+            failure = DFlashError(error.filename or "the system", cause, fix)
+        _leave(EXIT_UNUSABLE, f"error: {failure}")
 
 
 def _leave(status: int, message: str) -> NoReturn:
@@ -126,4 +132,4 @@ def _show_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
     help="Show the version, back ends and kernels.",
 )
 def main() -> None:
-    """Convert, validate and run DFlash drafts as GGUF."""
+    """Run GGUF models faster with a draft, and train, convert and validate DFlash drafts."""

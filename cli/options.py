@@ -26,6 +26,7 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 Flags = dict[str, Any]
 
+_PARALLEL = 4
 _FLASH_ATTENTION = {"on": True, "off": False, "auto": None}
 
 
@@ -35,6 +36,21 @@ def width(text: str) -> Width:
         return "auto" if text == "auto" else int(text)
     except ValueError:
         raise click.BadParameter(f"{text!r} is neither auto nor a whole number") from None
+
+
+def count_or_default(*defaults: str) -> Callable[[str | int], int | None]:
+    """The type of a flag for which llama.cpp has these words or numbers to mean the default."""
+
+    def integer(text: str | int) -> int | None:
+        try:
+            return None if text in defaults else int(text)
+        except ValueError:
+            # click reads an unknown flag of llama.cpp's, such as -ctk, as -c with the value tk.
+            hint = ". If that is the end of a longer flag, this command lacks that flag"
+            cause = f"{text!r} is not a whole number{hint * str(text).isalpha()}"
+            raise click.BadParameter(cause) from None
+
+    return integer
 
 
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -63,26 +79,56 @@ target_option = click.option(
     "--target",
     required=True,
     metavar="MODEL",
-    help="A GGUF's path, owner/repo:Q4_K_M, or a checkpoint's id or folder.",
+    help="The model whose text you want: a GGUF's path, owner/repo:Q4_K_M on Hugging Face, "
+    "or a checkpoint's folder or id.",
 )
 draft_option = click.option(
     "-md",
     "--draft",
     metavar="MODEL",
-    help="A DFlash draft, an MTP or EAGLE-3 head, any small model, auto for the best that is "
-    "known, or none.  [default: the target's MTP head, or else guess from the text]",
+    help="The model that guesses: a DFlash draft, an MTP or EAGLE-3 head, or any small model. "
+    "auto takes the best that is known. With none, guesses are copied from the text.  "
+    "[default: the target's MTP head, or else none]",
 )
 threads_option = click.option(
-    "--threads", type=int, metavar="N", help="CPU threads.  [default: one for each core]"
+    "-t",
+    "--threads",
+    type=count_or_default("-1"),
+    metavar="N",
+    help="CPU threads.  [default: one for each core]",
 )
 lora_option = click.option(
     "--lora", metavar="FILE", help="A LoRA adapter's GGUF, to apply to the target."
 )
 gpu_layers_option = click.option(
-    "--gpu-layers", type=int, metavar="N", help="Target layers to offload.  [default: all]"
+    "-ngl",
+    "--gpu-layers",
+    type=count_or_default("all", "auto"),
+    metavar="N",
+    help="How many of the target's layers run on the GPU.  [default: all]",
+)
+context_option = click.option(
+    "-c",
+    "--context",
+    type=count_or_default("0"),
+    metavar="N",
+    help="The most tokens of a prompt and its answer together.  "
+    "[default: the target's, at most 4096; in serve, what memory holds]",
+)
+parallel_option = click.option(
+    "-np",
+    "--parallel",
+    type=count_or_default("-1"),
+    callback=lambda _ctx, _param, count: _PARALLEL if count is None else count,
+    metavar="N",
+    help=f"How many answers are generated at once.  [default: {_PARALLEL}]",
 )
 device_option = click.option(
-    "--device", "devices", multiple=True, metavar="NAME", help="Run on this one. Repeatable."
+    "--device",
+    "devices",
+    multiple=True,
+    metavar="NAME",
+    help="A device to run on, such as CUDA0 or CPU. Repeatable.",
 )
 width_option = click.option(
     "--width",
@@ -90,23 +136,20 @@ width_option = click.option(
     metavar="auto|N",
     default="auto",
     show_default=True,
-    help="Rows verified in a round. A number means the plain algorithm, and 1 no guessing.",
+    help="Tokens that the target checks in each pass. auto chooses by measured speed, "
+    "and 1 turns speculation off.",
 )
 thinking_option = click.option(
-    "--thinking/--no-thinking", default=None, help="Set the chat template's enable_thinking."
+    "--thinking/--no-thinking",
+    default=None,
+    help="Turn the model's reasoning on or off, if its chat template has that switch.",
 )
 template_file_option = click.option(
     "--chat-template-file", metavar="FILE", help="A Jinja template to use in place of the model's."
 )
 
 setup_options = _together(
-    click.option(
-        "--context",
-        type=int,
-        metavar="N",
-        help="Tokens of prompt and answer together.  "
-        "[default: the target's, at most 4096; in serve, what memory holds]",
-    ),
+    context_option,
     _number(
         "--draft-context", "The most tokens of a text that a DFlash draft or small model sees."
     ),
@@ -125,7 +168,7 @@ setup_options = _together(
         type=click.Choice(list(CACHE_TYPES), case_sensitive=False),
         default=EngineConfig.cache_type,
         show_default=True,
-        help="The type of both K/V caches.",
+        help="The type of the target's and the draft's K/V caches.",
     ),
     click.option(
         "--flash-attention",
@@ -137,25 +180,34 @@ setup_options = _together(
     ),
     gpu_layers_option,
     device_option,
-    click.option("--rpc", multiple=True, metavar="HOST:PORT", help="An RPC server. Repeatable."),
+    click.option(
+        "--rpc",
+        multiple=True,
+        metavar="HOST:PORT",
+        help="A worker that runs some of the target's layers. Repeatable.",
+    ),
 )
 
 
 def generation_options(show_defaults: bool = True) -> Callable[[F], F]:
-    """The flags of `run`, `chat` and `serve`. The last has other defaults for sampling."""
+    """The flags of `run`, `chat`, `batch` and `serve`. The last has other defaults for sampling."""
     number = partial(_number, show_default=show_defaults)
     return _together(
         target_option,
         draft_option,
         width_option,
         click.option(
-            "--max-tokens", type=int, metavar="N", help="Cut an answer off after this many."
+            "-n",
+            "--max-tokens",
+            type=count_or_default("-1"),
+            metavar="N",
+            help="Cut an answer off after this many tokens.",
         ),
         click.option(
-            "--min-tokens", type=int, metavar="N", help="Let no answer end before this many."
+            "--min-tokens", type=int, metavar="N", help="Let no answer end before this many tokens."
         ),
         click.option(
-            "--ignore-eos", is_flag=True, default=None, help="Never let the model end it."
+            "--ignore-eos", is_flag=True, default=None, help="Never let the model end its answer."
         ),
         click.option("--system", metavar="TEXT", help="A system message."),
         thinking_option,
@@ -178,15 +230,24 @@ def generation_options(show_defaults: bool = True) -> Callable[[F], F]:
             metavar="NAME=VALUE",
             help="Set a variable of the chat template to JSON or text. Repeatable.",
         ),
-        click.option("--stop", multiple=True, metavar="TEXT", help="End before this. Repeatable."),
+        click.option(
+            "--stop",
+            multiple=True,
+            metavar="TEXT",
+            help="End the answer before this text. Repeatable.",
+        ),
         click.option("--grammar", metavar="FILE", help="Keep the answer to this GBNF grammar."),
         click.option("--json-schema", metavar="FILE", help="Keep the answer to this JSON Schema."),
         click.option(
             "--regex", metavar="PATTERN", help="Keep the answer to this regular expression."
         ),
-        click.option("--tools", metavar="FILE", help="A JSON list of functions that it may call."),
         click.option(
-            "--tool-choice", metavar="auto|none|required|NAME", help="Which it has to call."
+            "--tools", metavar="FILE", help="A JSON list of functions that the model may call."
+        ),
+        click.option(
+            "--tool-choice",
+            metavar="auto|none|required|NAME",
+            help="Whether the model has to call a function, or which one.",
         ),
         click.option(
             "--parallel-tool-calls/--no-parallel-tool-calls",
@@ -199,13 +260,13 @@ def generation_options(show_defaults: bool = True) -> Callable[[F], F]:
             metavar="ID=X",
             help="Add X to a token's logit. Repeatable.",
         ),
-        number("--temperature", "0 is greedy."),
-        number("--top-k", "Sample from this many tokens; 0 is all."),
-        number("--top-p", "Sample from the likeliest tokens that add up to this."),
-        number("--min-p", "Drop tokens below this share of the likeliest."),
-        number("--repeat-penalty", "Divides the logits of recent tokens."),
-        number("--frequency-penalty", "Taken off a logit for each recent use."),
-        number("--presence-penalty", "Taken off the logits of recent tokens."),
+        number("--temperature", "How random the answer is. 0 always takes the likeliest token."),
+        number("--top-k", "Sample from this many of the likeliest tokens; 0 is all."),
+        number("--top-p", "Sample from the likeliest tokens, up to this total probability."),
+        number("--min-p", "Drop tokens with less than this share of the top probability."),
+        number("--repeat-penalty", "Divide the logits of recent tokens by this."),
+        number("--frequency-penalty", "Lower a token's logit by this for each recent use."),
+        number("--presence-penalty", "Lower the logits of recent tokens by this."),
         number("--penalty-window", "How many tokens count as recent."),
         click.option("--seed", type=int, metavar="N", help="Make sampling repeatable."),
         click.option(
@@ -217,7 +278,7 @@ def generation_options(show_defaults: bool = True) -> Callable[[F], F]:
             "--prompt-cache-size",
             type=float,
             metavar="GIB",
-            help=f"The most that it may hold.  [default: {EngineArgs.prompt_cache_size:g}]",
+            help=f"The prompt cache's limit.  [default: {EngineArgs.prompt_cache_size:g}]",
         ),
         setup_options,
     )

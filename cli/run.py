@@ -18,7 +18,12 @@ from .terminal import note, print_json
 @generation_options()
 @click.option("--prompt-file", metavar="FILE", help="Text to go first in the prompt.")
 @click.option("--raw", is_flag=True, help="Continue the prompt as it is, without a chat template.")
-@click.option("--logprobs", type=int, metavar="N", help="Give logprobs in --json, and N others.")
+@click.option(
+    "--logprobs",
+    type=int,
+    metavar="N",
+    help="In --json, give each token's logprob and N alternatives.",
+)
 @click.option("--prompt-logprobs", is_flag=True, help="Give the prompt's logprobs in --json.")
 @click.option("--json", "as_json", is_flag=True, help="Print the text, tokens and timing as JSON.")
 def command(prompt: str | None, prompt_file: str | None, as_json: bool, **flags: Any) -> None:

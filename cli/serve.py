@@ -10,7 +10,7 @@ from ..runtime.options import MAX_PARALLEL
 from .inputs import claims_stdin
 from .listening import host_option, is_loopback, listen, port_option
 from .models import open_engine
-from .options import file_flags, generation_options, request_arguments
+from .options import file_flags, generation_options, parallel_option, request_arguments
 
 
 @click.command("serve")
@@ -27,14 +27,12 @@ from .options import file_flags, generation_options, request_arguments
     metavar="URL",
     help="Let web pages from here call it, or * for all. Repeatable.",
 )
-@click.option(
-    "--parallel", default=4, show_default=True, metavar="N", help="Generations in each pass."
-)
+@parallel_option
 @click.option(
     "--conversations",
     type=int,
     metavar="N",
-    help="How many stay cached between turns.  [default: twice --parallel]",
+    help="How many conversations stay cached between turns.  [default: twice --parallel]",
 )
 @click.option(
     "--queue",

@@ -8,14 +8,16 @@ from typing import Any
 import click
 
 from ..convert.launch import own_command
+from ..convert.named import as_gguf
 from ..formats.errors import StrPath, printable
 from ..formats.hub.resolve import resolve_gguf
 from ..formats.target.file import read_target
 from ..train.options import TrainingArgs, TrainingProgress, TrainingResult
 from .inputs import read_prompts
-from .models import as_gguf
+from .models import on_stderr
 from .options import (
     Flags,
+    context_option,
     gpu_layers_option,
     lora_option,
     target_option,
@@ -25,13 +27,19 @@ from .options import (
 from .progress import progress_bar
 from .terminal import note, print_json
 
-# While it records, a line is printed for each such share of the budget.
+# A line is printed for each such share of the budget, since new figures can be far apart.
 _LINE_EVERY = 0.05
 
 
 @click.command("train", short_help="Train a DFlash draft for a target.")
 @target_option
-@click.option("-o", "--output", required=True, metavar="DIR", help="The checkpoint's folder.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="DIR",
+    help="The folder for the draft and its training.",
+)
 @click.option(
     "--prompts",
     metavar="FILE",
@@ -50,23 +58,19 @@ _LINE_EVERY = 0.05
     default=TrainingArgs.disk,
     show_default=True,
     metavar="GIB",
-    help="The most that the recording may take.",
+    help="The most disk space that the recording may take.",
 )
 @click.option(
+    "-n",
     "--max-tokens",
     default=TrainingArgs.max_tokens,
     show_default=True,
     metavar="N",
-    help="For each recorded answer.",
+    help="The most tokens of each recorded answer.",
 )
 @click.option("--raw", is_flag=True, help="Use no chat template.")
 @thinking_option
-@click.option(
-    "--context",
-    type=int,
-    metavar="N",
-    help="Tokens of prompt and answer together.  [default: the target's, at most 4096]",
-)
+@context_option
 @lora_option
 @threads_option
 @gpu_layers_option
@@ -83,7 +87,8 @@ def command(target: str, output: str, prompts: str | None, as_json: bool, **opti
     TrainingArgs(target, output, **options)
     require_torch()
     given = None if prompts is None else read_prompts(prompts)
-    gguf = as_gguf(target)
+    with on_stderr() as reporter:
+        gguf = as_gguf(target, None, reporter)
     with progress_bar("Training") as bar:
         result = train_draft(gguf, output, prompts=given, progress=_Lines(bar), **options)
     if as_json:
@@ -99,15 +104,17 @@ class _Lines:
     def __init__(self, bar: Callable[[int, int], None]) -> None:
         self._bar = bar
         self._shown: object = None
+        self._figure: float | None = None
 
     def __call__(self, now: TrainingProgress) -> None:
-        part = now.seconds // (_LINE_EVERY * now.budget_seconds) if now.stage == "recording" else 0
+        part = now.seconds // (_LINE_EVERY * now.budget_seconds)
         if self._shown != (state := (now.stage, part, now.tokens_per_round)):
             self._shown = state
             self._bar(1, 1)
             line = f"{now.seconds / 60:5.1f} of {now.budget_seconds / 60:g} minutes, {now.stage}: "
             line += f"{now.recorded_tokens:,} tokens recorded"
-            if now.tokens_per_round:
+            if now.tokens_per_round and now.tokens_per_round != self._figure:
+                self._figure = now.tokens_per_round
                 line += f", {now.tokens_per_round:.2f} tokens a round on held-out answers"
             note(line)
         self._bar(int(now.seconds), int(now.budget_seconds))

@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from ..formats.errors import DFlashError
-from ..runtime.options import NO_DRAFT
+from ..formats.hub.model_ref import NO_DRAFT
+from .options import threads_option
 from .progress import progress_bar
 from .terminal import print_json
 
@@ -24,7 +25,7 @@ def _explain(ctx: click.Context, _: click.Parameter, code: str | None) -> None:
 @click.command("validate", short_help="Check drafts against a target and the engines.")
 @click.argument("draft", nargs=-1, metavar="DRAFT...")
 @click.option(
-    "-md", "--draft", "flagged", multiple=True, metavar="MODEL", help="A DRAFT, as in run."
+    "-md", "--draft", "flagged", multiple=True, metavar="MODEL", help="Another way to give a DRAFT."
 )
 @click.option("-m", "--target", metavar="MODEL", help="Check the draft against this target.")
 @click.option(
@@ -32,19 +33,28 @@ def _explain(ctx: click.Context, _: click.Parameter, code: str | None) -> None:
     multiple=True,
     metavar="NAME",
     callback=lambda _ctx, _param, lists: [name for names in lists for name in names.split(",")],
-    help="Fail if it refuses the draft: llama.cpp, ik, buun, lucebox or dflash-gguf. Repeatable.",
+    help="Fail if this engine refuses the draft: llama.cpp, ik, buun, lucebox or "
+    "dflash-gguf. Repeatable.",
 )
-@click.option("--source", metavar="CHECKPOINT", help="Compare every setting and weight with this.")
-@click.option("--probe", is_flag=True, help="Run the pair, and try the known slips.")
 @click.option(
-    "--min-tokens-per-round", type=float, metavar="X", help="Fail if --probe measures fewer."
+    "--source", metavar="CHECKPOINT", help="Compare every setting and weight with this checkpoint."
 )
-@click.option("--threads", type=int, metavar="N", help="CPU threads for --probe.")
-@click.option("--select", multiple=True, metavar="RULES", help="Report only these: F001,P,...")
-@click.option("--ignore", multiple=True, metavar="RULES", help="Do not report these.")
+@click.option("--probe", is_flag=True, help="Run the pair, and look for a wrong setting.")
+@click.option(
+    "--min-tokens-per-round",
+    type=float,
+    metavar="X",
+    help="Fail if --probe measures fewer tokens a round.",
+)
+@threads_option
+@click.option(
+    "--select", multiple=True, metavar="RULES", help="Report only these rules, such as F001,P."
+)
+@click.option("--ignore", multiple=True, metavar="RULES", help="Do not report these rules.")
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option("--header-only", is_flag=True, help="Read no weights.")
 @click.option(
+    "-c",
     "--context",
     type=click.IntRange(1),
     metavar="N",
@@ -78,9 +88,10 @@ def command(
     Of a GGUF on Hugging Face only the header is fetched, unless a checkpoint or --probe needs more.
     With --probe, each DRAFT is compared with the first. The exit status is 1 if an error is found.
     """
+    from ..convert.named import gguf_pair
     from ..runtime.validation import check_options, implied_target, validate_drafts
     from .card import model_card
-    from .models import gguf_pair
+    from .models import on_stderr
     from .probe_report import show_comparison
     from .report import show_briefly, show_outcome, show_report
 
@@ -91,8 +102,10 @@ def command(
     if target is None and (implied := implied_target(drafts, target, options["source"])):
         target = str(implied)
     check_options(target, **options)  # A wrong flag should cost no download.
+    given_target = target
     if target and not options["header_only"]:
-        pairs = [gguf_pair(target, name) for name in drafts]
+        with on_stderr() as reporter:
+            pairs = [gguf_pair(target, name, reporter) for name in drafts]
         for name, (_, found) in zip(drafts, pairs, strict=True):
             if found == NO_DRAFT:
                 raise DFlashError(name, "that leaves no draft to check", "Give a draft's file.")
@@ -101,7 +114,7 @@ def command(
         reports, comparison = validate_drafts(drafts, target, progress=progress, **options)
     named, audited = list(zip(drafts, reports, strict=True)), options["source"] is not None
     if markdown:
-        click.echo(model_card(named, target, comparison))
+        click.echo(model_card(named, target, given_target, options["engine"], comparison))
     elif as_json and len(reports) == 1:
         print_json(reports[0].to_dict())
     elif as_json:

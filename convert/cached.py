@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from platformdirs.unix import Unix
-
+from ..formats.cache import status_of
 from ..formats.errors import DFlashError, StrPath
 from ..formats.files import user_path
 from ..formats.gguf.splits import split_names
@@ -17,12 +16,7 @@ from ..formats.hub.resolve import local_checkpoint, resolve_gguf
 from .conversion import Conversion, Progress, write_files
 from .output import OutputError, writing
 from .permissions import permitted_mode
-from .stamp import see, stamp_holds, status_of, write_stamp
-
-
-def cache_folder() -> Path:
-    """Under `~/.cache` on every system, where Hugging Face keeps its own."""
-    return Unix("dflash-gguf").user_cache_path
+from .stamp import see, stamp_holds, write_stamp
 
 
 @dataclass(frozen=True)

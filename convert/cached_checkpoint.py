@@ -3,11 +3,12 @@
 import hashlib
 import os
 
+from ..formats.cache import cache_folder
 from ..formats.errors import StrPath
 from ..formats.files import user_path
 from ..formats.hub.model_ref import ModelRef
 from ..formats.hub.resolve import local_checkpoint
-from .cached import CachedFile, cache_folder
+from .cached import CachedFile
 
 
 def cache_entry(source: StrPath, type: str, target: StrPath | None) -> CachedFile:

@@ -1,12 +1,11 @@
 """The commands that run a converted file."""
 
-import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..formats.draft.file import DraftFile, is_draft, read_draft
-from ..formats.errors import StrPath
+from ..formats.errors import StrPath, shell_word
 from ..formats.gguf.header import read_header
 from ..formats.hub.resolve import names_gguf, prefer_checkpoint, resolve_gguf
 from ..formats.target.file import read_target
@@ -33,15 +32,14 @@ def launch_commands(output: Path, target: StrPath | None) -> dict[str, str]:
 
 def own_command(target: StrPath, draft: StrPath | None = None, flags: Sequence[str] = ()) -> str:
     """`dflash-gguf run`."""
-    guessing = ["--draft", _argument(draft)] if draft else []
-    return shlex.join(
-        ["dflash-gguf", "run", "--target", _argument(target), *guessing, *flags, _PROMPT]
-    )
+    guessing = ["--draft", shell_word(draft)] if draft else []
+    rest = shlex.join([*flags, _PROMPT])
+    return " ".join(["dflash-gguf run --target", shell_word(target), *guessing, rest])
 
 
 def engine_command(file: DraftFile, target: StrPath, draft: StrPath) -> str:
     """The server of the engine that `file`'s dialect is named after."""
-    spec, target, draft = file.spec, _argument(target), _argument(draft)
+    spec, target, draft = file.spec, shell_word(target), shell_word(draft)
     guesses = spec.block_size - (not (spec.markov and spec.sample_from_anchor))
     server = ["llama-server", "-m", target, "-md", draft, "--spec-type"]
     commands = {
@@ -50,10 +48,4 @@ def engine_command(file: DraftFile, target: StrPath, draft: StrPath) -> str:
         "buun": [*server, "dflash"],
         "lucebox": ["dflash_server", target, "--draft", draft],
     }
-    return shlex.join(commands[file.dialect])
-
-
-def _argument(path: StrPath) -> str:
-    """A name that starts with a dash must not read as a flag."""
-    name = os.fspath(path)
-    return f"./{name}" if name.startswith("-") else name
+    return " ".join(commands[file.dialect])

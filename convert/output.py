@@ -71,10 +71,10 @@ def _write_errors(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            fix = "Free some space, or choose another --output or a smaller --type."
+            fix = "Free some space, or write it somewhere else."
             raise OutputError(path, "the disk is full", fix) from None
         cause = f"it cannot be written ({error.strerror})"
-        raise OutputError(path, cause, "Choose another --output.") from None
+        raise OutputError(path, cause, "Write it somewhere else.") from None
 
 
 @contextmanager

@@ -2,21 +2,18 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from ..formats.draft.inventory import tensor_shapes
 from ..formats.draft.spec import DraftSpec
 from ..formats.errors import DFlashError, warn
 from ..formats.gguf.tokenizer_keys import TOKENS
 from ..formats.gguf.weights import Weight
+from ..validate.same_weights import is_copy
 from .source import Draft
 from .target import Target
 
 TABLES = ("embedding", "head")
 # Configs and tokenizers pad a vocabulary to different round numbers.
 _PADDING = 1024
-# Four-bit quantisation moves a row by about a tenth of its length.
-_SAME_ROW = 0.25
 
 
 def fit(draft: Draft, target: Target) -> Draft:
@@ -72,7 +69,7 @@ def shared(draft: Draft, target: Target | None) -> Draft:
     """`draft` without its own tables, which must then be copies of the target's."""
     for role in TABLES:
         own = draft.weights.get(role)
-        if own and (draft.spec.draft_vocab_size or not _agree(own, _tables(draft, target)[role])):
+        if own and (draft.spec.draft_vocab_size or not is_copy(own, _tables(draft, target)[role])):
             cause = f"the draft's {role} is its own, not a copy of the target's"
             raise DFlashError(draft.path, cause, "Leave out --io shared.")
     return _with_weights(draft, {r: w for r, w in draft.weights.items() if r not in TABLES})
@@ -104,14 +101,3 @@ def _tables(draft: Draft, target: Target | None) -> dict[str, Weight]:
 def _with_weights(draft: Draft, weights: dict[str, Weight]) -> Draft:
     spec = replace(draft.spec, own_embedding="embedding" in weights, own_head="head" in weights)
     return replace(draft, spec=spec, weights=weights)
-
-
-def _agree(own: Weight, theirs: Weight) -> bool:
-    """Whether every row is the same, but for quantisation."""
-    for start, stop in own.pieces():
-        ours, others = own.array(start, stop), theirs.array(start, stop)
-        moved, length = np.linalg.norm([ours - others, ours], axis=2)
-        # Unused rows are close to zero, and quantise to noise.
-        if not np.all(moved <= _SAME_ROW * np.maximum(length, 1e-3)):
-            return False
-    return True

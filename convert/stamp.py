@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from xxhash import xxh3_128
 
+from ..formats.cache import sample_of, status_of
+
 _PACKAGE = Path(__file__).parents[1]
 # All that a conversion runs, so that no change to it needs declaring.
 _CODE = (
@@ -20,7 +22,6 @@ _CODE = (
     "cython_ext/quantize*.so",
     "cython_ext/lib/*ggml-base.*",
 )
-_SAMPLES, _SAMPLE_BYTES = 16, 4096
 
 
 class Seen(NamedTuple):
@@ -31,15 +32,9 @@ class Seen(NamedTuple):
     digest: str
 
 
-def status_of(path: Path) -> str:
-    """Unlike the time of modification, that of the last change cannot be put back."""
-    status = path.stat()
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
 def see(paths: Iterable[Path]) -> dict[str, Seen]:
     """Reads all of each file."""
-    return {str(path): Seen(status_of(path), _sample(path), _digest(path)) for path in paths}
+    return {str(path): Seen(status_of(path), sample_of(path), _digest(path)) for path in paths}
 
 
 def write_stamp(stamp: Path, files: dict[str, Seen]) -> None:
@@ -60,8 +55,7 @@ def stamp_holds(stamp: Path, present: Collection[Path], *, complete: bool) -> bo
         if not set(map(str, present)) <= set(recorded):
             return False
         paths = [path for path in map(Path, recorded) if complete or path.exists()]
-        # Some file systems, such as read-only images, keep no time of change.
-        if any(_sample(path) != recorded[str(path)].sample for path in paths):
+        if any(sample_of(path) != recorded[str(path)].sample for path in paths):
             return False
         touched = see(path for path in paths if status_of(path) != recorded[str(path)].status)
     except (OSError, ValueError):
@@ -80,16 +74,6 @@ def converter_digest() -> str:
     files = sorted(path for pattern in _CODE for path in _PACKAGE.glob(pattern))
     versions = [found.version for found in distributions(name="gguf")]
     return xxh3_128(" ".join([*map(_digest, files), *versions]).encode()).hexdigest()
-
-
-def _sample(path: Path) -> str:
-    size = path.stat().st_size
-    digest = xxh3_128(str(size).encode())
-    with path.open("rb", buffering=0) as file:
-        for index in range(_SAMPLES):
-            file.seek(size * index // _SAMPLES)
-            digest.update(file.read(_SAMPLE_BYTES))
-    return digest.hexdigest()
 
 
 def _digest(path: Path) -> str:

@@ -23,6 +23,12 @@ def printable(text: str, keep: str = "") -> str:
     )
 
 
+def shell_word(path: StrPath) -> str:
+    """`path` for a printed command, where one that starts with a dash must not read as a flag."""
+    name = os.fspath(path)
+    return shlex.quote(f"./{name}" if name.startswith("-") else name)
+
+
 class DFlashError(Exception):
     """Unusable input: names the file or option, the cause and the fix."""
 
@@ -52,9 +58,7 @@ class CheckpointError(DFlashError):
         cls, name: StrPath, cause: str, source: str | None = None, *, draft: bool = False
     ) -> "CheckpointError":
         """With the command that converts it. `source` is for a `name` that has a tag."""
-        source = source or os.fspath(name)
-        argument = shlex.quote(f"./{source}" if source.startswith("-") else source)
-        command = f"dflash-gguf convert {argument}{' --target TARGET' * draft}"
+        command = f"dflash-gguf convert {shell_word(source or name)}{' --target TARGET' * draft}"
         return cls(name, cause, f"Use the GGUF that `{command}` makes of the checkpoint.")
 
 

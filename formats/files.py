@@ -34,7 +34,7 @@ def explain_placeholder(start: bytes) -> tuple[str, str] | None:
     text = start[:1024].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if text.startswith(b"version https://git-lfs"):
         return "this is a Git LFS pointer, not the model", "Run `git lfs pull` in its repository."
-    if text.startswith(b"<"):
+    if text.startswith((b"<!doctype", b"<html", b"<?xml")):
         fix = "Download the file itself (a /resolve/ link), logged in if the model is gated."
         return "this is an HTML page saved in place of the model", fix
     if start and not any(start[:64]):

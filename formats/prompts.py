@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -35,6 +35,8 @@ class TaskPrompt:
     task: str
     prompt: str | list[dict[str, Any]]
     origin: str = ""
+    # The other keys of its line.
+    others: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
 def parse_prompts(text: str, subject: str) -> list[TaskPrompt]:
@@ -47,6 +49,14 @@ def parse_prompts(text: str, subject: str) -> list[TaskPrompt]:
     if not {prompt.task for prompt in prompts} >= _SPEC_BENCH:
         return prompts
     return [replace(p, task="conversation") if p.task in _MT_BENCH else p for p in prompts]
+
+
+def with_system(messages: list[dict[str, Any]], system: str | None) -> list[dict[str, Any]]:
+    """`system` goes first, unless the messages have instructions of their own."""
+    instructed = any(message.get("role") in ("system", "developer") for message in messages)
+    if system is None or instructed or not messages:
+        return messages
+    return [{"role": "system", "content": system}, *messages]
 
 
 def require_text(prompt: TaskPrompt) -> None:
@@ -100,10 +110,11 @@ def _parse_record(line: str, origin: str) -> TaskPrompt:
     if not isinstance(record, dict):
         raise DFlashError(origin, "it is no JSON object", _FIX)
     task = str(record.get("category") or record.get("task") or UNNAMED_TASK)
+    others = {key: value for key, value in record.items() if key not in _KEYS}
     match {key: record[key] for key in _KEYS if record.get(key) is not None}:
-        case {"messages": [dict(), *_] as messages}:
-            return TaskPrompt(task, list(messages), origin)
+        case {"messages": [_, *_] as messages} if all(isinstance(m, dict) for m in messages):
+            return TaskPrompt(task, list(messages), origin, others)
         # A later turn would depend on the answer to the first.
         case {"prompt": str(prompt)} | {"turns": [str(prompt), *_]} if prompt.strip():
-            return TaskPrompt(task, prompt, origin)
+            return TaskPrompt(task, prompt, origin, others)
     raise DFlashError(origin, "it has no prompt", _FIX)

@@ -13,6 +13,8 @@ from .errors import DFlashError, StrPath
 from .files import explain_placeholder, read_start
 
 MAX_CONFIG_BYTES = 16 << 20
+# Of a prompt, or a file of prompts.
+MAX_INPUT_BYTES = 64 << 20
 MAX_JSON_DEPTH = 64
 
 _JSON_FIX = "Correct the file, or download it again."

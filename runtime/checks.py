@@ -71,6 +71,7 @@ def checked_tokens(name: str, tokens: object, vocab_size: int) -> list[int]:
 
 # What the Cython modules raise when libllama or ggml refuses. Any other is our own mistake.
 NATIVE_ERRORS = (NativeError, MemoryError)
+RUNNING_FIX = "Try --kernels ggml or another file."
 # How ggml's back ends say it.
 _NO_MEMORY = re.compile(
     r"out of memory|(failed|unable) to allocate|memory allocation .*failed", re.I

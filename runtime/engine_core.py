@@ -13,7 +13,7 @@ from ..formats.errors import DFlashError
 from .core.scheduler import Scheduler
 from .guard import Guard
 from .loading.devices import runs_on_cpu
-from .loading.load import load_scheduler, open_pair
+from .loading.load import load_scheduler, open_pair, within_batching
 from .loading.memory import roomy_context
 from .loading.prompt_cache import PromptCacheOpener
 from .options import EngineArgs, Request
@@ -28,7 +28,7 @@ from .text.job import Job, prepare
 # A waiting caller also looks this often, in seconds, whether it was cancelled.
 _PATIENCE = 0.05
 # The steps that a stream runs ahead of its reader before it pauses.
-_STREAM_LEAD = 4
+_STREAM_MAX_UNREAD = 4
 
 
 class EngineCore:
@@ -46,6 +46,7 @@ class EngineCore:
         target, draft = open_pair(args.target, args.draft)
         if template:
             target = replace(target, chat_template=template, tool_template=None)
+        args = within_batching(target, draft, args)
         if roomy and args.context is None and runs_on_cpu(args):
             args = replace(args, context=roomy_context(target, draft, args))
         opener = None if args.prompt_cache is None else PromptCacheOpener(args, target, draft)
@@ -94,24 +95,20 @@ class EngineCore:
     def stream(self, request: Request) -> Stream:
         """A bad request is refused now. Its sequence begins when the first chunk is asked for."""
         job, aborted = prepare(self.target, request), threading.Event()
-        return Stream(self._run(job, _STREAM_LEAD, aborted), aborted.set)
+        return Stream(self._run(job, _STREAM_MAX_UNREAD, aborted), aborted.set)
 
-    def submit(self, job: Job, lead: float = math.inf) -> Sequence:
-        """Queue a sequence, which pauses while `lead` of its updates are unread."""
-        scheduler = self.scheduler
-        target = scheduler.target
-        # Guesses would change the text of a target that is not causal.
-        width = (job.params.width or self._width) if target.context.causal else 1
-        sequence = Sequence(target.weights, job, width, target.size, lead)
-        scheduler.sequences.append(sequence)
-        return sequence
+    def submit(self, job: Job, max_unread: float = math.inf) -> Sequence:
+        """`Scheduler.submit`, at the engine's width unless the job has its own."""
+        return self.scheduler.submit(job, job.params.width or self._width, max_unread)
 
     def step(self) -> bool:
         """Run one pass for all that has been submitted, or return False if none of it can run."""
         return self._guard.run(Scheduler.step)
 
-    def _run(self, job: Job, lead: float, aborted: threading.Event) -> Generator[Chunk, None, None]:
-        sequence, params = self.submit(job, lead), job.params
+    def _run(
+        self, job: Job, max_unread: float, aborted: threading.Event
+    ) -> Generator[Chunk, None, None]:
+        sequence, params = self.submit(job, max_unread), job.params
         try:
             output = OutputBuilder(sequence, job.format)
             while not output.finish_reason and (update := self._next_update(sequence, aborted)):
@@ -122,14 +119,14 @@ class EngineCore:
                     done = sequence.prompt_length if chunks else update.cached
                     params.progress(done, sequence.prompt_length)
                 yield from chunks
-            self._save(sequence)
+            self.save(sequence)
         finally:
             # No lock: the garbage collector may close a stream in any thread, at any time.
             sequence.aborted = True
             release_team()
         yield self._with_prompt_logprobs(output.close(), sequence)
 
-    def _save(self, sequence: Sequence) -> None:
+    def save(self, sequence: Sequence) -> None:
         """No step may follow for a long time, so the end of this text goes to the disk now."""
         sequence.aborted = True
         # Its answer is whole, whatever has become of the engine since.
@@ -147,11 +144,9 @@ class EngineCore:
     def _next_update(self, sequence: Sequence, aborted: threading.Event) -> Update | None:
         """None once it is cancelled."""
         while not (sequence.params.cancelled or aborted.is_set()):
-            # Read first, since its last update comes before it retires.
-            retired = sequence.retired
             if sequence.updates:
                 return sequence.updates.popleft()
-            if retired:
+            if sequence.drained:
                 if error := sequence.error:
                     raise DFlashError(error.subject, error.cause, error.fix)
                 self._guard.require_open()
@@ -164,11 +159,11 @@ class EngineCore:
         sequence.reader = threading.get_ident()
         if not self._guard.try_run(Scheduler.step):
             with contextlib.suppress(queue.Empty):
-                sequence.doorbell.get(timeout=_PATIENCE)
+                sequence.wakeup.get(timeout=_PATIENCE)
             return
         others = [s for s in self.scheduler.sequences.copy() if s.reader != sequence.reader]
         if others:
             release_team()
         for other in others:
-            if other.doorbell.empty():
-                other.doorbell.put(None)
+            if other.wakeup.empty():
+                other.wakeup.put(None)

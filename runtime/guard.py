@@ -32,7 +32,8 @@ class Guard(Generic[State]):
         on_close: Callable[[State], None] = lambda _: None,
         on_change: Callable[[State], None] = lambda _: None,
     ) -> None:
-        paths = list(paths)
+        # A head inside the target has the target's paths.
+        paths = list(dict.fromkeys(paths))
         self._state: State | None = state
         self._path, self.files = paths[0], [MappedFile(path) for path in paths]
         self._on_close, self._on_change = on_close, on_change

@@ -1,14 +1,19 @@
 """The options of an engine and of one generation. Each is one field, with its check and default."""
 
-import functools
-import inspect
 import math
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, fields
 from functools import partial
-from typing import Annotated, Concatenate, Literal, ParamSpec, TypeVar, cast, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    Protocol,
+    cast,
+    get_args,
+)
 
 from gguf import GGMLQuantizationType as Type
 
@@ -41,6 +46,13 @@ class Infill:
     cut_to_fit: bool = False
 
 
+class HasSchema(Protocol):
+    """A pydantic model, without the time that importing pydantic takes."""
+
+    @classmethod
+    def model_json_schema(cls) -> dict[str, Any]: ...
+
+
 Prompt = Infill | str | Messages | Sequence[int]
 Progress = Callable[[int, int], object]
 Check = Callable[[str, object], None]
@@ -57,8 +69,6 @@ KERNELS: tuple[str, ...] = get_args(Kernels)
 EFFORTS: tuple[str, ...] = get_args(Effort)
 # The chat templates' variable that turns thinking on and off.
 THINKING = "enable_thinking"
-# As the draft, it leaves the guessing to the lookup, also where the target has a head.
-NO_DRAFT = "none"
 MAX_CONTEXT = 1 << 24
 MAX_WIDTH = 64
 MAX_PARALLEL = 64
@@ -109,8 +119,22 @@ def _stops(name: str, value: object) -> None:
 
 
 def _schema(name: str, value: object) -> None:
-    check_type(name, value, dict, "a JSON Schema as a dict")
-    check_json(name, value, "Give a JSON Schema as a dict.")
+    schema = as_schema(value)
+    check_type(name, schema, dict, "a JSON Schema as a dict, or a pydantic class")
+    check_json(name, schema, "Give a JSON Schema as a dict.")
+
+
+def as_schema(value: Any) -> Any:
+    """The option `json_schema` as a dict."""
+    if not (isinstance(value, type) and hasattr(value, "model_json_schema")):
+        return value
+    from pydantic import PydanticUserError
+
+    try:
+        return value.model_json_schema()
+    except PydanticUserError as error:
+        cause = f"{value.__name__} has no JSON Schema ({error.message})"
+        raise DFlashError("json_schema", cause, "Give its fields types that JSON has.") from None
 
 
 def _regex(name: str, value: object) -> None:
@@ -215,7 +239,7 @@ class SamplingParams(Options):
     max_tokens: Annotated[int | None, _whole(1, MAX_POSITION)] = None
     min_tokens: Annotated[int, _whole(0, MAX_POSITION)] = 0
     ignore_eos: Annotated[bool, check_switch] = False
-    raw: bool = False
+    raw: Annotated[bool, check_switch] = False
     suffix: Annotated[str | None, partial(check_type, kind=str | None, wanted="a string")] = None
     template_options: Mapping[str, object] | None = None
     continue_final_message: Annotated[bool, check_switch] = False
@@ -232,7 +256,7 @@ class SamplingParams(Options):
     penalty_window: Annotated[int, _whole(0, MAX_CONTEXT)] = 64
     seed: Annotated[int | None, _whole(0, MAX_SEED)] = None
     grammar: Annotated[str | None, _grammar] = None
-    json_schema: Annotated[Mapping[str, object] | None, _schema] = None
+    json_schema: Annotated[Mapping[str, object] | type[HasSchema] | None, _schema] = None
     regex: Annotated[str | None, _regex] = None
     tools: Sequence[Mapping[str, object]] | None = None
     tool_choice: str | Mapping[str, object] = "auto"
@@ -257,54 +281,3 @@ class Request(SamplingParams):
     """The arguments of `Engine.generate` and `Engine.stream`."""
 
     prompt: Prompt
-
-
-P = ParamSpec("P")
-Owner = TypeVar("Owner")
-Arguments = TypeVar("Arguments")
-R = TypeVar("R")
-
-
-def takes_fields_of(
-    kind: Callable[P, Arguments],
-) -> Callable[[Callable[[Owner, Arguments], R]], Callable[Concatenate[Owner, P], R]]:
-    """Give a method the signature of the dataclass `kind`. It receives an instance of that."""
-
-    def decorate(method: Callable[[Owner, Arguments], R]) -> Callable[Concatenate[Owner, P], R]:
-        @functools.wraps(method)
-        def call(self: Owner, /, *args: P.args, **kwargs: P.kwargs) -> R:
-            return method(self, kind(*args, **kwargs))
-
-        _show_fields(call, kind)
-        return call
-
-    return decorate
-
-
-def takes_only_fields_of(
-    kind: Callable[P, Arguments],
-) -> Callable[[Callable[[Arguments], R]], Callable[P, R]]:
-    """`takes_fields_of` for a function."""
-
-    def decorate(function: Callable[[Arguments], R]) -> Callable[P, R]:
-        @functools.wraps(function)
-        def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            return function(kind(*args, **kwargs))
-
-        _show_fields(call, kind)
-        return call
-
-    return decorate
-
-
-def _show_fields(call: Callable[..., object], kind: Callable[..., object]) -> None:
-    """In the signature of `call`, the fields take the place of its last parameter."""
-    own = inspect.signature(call)
-    shown = list(own.parameters.values())[:-1]
-    for parameter in inspect.signature(kind).parameters.values():
-        shown.append(parameter.replace(annotation=_without_checks(parameter.annotation)))
-    call.__dict__["__signature__"] = own.replace(parameters=shown)
-
-
-def _without_checks(annotation: object) -> object:
-    return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation

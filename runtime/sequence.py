@@ -37,7 +37,9 @@ class Sequence:
     `aborted`.
     """
 
-    def __init__(self, model: Model, job: Job, width: Width, context: int, lead: float) -> None:
+    def __init__(
+        self, model: Model, job: Job, width: Width, context: int, max_unread: float
+    ) -> None:
         prompt, params = job.prompt, job.params
         self.tokens, self.prompt_length = prompt.copy(), len(prompt)
         self.params, self.width, self._context = params, width, context
@@ -66,9 +68,9 @@ class Sequence:
 
         self.updates: deque[Update] = deque()
         # With this many unread, it pauses.
-        self.lead = lead
+        self.max_unread = max_unread
         # Rung after each step, for a reader that waits while another thread runs it.
-        self.doorbell: SimpleQueue[None] = SimpleQueue()
+        self.wakeup: SimpleQueue[None] = SimpleQueue()
         self.reader = 0
         self.error: DFlashError | None = None
         self.aborted = self.retired = False
@@ -112,9 +114,15 @@ class Sequence:
         return stopped or self.sampler.ended or not self.room
 
     @property
+    def drained(self) -> bool:
+        """Whether its reader has had every update."""
+        # In this order, since its last update comes before it retires.
+        return self.retired and not self.updates
+
+    @property
     def paused(self) -> bool:
         """Whether its reader has fallen behind."""
-        return len(self.updates) >= self.lead and not self.suspect
+        return len(self.updates) >= self.max_unread and not self.suspect
 
     @property
     def decoding(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
+from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
@@ -64,6 +65,12 @@ def build_app(service: Service, access: Access) -> ASGIApp:
         app.add_api_route(path, _tokenizing(service, answer), methods=["POST"])
     _add_other_routes(app, service)
 
+    async def misdirected(request: Request, raised: Exception) -> Response:
+        """Starlette raises this only where no route has the path, or its route another method."""
+        assert isinstance(raised, HTTPException)
+        message = f"{raised.detail}. This server has {', '.join(_routes(app))}."
+        return await refuse(request, ApiError(raised.status_code, message))
+
     async def refuse(request: Request, raised: Exception) -> Response:
         error, path = _as_api_error(raised, service), request.scope["path"]
         if (connection := connection_of(request.scope)).lost and error.status != 500:
@@ -71,8 +78,9 @@ def build_app(service: Service, access: Access) -> ASGIApp:
         service.log(path, error.status, error.message)
         return error_response(path, error)
 
-    for kind in (ApiError, DFlashError, ValidationError, RecursionError, HTTPException, Exception):
+    for kind in (ApiError, DFlashError, ValidationError, RecursionError, Exception):
         app.add_exception_handler(kind, refuse)
+    app.add_exception_handler(HTTPException, misdirected)
 
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -116,6 +124,12 @@ def _add_other_routes(app: FastAPI, service: Service) -> None:
         "max_model_len": service.target.size,
     }
 
+    @app.get("/")
+    async def about() -> Response:
+        message = "This is an API and has no web page. Give an OpenAI client the base URL /v1."
+        server = {"server": "dflash-gguf", "model": service.name, "message": message}
+        return json_response(server | {"routes": _routes(app)})
+
     @app.get("/health")
     async def health() -> Response:
         if service.driver.failure:
@@ -134,6 +148,12 @@ def _add_other_routes(app: FastAPI, service: Service) -> None:
     @app.get("/v1/models/{name:path}")
     async def one_model() -> Response:
         return json_response(model)
+
+
+def _routes(app: FastAPI) -> list[str]:
+    """Each as its method and path, but for those that only leave out the version."""
+    routes = {r.path_format: min(r.methods or ()) for r in app.routes if isinstance(r, APIRoute)}
+    return [f"{method} {path}" for path, method in routes.items() if f"/v1{path}" not in routes]
 
 
 async def _read_request(
@@ -158,6 +178,4 @@ def _as_api_error(error: Exception, service: Service) -> ApiError:
             return invalid_body(error)
         case RecursionError():
             return ApiError(400, "The body nests too deeply.")
-        case HTTPException():
-            return ApiError(error.status_code, f"{error.detail}.")
     return internal_error()

@@ -3,6 +3,7 @@
 from typing import cast
 
 from ..formats.errors import DFlashError
+from ..formats.prompts import with_system
 from ..runtime.options import THINKING, Infill, Prompt, Request
 from ..runtime.target.model import LanguageModel
 from ..runtime.text.job import prepare
@@ -34,7 +35,9 @@ class Defaults:
         # Clients send the same to every model, so those that this one lacks get no warning.
         mentions = self._target.file.template_mentions
         options["template_options"] = {name: x for name, x in variables.items() if mentions(name)}
-        return Request(prompt if raw else self._with_system(cast(list[Json], prompt)), **options)
+        if not raw:
+            prompt = with_system(cast(list[Json], prompt), self._system)
+        return Request(prompt, **options)
 
     def _flags_for(self, ask: Ask) -> Json:
         """Without those that would contradict what the request asks for by another name."""
@@ -51,12 +54,6 @@ class Defaults:
             flags["template_options"] = {name: x for name, x in variables if name not in implied}
         return flags
 
-    def _with_system(self, messages: list[Json]) -> list[Json]:
-        instructed = any(message.get("role") in ("system", "developer") for message in messages)
-        if self._system is None or instructed or not messages:
-            return messages
-        return [{"role": "system", "content": self._system}, *messages]
-
     def _check(self) -> None:
         """This also starts the sandbox, which the first callers would otherwise wait for."""
         hello = [{"role": "user", "content": "Hello"}]
@@ -66,4 +63,4 @@ class Defaults:
             # Whatever the flags, so the model may only be meant for text completions.
             prepare(self._target, self.request(Ask([], {"raw": True}, {}), [0]))
         else:
-            prepare(self._target, Request(self._with_system(hello), **self._flags))
+            prepare(self._target, Request(with_system(hello, self._system), **self._flags))

@@ -35,7 +35,7 @@ class Generation:
         job: Job,
         index: int,
         deliver: Deliver,
-        is_enough: Callable[[Chunk], bool] | None = None,
+        is_enough: Callable[[Chunk], bool] | None,
     ) -> None:
         self.index, self.prompt = index, job.prompt
         self._target, self._deliver = engine.target, deliver
@@ -62,8 +62,8 @@ class Generation:
         if not self._has_reader:
             # Only now, so that a long queue takes no threads.
             self._start_reader()
-        elif self.sequence.doorbell.empty():
-            self.sequence.doorbell.put(None)
+        elif self.sequence.wakeup.empty():
+            self.sequence.wakeup.put(None)
 
     def fail(self, error: ApiError) -> None:
         """End it with `error`, unless its text has ended."""
@@ -93,9 +93,7 @@ class Generation:
 
     def _follow(self) -> None:
         sequence, output = self.sequence, self.output
-        while not sequence.aborted:
-            # Read first, since its last update comes before it retires.
-            retired = sequence.retired
+        while not (sequence.aborted or sequence.drained):
             if sequence.updates:
                 update = sequence.updates.popleft()
                 chunks = output.add(update, self._target.weights)
@@ -104,10 +102,8 @@ class Generation:
                 if (self._is_enough and any(map(self._is_enough, chunks))) or output.finish_reason:
                     sequence.aborted = True
                 self._send(chunks)
-            elif retired:
-                return
             else:
-                sequence.doorbell.get()
+                sequence.wakeup.get()
 
     def _log_progress(self, read: int) -> None:
         now = time.perf_counter()

@@ -219,7 +219,8 @@ def _add_to_turn(message: Json, item: Item) -> None:
         function = {"name": _full_name(item.namespace, item.name), "arguments": item.arguments}
         message["tool_calls"].append({"id": item.call_id, "function": function})
     elif item.type == "reasoning":
-        message["reasoning"] = text_of("input", item.content or item.summary)
+        earlier = message.get("reasoning", "")
+        message["reasoning"] = earlier + text_of("input", item.content or item.summary)
     else:
         message["content"] += text_of("input", item.content)
 

@@ -10,6 +10,15 @@ from support.targets import write_target
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Nothing goes into the user's cache, but models are still found in Hugging Face's."""
+    from huggingface_hub.constants import HF_HOME
+
+    os.environ["HF_HOME"] = HF_HOME
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def demo_pair(tmp_path_factory):
     """The demo's real target and trained draft as F32 files, converted once."""

@@ -37,7 +37,7 @@ def test_the_readmes_server_starts_from_two_ids(tmp_path, monkeypatch):
     repos = {}
     for name, layers in zip(flags[1::2], (4, 1), strict=True):
         write_causal_lm(folder := tmp_path / str(layers), num_hidden_layers=layers)
-        repos[name] = {file.name: file.read_bytes() for file in folder.iterdir()}
+        repos[name.partition(":")[0]] = {file.name: file.read_bytes() for file in folder.iterdir()}
     with serve_hub(repos, tmp_path / "hub", monkeypatch) as hub:
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
         monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
@@ -49,7 +49,7 @@ def test_the_readmes_server_starts_from_two_ids(tmp_path, monkeypatch):
             )
     assert reply.usage.completion_tokens == 8
     assert {path.name for path in (tmp_path / "cache").rglob("*.gguf")} == {
-        "SmolLM2-1.7B-Instruct-q8_0.gguf",
+        "SmolLM2-1.7B-Instruct-q4_k_m.gguf",
         "SmolLM2-135M-Instruct-q4_k_m.gguf",
     }
 

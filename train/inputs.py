@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..convert.named import as_gguf
 from ..convert.pairing import fit, shared, with_mask_embedding
 from ..convert.source import Draft, from_checkpoint, from_gguf
 from ..convert.target import Target, load_target
@@ -19,12 +20,14 @@ from ..formats.draft.spec import DraftSpec
 from ..formats.errors import DFlashError, StrPath
 from ..formats.gguf.header import TensorInfo
 from ..formats.gguf.weights import Weight
+from ..formats.hub.model_ref import NO_DRAFT
 from ..formats.hub.resolve import names_gguf, prefer_checkpoint, resolve_checkpoint
 from ..formats.prompts import TaskPrompt, require_text
 from ..formats.target.adapter import with_adapter
 from ..formats.target.file import TargetFile
 from ..runtime.loading.load import open_pair
-from ..runtime.options import NO_DRAFT, THINKING, EngineConfig
+from ..runtime.options import THINKING, EngineConfig
+from ..runtime.text.job import require_thinking_switch
 from ..validate.features import FEATURES
 from ..validate.swap import noticing_a_swap
 from .design import design_draft
@@ -77,7 +80,7 @@ def open_inputs(args: TrainingArgs) -> Inputs:
     )
     prompts = None if args.prompts is None else load_prompts(args.prompts)
     with noticing_a_swap(args.start, args.target):
-        target, _ = open_pair(args.target, NO_DRAFT)
+        target, _ = open_pair(as_gguf(args.target), NO_DRAFT)
         start = None if args.start is None else _open_start(args.start, load_target(target.path))
     if args.lora is not None:
         target = with_adapter(target, args.lora)
@@ -87,9 +90,8 @@ def open_inputs(args: TrainingArgs) -> Inputs:
     for table in (target.embedding, target.head):
         Weight.stored(table).array(0, 1)  # Raises for a type that cannot be unpacked.
     raw = args.raw or not target.chat_template
-    if args.thinking is not None and (raw or not target.template_mentions(THINKING)):
-        cause = "no chat template with enable_thinking is in use"
-        raise DFlashError("--thinking", cause, "Leave the flag out.")
+    if args.thinking is not None:
+        require_thinking_switch(target, raw)
     for prompt in prompts if raw and prompts else ():
         require_text(prompt)
     options = {

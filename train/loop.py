@@ -8,7 +8,7 @@ import torch
 
 from ..formats.draft.spec import DraftSpec
 from ..formats.errors import DFlashError
-from ..runtime.loading.memory import keeping_freed_memory
+from ..runtime.heap import keeping_freed_memory
 from ..runtime.system import default_threads
 from .budget import Budget
 from .checkpoint import as_tensors, read_checkpoint, write_checkpoint

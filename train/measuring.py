@@ -4,11 +4,9 @@ import time
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from statistics import median
 
 from ..runtime.engine_core import EngineCore
 from ..runtime.measure.bench import Run, summarise
-from ..runtime.measure.bench_results import MARGIN
 from ..runtime.options import Request, Width
 from .prompts import HELD_OUT, Source, said_by
 
@@ -56,11 +54,8 @@ def measure(engine: EngineCore, source: Source, go_on: Callable[[], bool]) -> Sp
     drafted, copied = (
         summarise("auto", kinds, runs[n], runs["plain"]) for n in ("draft", "lookup")
     )
-    # The lookup is free, so a draft has to beat that too. One answer must not decide it.
-    pays = all(
-        min(one.speedup, median(one.speedup_by_prompt)) >= MARGIN
-        for one in (drafted, summarise("auto", kinds, runs["draft"], runs["lookup"]))
-    )
+    # The lookup is free, so a draft has to beat that too.
+    pays = drafted.pays and summarise("auto", kinds, runs["draft"], runs["lookup"]).pays
     worst = min(drafted.speedup_by_prompt)
     return Speed(len(drafted.speedup_by_prompt), drafted.speedup, worst, copied.speedup, pays)
 

@@ -12,18 +12,17 @@ from typing import Any, Protocol
 from ..formats.errors import DFlashError
 from ..formats.files import user_path
 from ..formats.prompts import UNNAMED_TASK, TaskPrompt, naming_its_line, parse_prompts
-from ..formats.text import read_text
+from ..formats.text import MAX_INPUT_BYTES, read_text
 from ..runtime.checks import check_json
 from ..runtime.options import Request
 from ..runtime.target.model import LanguageModel
-from ..runtime.text.job import full_prompt, prepare
+from ..runtime.text.job import full_prompt, require_answerable
 from ..runtime.text.prompts import tokens_within_context
 from .options import Prompts
 
 LEAST_PROMPTS = 48
 # The texts that measure the draft, and never train it: every twelfth, up to 64 of them.
 HELD_OUT = range(0, 64 * 12, 12)
-_MAX_FILE_BYTES = 64 << 20
 # For a prompt that has been answered before.
 _OTHER_ANSWER: dict[str, Any] = {"temperature": 0.7, "min_p": 0.05}
 
@@ -63,7 +62,7 @@ def said_by(target: LanguageModel, tokens: Sequence[int]) -> str:
 def load_prompts(given: Prompts) -> list[TaskPrompt]:
     """Each prompt once, in an order that depends only on what the prompts say."""
     if isinstance(given, str | os.PathLike):
-        prompts = parse_prompts(read_text(user_path(given), _MAX_FILE_BYTES), os.fspath(given))
+        prompts = parse_prompts(read_text(user_path(given), MAX_INPUT_BYTES), os.fspath(given))
     else:
         prompts = [_as_prompt(item, f"prompts[{at}]") for at, item in enumerate(given)]
     distinct = {_digest(prompt): prompt for prompt in map(_unanswered, reversed(prompts))}
@@ -122,7 +121,8 @@ class GivenPrompts:
                 else:
                     messages.append(at)
         longest = sorted(lengths, key=lengths.__getitem__)[-8:]
-        return max(self._length(target, self.prompts[at]) for at in [*messages, *longest])
+        tried = (self.prompts[at] for at in [*messages, *longest])
+        return max(require_answerable(target, prompt, self.options) for prompt in tried)
 
     def ask(self, target: LanguageModel, number: int) -> Asking:
         yield from ()
@@ -131,10 +131,6 @@ class GivenPrompts:
             return None
         sampling: dict[str, Any] = _OTHER_ANSWER | {"seed": number} if again else {}
         return Request(self.prompts[at].prompt, **self.options, **sampling)
-
-    def _length(self, target: LanguageModel, prompt: TaskPrompt) -> int:
-        with naming_its_line(prompt):
-            return len(prepare(target, Request(prompt.prompt, **self.options)).prompt)
 
 
 @dataclass(frozen=True)

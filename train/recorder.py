@@ -1,5 +1,6 @@
 """The target answers prompts in wide batches, and its features go to disk."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -44,7 +45,11 @@ class _Task:
 
 def recording_config(file: TargetFile, config: EngineConfig, longest_text: int) -> EngineConfig:
     """`config` with as many slots as memory comfortably holds."""
-    size = min(context_size(file, config), longest_text)
+    context = context_size(file, config)
+    size = min(context, longest_text)
+    if file.overrides_for(size) != file.overrides_for(context):
+        # Or LongRoPE would take other factors than it will when the draft is run.
+        size = file.unscaled_context + 1
     each = model_footprint(file, config, size, 0).caches
     room = min((free_ram() - file.weight_bytes) // 2, _MOST_BYTES)
     room = room if runs_on_cpu(config) else _MOST_GPU_BYTES
@@ -104,11 +109,9 @@ class Recorder:
         return [_Task(number, asking, self._submit(request))]
 
     def _submit(self, request: Request) -> Sequence:
-        target = self.target
-        sequence = Sequence(target.weights, prepare(target, request), 1, target.size, float("inf"))
+        sequence = self._guard.state.submit(prepare(self.target, request), 1, math.inf)
         # The rows that write a prompt stay in the cache for its answer, so they are needed too.
         sequence.uses_draft = True
-        self._guard.state.sequences.append(sequence)
         return sequence
 
     def _has_ended(self, task: _Task) -> bool:

@@ -10,7 +10,8 @@ from ..formats.checkpoint.zlab_config import spec_of
 from ..formats.errors import DFlashError, warn
 from ..formats.files import user_path
 from ..runtime.engine_core import EngineCore
-from ..runtime.options import EngineArgs, takes_only_fields_of
+from ..runtime.options import EngineArgs
+from ..runtime.signatures import takes_only_fields_of
 from .budget import Budget
 from .folder import Folder, Run, opened
 from .inputs import Inputs, open_inputs
@@ -21,7 +22,7 @@ from .recording import record
 
 @takes_only_fields_of(TrainingArgs)
 def train_draft(args: TrainingArgs) -> TrainingResult:
-    """Train a DFlash draft for the GGUF `target`, and write its checkpoint to the folder `output`.
+    """Train a DFlash draft for `target`, and write its checkpoint to the folder `output`.
 
     The same call goes on where an earlier one stopped, and more `minutes` add to it. `start` is a
     draft to tune. The other options are those of `dflash-gguf train`.

@@ -64,7 +64,8 @@ def validate_draft(
     memory = None
     if target_file and checked.sized:
         context = context or min(DEFAULT_CONTEXT, target_file.context_length)
-        memory = estimate_memory(opened.memory(context), target_file, context)
+        seen = context if opened.sees_whole_text else min(context, DEFAULT_CONTEXT)
+        memory = estimate_memory(opened.memory(seen), target_file, context)
     names = _names(draft=draft, target=target, source=source)
     report = Report(
         checked.dialect, checked.io_mode, checked.verdicts, memory, strict, codes, names
@@ -94,12 +95,12 @@ def named_engines(engine: str | Iterable[str] | None) -> list[str]:
     return engines
 
 
-def require_runnable(draft: Draft, target: TargetFile | None) -> None:
+def require_runnable(draft: Draft, target: TargetFile) -> None:
     """Raise for the first thing that would stop or crash our runtime."""
     path = draft.file.path
     for finding in draft.quick_check(target):
         if OURS in finding.stops:
-            fix = fill_fix(finding.fix, _names(draft=path, target=target.path if target else None))
+            fix = fill_fix(finding.fix, _names(draft=path, target=target.path))
             raise DFlashError(path, f"{finding.message} ({finding.code})", f"{fix}.")
 
 

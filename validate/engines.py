@@ -65,7 +65,6 @@ def verdict(
     engine: str, spec: DraftSpec, dialect: str, target: TargetFile | None = None
 ) -> Verdict:
     """What `engine` does with a sound file that we wrote from `spec` in `dialect`."""
-    require_engine(engine)
     return _conclude(engine, _spec_reasons(engine, spec, dialect, target))
 
 

@@ -33,7 +33,7 @@ def _unusual_ramp(spec: DraftSpec) -> bool:
 
 
 def _wide(spec: DraftSpec) -> bool:
-    """llama.cpp hands out each slot's scores in a row of hidden states."""
+    """llama.cpp hands out each block position's scores in a row of hidden states."""
     head = spec.selector or spec.lattice
     return head is not None and head.top_k * (head.top_k + 1) > spec.hidden_size
 
@@ -135,7 +135,9 @@ FEATURES = (
         {IK: "revisions since its pull request 2345 do, in the llama.cpp dialect"},
     ),
     Feature("LiLiCorr", lambda s: s.lattice, (IK, BUUN), _ignored(LUCEBOX)),
-    Feature("a selector or scorer with top_k * (top_k + 1) above the width", _wide, (LLAMA_CPP,)),
+    Feature(
+        "a selector or scorer with top_k * (top_k + 1) above the hidden size", _wide, (LLAMA_CPP,)
+    ),
     Feature(
         "a scorer with more layers than the backbone",
         lambda s: s.lattice and s.lattice.layer_count > len(s.layers),
@@ -166,14 +168,14 @@ FEATURES = (
         (LLAMA_CPP, IK, BUUN),
     ),
     Feature(
-        "a guess from the anchor's slot, without DSpark",
+        "a guess from the anchor's position, without DSpark",
         lambda s: s.sample_from_anchor and not s.markov,
-        degraded=dict.fromkeys(_OTHERS, "every guess is read one slot late"),
+        degraded=dict.fromkeys(_OTHERS, "every guess is read one position late"),
     ),
     Feature(
-        "DSpark with no guess from the anchor's slot",
+        "DSpark with no guess from the anchor's position",
         lambda s: s.markov and not s.sample_from_anchor,
-        degraded={IK: "every guess is read one slot early"},
+        degraded={IK: "every guess is read one position early"},
     ),
     Feature("Laguna's norms and gates", lambda s: s.laguna, (LLAMA_CPP, BUUN)),
     Feature("other norms of captured layers", lambda s: s.capture_norms, (LLAMA_CPP, IK, BUUN)),

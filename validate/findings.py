@@ -1,10 +1,11 @@
 """Rules, their findings, and the engines that they bear on."""
 
 import re
-import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
+
+from ..formats.errors import shell_word
 
 Severity = Literal["error", "warning", "info"]
 Status = Literal["ok", "degraded", "refused"]
@@ -55,6 +56,6 @@ def fill_fix(fix: str, names: Mapping[str, str]) -> str:
 
     def quoted(match: re.Match[str]) -> str:
         name = names.get(match[1], "CHECKPOINT" if match[1] == "source" else match[1].upper())
-        return shlex.quote(f"./{name}" if name.startswith("-") else name)
+        return shell_word(name)
 
     return re.sub(r"\{(draft|target|source)\}", quoted, fix)

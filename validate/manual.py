@@ -1,8 +1,6 @@
-"""The catalogue and the feature matrix as text, for `--explain` and for the docs."""
+"""The catalogue of rules as text, for `--explain` and for the docs."""
 
-from .engines import ENGINES
-from .features import FEATURES
-from .findings import OURS, Rule, fill_fix
+from .findings import Rule, fill_fix
 from .rules import GROUPS, rules_of
 
 
@@ -22,16 +20,6 @@ def rules_page() -> str:
     for group in GROUPS:
         parts += [f"## {group}", *(f"### {explain(rule)}" for rule in rules_of(group))]
     return "\n\n".join(parts) + "\n"
-
-
-def feature_table() -> str:
-    """The table in docs/dialects.md."""
-    engines = [engine for engine in ENGINES if engine != OURS]
-    rows = [["A draft with", *engines], ["---"] * (len(engines) + 1)]
-    for feature in FEATURES:
-        cells = {**feature.degraded, **dict.fromkeys(feature.refused, "**refused**")}
-        rows.append([feature.name, *(cells.get(engine, "") for engine in engines)])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 if __name__ == "__main__":

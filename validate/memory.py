@@ -64,7 +64,7 @@ def cache_memory(
     return _size(per_token * context, kind), state * (1 + snapshots) * _F32
 
 
-def head_cache_memory(head: HeadFile, context: int, kind: Type = Type.F16) -> int:
+def head_cache_memory(head: HeadFile, context: int, kind: Type) -> int:
     """The bytes of one sequence's K/V cache in a head."""
     if head.kind == "assistant":
         return 0
@@ -89,7 +89,7 @@ def ring_window(spec: DraftSpec, context: int) -> int:
     return min(context, max(layer.window or context for layer in spec.layers))
 
 
-def ring_memory(spec: DraftSpec, context: int, kind: Type = Type.F16) -> int:
+def ring_memory(spec: DraftSpec, context: int, kind: Type) -> int:
     """The bytes of one sequence's K/V cache in a DFlash draft."""
     rows = len(spec.layers) * ring_window(spec, context)
     return _size(rows * 2 * spec.kv_head_count * spec.head_size, kind)
@@ -97,8 +97,8 @@ def ring_memory(spec: DraftSpec, context: int, kind: Type = Type.F16) -> int:
 
 def estimate_memory(draft: DraftMemory, target: TargetFile, context: int) -> MemoryEstimate:
     """From the headers alone. Compute buffers depend on the back end, and are left out."""
-    # A hybrid keeps a snapshot for every row that may be rolled back.
-    target_cache, state = cache_memory(target, context, draft.rows)
+    # A hybrid keeps a snapshot for every guess that may be rolled back.
+    target_cache, state = cache_memory(target, context, AUTO_ROWS - 1)
     items = {
         "target weights": target.weight_bytes,
         "target K/V cache": target_cache,

@@ -17,9 +17,7 @@ from .known_drafts import known_drafts
 from .swap import needs_converting
 
 
-def summarise(
-    name: StrPath, describe_calls: Callable[[TargetFile], str | None] = lambda _: None
-) -> dict[str, Any]:
+def summarise(name: StrPath, describe_calls: Callable[[TargetFile], str | None]) -> dict[str, Any]:
     """What the header of `name` says. `role` tells which kind of file it is."""
     if (gguf := gguf_or_checkpoint(name)) is None:
         return _of_checkpoint(name)

@@ -42,7 +42,6 @@ class Checkpoint:
     which is the target's with the mask token's row replaced.
     """
 
-    location: Location
     spec: DraftSpec
     weights: Mapping[str, Weight]
     mask_embedding: Weight | None
@@ -98,7 +97,7 @@ def open_checkpoint(
     verifier = config.section("speculators_config").section("verifier")
     target_name = verifier.text("name_or_path", "") or None
     check_unread_keys(stated, spec, allow=allow_unknown_keys)
-    return Checkpoint(location, spec, weights, mask, target_name, tuple(config.doubts))
+    return Checkpoint(spec, weights, mask, target_name, tuple(config.doubts))
 
 
 def holds_draft_tensors(location: Location) -> bool:

@@ -135,7 +135,7 @@ class Overrides:
             cause = f"LiLiCorr's scorer is built for blocks of {spec.block_size}"
             raise DFlashError("--block-size", cause, "Leave the flag out.")
         if spec.lattice and self.sample_from_anchor:
-            cause = "LiLiCorr's scorer has no slot for the anchor"
+            cause = "LiLiCorr's scorer has no block position for the anchor"
             raise DFlashError("--sample-from-anchor", cause, "Leave the flag out.")
 
 

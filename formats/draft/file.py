@@ -1,7 +1,6 @@
 """A draft GGUF in any dialect, read into `DraftSpec` and tensors by role."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from gguf import GGMLQuantizationType as Type
 
 from .. import limits
-from ..errors import DFlashError, RoleError
+from ..errors import DFlashError, RoleError, shell_word
 from ..gguf.faults import Defect, Fault
 from ..gguf.header import DOWNLOAD_AGAIN, Header, TensorInfo
 from ..gguf.keys import ARCHITECTURE, KeyReader
@@ -99,7 +98,7 @@ def refusal(draft: DraftFile, fault: Fault) -> DFlashError:
         return DFlashError(draft.path, cause, "Run it in the engine that it was made for.")
     if fault.defect == Defect.TRUNCATED:
         return DFlashError(draft.path, fault.message, DOWNLOAD_AGAIN)
-    command = f"dflash-gguf validate {shlex.quote(str(draft.path))}"
+    command = f"dflash-gguf validate {shell_word(draft.path)}"
     return DFlashError(draft.path, fault.message, f"Run `{command}` for every fault and its fix.")
 
 

@@ -8,6 +8,9 @@ from pathlib import Path, PurePath
 from ..errors import StrPath
 from ..gguf.splits import split_names
 
+# As a draft's name, it leaves the guessing to the lookup, also where the target has a head.
+NO_DRAFT = "none"
+
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
 REPO = rf"{_NAME}/{_NAME}"
 # The host is the prefix that Ollama needs, and the tag is as llama.cpp's -hf takes it.

@@ -256,7 +256,9 @@ def _download_checkpoint(ref: ModelRef, weights: bool) -> Path:
         return [path for path in paths if path.parent in (folder, folder / _TEMPLATES)]
 
     def suffice(cached: list[str]) -> bool:
-        return not weights or any(path.suffix in _WEIGHTS for path in inside(cached))
+        # The config alone is no sign of an earlier download, since it has only just been fetched.
+        others = [path for path in inside(cached) if path.name != CONFIG_FILE]
+        return any(not weights or path.suffix in _WEIGHTS for path in others)
 
     files = inside(list_files(pinned, suffice))
     # As in transformers, a pickle of the usual name goes before a stray safetensors file.

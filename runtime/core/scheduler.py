@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from ...formats.errors import warn
 from ...formats.target.architectures import HEAD_COPIES_CELLS, OWN_CELLS
-from ..checks import NATIVE_ERRORS, native_failure
-from ..options import MAX_WIDTH
+from ..checks import NATIVE_ERRORS, RUNNING_FIX, native_failure
+from ..options import MAX_WIDTH, Width
 from ..planning.hits import Hits
 from ..planning.planner import Plan, Planner
 from ..proposers.lookup import Lookup
@@ -16,6 +16,7 @@ from ..proposers.protocol import Proposal, Proposer
 from ..sequence import Sequence
 from ..target.model import LanguageModel
 from ..target.slot import Slot
+from ..text.job import Job
 from .prompt_cache.cache import PromptCache
 from .runner import run_batch
 from .slots import BLOCK, SlotPool
@@ -37,7 +38,7 @@ class RoundTime:
 class Scheduler:
     """Runs as many sequences at once as `target` allows. The rest wait their turn.
 
-    Any thread may append to `sequences`. Everything else is for one thread at a time.
+    Any thread may call `submit`. Everything else is for one thread at a time.
     """
 
     def __init__(self, target: LanguageModel, draft: Proposer | None, planner: Planner) -> None:
@@ -50,6 +51,15 @@ class Scheduler:
         self.slots = SlotPool(target.slots, target.marks_message)
         self.prompt_cache: PromptCache | None = None
         self._caches_sound = True
+
+    def submit(self, job: Job, width: Width, max_unread: float) -> Sequence:
+        """Queue a sequence, which pauses while `max_unread` of its updates are unread."""
+        target = self.target
+        # Guesses would change the text of a target that is not causal.
+        width = width if target.context.causal else 1
+        sequence = Sequence(target.weights, job, width, target.size, max_unread)
+        self.sequences.append(sequence)
+        return sequence
 
     def step(self) -> bool:
         """Run one pass of the target, or return False if no sequence can run.
@@ -69,7 +79,7 @@ class Scheduler:
                 self._advance(running)
             self._caches_sound = True
         except NATIVE_ERRORS as error:
-            self._blame(running or self.sequences.copy(), error)
+            self._isolate_failure(running or self.sequences.copy(), error)
         return bool(running)
 
     def save(self) -> None:
@@ -137,7 +147,7 @@ class Scheduler:
                     break
                 displaced.slot = None
                 holders.remove(displaced)
-            self._seat(sequence, holders)
+            self._assign_slot(sequence, holders)
             waiting.remove(sequence)
             holders.append(sequence)
         running = [sequence for sequence in holders if not sequence.paused]
@@ -155,7 +165,7 @@ class Scheduler:
                 return sequence
         return None
 
-    def _seat(self, sequence: Sequence, holders: list[Sequence]) -> None:
+    def _assign_slot(self, sequence: Sequence, holders: list[Sequence]) -> None:
         busy = [holder.slot for holder in holders]
         seat = self.slots.take(sequence, busy)
         slot, source, shared = seat.slot, seat.source, seat.shared
@@ -171,7 +181,7 @@ class Scheduler:
         kept = len(slot.tokens)
         if sequence.started:
             # It has to read its text again, so it keeps the slot for long enough to repay that.
-            sequence.lead = max(sequence.lead, len(sequence.tokens) - kept)
+            sequence.max_unread = max(sequence.max_unread, len(sequence.tokens) - kept)
         else:
             sequence.started, sequence.cached_tokens = time.perf_counter(), kept
 
@@ -224,12 +234,12 @@ class Scheduler:
             return 0
         return max(self.slots.in_common(slot, others) - _UNSHARED, 0)
 
-    def _blame(self, running: list[Sequence], error: Exception) -> None:
+    def _isolate_failure(self, running: list[Sequence], error: Exception) -> None:
         """A failure is a sequence's own only if it recurs when that runs alone on empty caches."""
         for sequence in running:
             if sequence.suspect:
-                fix = "Try --kernels ggml or another file."
-                sequence.error = native_failure(error, self.target.file.path, "running it", fix)
+                path = self.target.file.path
+                sequence.error = native_failure(error, path, "running it", RUNNING_FIX)
             sequence.suspect = True
 
     def _start_over(self) -> None:

@@ -10,9 +10,10 @@ from ...cython_ext import compute
 from ...formats.errors import DFlashError, warn
 from ..checks import native_errors
 from ..guard import SPAWN_FIX
+from ..heap import keep_heap_small
 from ..options import EngineConfig, as_strings
 from ..system import default_threads
-from .memory import Footprint, keep_heap_small
+from .memory import Footprint
 from .self_check import choose_instruction_set
 
 _ENDPOINT = re.compile(r"([\w.-]+):(\d{1,5})", re.ASCII)

@@ -9,7 +9,7 @@ from ...cython_ext.model import Model
 from ...formats.draft.file import DraftFile
 from ...formats.target.file import TargetFile
 from ...validate.kinds import DFlashDraft, Draft, HeadDraft, SmallModelDraft
-from ..checks import native_errors
+from ..checks import RUNNING_FIX, native_errors
 from ..options import EngineConfig
 from ..proposers.dflash.model import DFlashModel
 from ..proposers.dflash.proposer import DFlash
@@ -47,7 +47,7 @@ def _small_model(draft: SmallModelDraft, target: LanguageModel, config: EngineCo
     file = draft.file
     size = min(target.size, max(min(config.draft_context, file.context_length), _LEAST_TEXT))
     model = load_small(target.compute, file, config, size)
-    with native_errors(file.path, "running it", "Try --kernels ggml or another file."):
+    with native_errors(file.path, "running it", RUNNING_FIX):
         text: DraftText
         if draft.shares_tokens_with(target.file):
             text = Excerpt(file.vocab_size, target.file.vocab_size, size)

@@ -1,10 +1,10 @@
 """From file names to checked, loaded models."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ...formats.errors import DFlashError, StrPath, warn
+from ...formats.hub.model_ref import NO_DRAFT
 from ...formats.hub.resolve import resolve_gguf
 from ...formats.target.adapter import with_adapter
 from ...formats.target.file import TargetFile, read_target
@@ -14,9 +14,9 @@ from ...validate import require_runnable
 from ...validate.kinds import Draft, own_head, read_any_draft
 from ...validate.memory import AUTO_ROWS, DEFAULT_CONTEXT
 from ...validate.swap import noticing_a_swap
-from ..checks import check_type, native_errors
+from ..checks import RUNNING_FIX, native_errors
 from ..core.scheduler import Scheduler
-from ..options import NO_DRAFT, EngineConfig
+from ..options import EngineArgs, EngineConfig
 from ..planning.planner import Planner
 from ..planning.rows import Limits
 from ..target.model import LanguageModel
@@ -32,8 +32,6 @@ def open_pair(target: StrPath, draft: StrPath | None) -> tuple[TargetFile, Draft
 
     With no `draft`, it is the head inside the target, if there is one.
     """
-    check_type("target", target, str | os.PathLike, "a path")
-    check_type("draft", draft, str | os.PathLike | None, "a path")
     with noticing_a_swap(draft, target):
         target_file = read_target(resolve_gguf(target))
         if draft is None or draft == NO_DRAFT:
@@ -58,14 +56,19 @@ def load_alone(
     return LanguageModel(compute, file, config, size, layers, head=head)
 
 
+def within_batching(target: TargetFile, draft: Draft | None, args: EngineArgs) -> EngineArgs:
+    """`args` with one slot, if libllama cannot give this pair more."""
+    if args.slots == 1 or (target.shares_cache and (not draft or draft.batches)):
+        return args
+    path = draft.file.path if draft and target.shares_cache else target.path
+    warn(f"{path}: libllama cannot batch it, so one generation runs at a time")
+    return replace(args, parallel=1, conversations=1)
+
+
 def load_scheduler(target: TargetFile, draft: Draft | None, config: EngineConfig) -> Scheduler:
     """A scheduler that is ready for rounds of `config.width`."""
     if config.lora is not None:
         target = with_adapter(target, config.lora)
-    if config.slots > 1 and not (target.shares_cache and (not draft or draft.batches)):
-        path = draft.file.path if draft and target.shares_cache else target.path
-        warn(f"{path}: libllama cannot batch it, so one generation runs at a time")
-        config = replace(config, parallel=1, conversations=1)
     size = context_size(target, config)
     if size > target.context_length:
         warn(
@@ -87,7 +90,7 @@ def load_scheduler(target: TargetFile, draft: Draft | None, config: EngineConfig
         _check_same_text(model, config)
         proposer = load_proposer(draft, model, config)
     if recurrent := [slot for slot in model.slots if isinstance(slot, RecurrentSlot)]:
-        with native_errors(target.path, "running it", "Try --kernels ggml or another file."):
+        with native_errors(target.path, "running it", RUNNING_FIX):
             most = states_to_save(model.state_bytes(), config.slots)
         for slot in recurrent:
             slot.most_saved = most
@@ -99,7 +102,7 @@ def load_scheduler(target: TargetFile, draft: Draft | None, config: EngineConfig
     )
     planner = Planner(limits, config.parallel, expert_use(target))
     if config.width != 1:
-        with native_errors(target.path, "running it", "Try --kernels ggml or another file."):
+        with native_errors(target.path, "running it", RUNNING_FIX):
             planner.start_from(model.time_one_row())
     return Scheduler(model, proposer, planner)
 

@@ -1,9 +1,7 @@
 """Whether models fit in memory. The system would grant too much, and then kill the process."""
 
-import ctypes
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...cython_ext import kernels
@@ -16,8 +14,6 @@ from ...validate.memory import AUTO_ROWS, DEFAULT_CONTEXT, cache_memory, format_
 from ..options import CACHE_TYPES, MAX_CONTEXT, EngineConfig
 from ..system import free_memory, free_ram
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_SMALL_BLOCK = 128 << 10
 _CONTEXT_STEP = 1024
 # A hybrid keeps a state for each row that it may roll back, so many slots get fewer rows each.
 _LEAST_AUTO_ROWS = 4
@@ -54,29 +50,6 @@ class Footprint:
             fix = "Lower it or the parallel generations, or use --cache-type q8_0."
             raise DFlashError(option, f"{cause}, and {format_bytes(free)} is free", fix)
         return needed + self.packed <= free
-
-
-def keep_heap_small() -> None:
-    """A ggml graph reserves megabytes that it hardly touches. Left to itself, glibc moves such
-    blocks into the heap, which then grows by fragmentation as a draft's graphs are rebuilt."""
-    _mallopt(_M_MMAP_THRESHOLD, _SMALL_BLOCK)
-
-
-@contextmanager
-def keeping_freed_memory() -> Iterator[None]:
-    """For training. Or glibc maps each activation anew, and page faults take much of a step."""
-    _mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-    _mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-    try:
-        yield
-    finally:
-        keep_heap_small()
-        _mallopt(_M_TRIM_THRESHOLD, _SMALL_BLOCK)
-
-
-def _mallopt(option: int, value: int) -> None:
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(option, value)
 
 
 def widest_round(config: EngineConfig) -> int:

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from hashlib import blake2b
 from pathlib import Path
 
+from ...formats.cache import status_of
 from ...formats.errors import DFlashError, warn
 from ...formats.files import user_path
 from ...formats.target.file import TargetFile
 from ...validate.kinds import Draft
-from ..checks import native_errors
+from ..checks import RUNNING_FIX, native_errors
 from ..core.prompt_cache.cache import Identity, PromptCache
 from ..core.prompt_cache.folder import Folder
 from ..core.scheduler import Scheduler
@@ -59,7 +60,7 @@ def _probe(model: LanguageModel) -> bytes:
     the cache's layout, or a release that rounds differently.
     """
     slot, tokens = model.slots[0], list(range(_PROBE_ROWS))
-    with native_errors(model.file.path, "running it", "Try --kernels ggml or another file."):
+    with native_errors(model.file.path, "running it", RUNNING_FIX):
         model.run([Segment(slot, tokens)])
         logits, cells = model.context.copy_logits(len(tokens) - 1), slot.save_cells(0, len(tokens))
     model.context.clear()
@@ -70,9 +71,8 @@ def _digest(parts: Iterable[bytes]) -> bytes:
     return blake2b(b"".join(blake2b(part).digest() for part in parts), digest_size=20).digest()
 
 
-def _status(path: Path) -> tuple[int, int, int] | None:
+def _status(path: Path) -> str | None:
     try:
-        status = path.stat()
+        return status_of(path)
     except (OSError, ValueError):
         return None  # loading it says why
-    return status.st_ino, status.st_size, status.st_ctime_ns

@@ -29,15 +29,15 @@ def choose_instruction_set(wanted: str, types: Iterable[TensorType] = ()) -> str
     if wanted == "ggml" or (wanted == "auto" and supported[0] in _NEVER_CHOSEN):
         return None
     name = supported[0] if wanted == "auto" else wanted
-    products = (_multiplies_rightly(name, kind) for kind in types)
-    if _attends_rightly(name) and _recurs_rightly(name) and _scans_rightly(name) and all(products):
+    products = (_check_products(name, kind) for kind in types)
+    if _check_attention(name) and _check_recurrence(name) and _check_scans(name) and all(products):
         return name
     warn(f"the {name} kernels failed their self-check, so ggml's own kernels run instead")
     return None
 
 
 @functools.cache
-def _multiplies_rightly(name: str, kind: TensorType) -> bool:
+def _check_products(name: str, kind: TensorType) -> bool:
     length, size = BLOCKS[kind]
     rng = np.random.default_rng(0)
     # Any bits, except that every float among them stays finite.
@@ -59,7 +59,7 @@ def _multiplies_rightly(name: str, kind: TensorType) -> bool:
 
 
 @functools.cache
-def _attends_rightly(name: str) -> bool:
+def _check_attention(name: str) -> bool:
     """Against NumPy, which also shows that ggml lets a node be taken over."""
     q, k, v = np.random.default_rng(0).normal(size=(3, 1, 24, 64)).astype(np.float32)
     # Against Q8_0 the kernel rounds the queries, and it leaves these as they are.
@@ -80,7 +80,7 @@ def _attends_rightly(name: str) -> bool:
 
 
 @functools.cache
-def _recurs_rightly(name: str) -> bool:
+def _check_recurrence(name: str) -> bool:
     """With the convolution before it, against ggml's own kernels."""
     rng = np.random.default_rng(0)
     shapes = [(3, 2, 32)] * 3 + [(3, 2, 1)] * 2 + [(2, 32, 32), (1, 64, 6), (64, 4)]
@@ -95,7 +95,7 @@ def _recurs_rightly(name: str) -> bool:
     return _close(result(name), result(None))
 
 
-def _scans_rightly(name: str) -> bool:
+def _check_scans(name: str) -> bool:
     logits = np.random.default_rng(0).normal(size=203).astype(np.float32)
     best, total = kernels.Scans(name).largest(logits)
     return bool(best == logits.argmax() and abs(total - np.logaddexp.reduce(logits)) < 1e-4)

@@ -44,7 +44,7 @@ def proposed_rounds(draft: Draft, answers: Answers, texts: list[Recording]) -> l
 def _rounds(
     draft: Draft, proposer: Proposer, target: LanguageModel, text: Recording
 ) -> Iterator[int]:
-    sequence = Sequence(target.weights, text.job, draft.width, len(text.tokens), lead=0)
+    sequence = Sequence(target.weights, text.job, draft.width, len(text.tokens), max_unread=0)
     slot = sequence.slot = target.slots[0]
     reads_states = bool(draft.taps(target.file))
     slot.clear()

@@ -10,15 +10,16 @@ from statistics import fmean
 from typing import Any, Literal
 
 from ...formats.errors import DFlashError, StrPath
-from ...formats.prompts import TaskPrompt, naming_its_line, require_text
+from ...formats.hub.model_ref import NO_DRAFT
+from ...formats.prompts import TaskPrompt
 from ...validate.memory import AUTO_ROWS
 from ..checks import MAX_POSITION, check_whole
 from ..core.scheduler import RoundTime
 from ..engine_core import EngineCore
 from ..loading.load import open_pair
-from ..options import NO_DRAFT, THINKING, EngineArgs, Progress, Prompt, Request, Width, check_width
+from ..options import THINKING, EngineArgs, Progress, Prompt, Request, Width, check_width
 from ..results import Result
-from ..text.job import prepare
+from ..text.job import require_answerable, require_thinking_switch
 from ..text.sampling import default_sampling
 from .acceptance import acceptance_by_position
 from .bench_results import Benchmark, Comparison, Setting, verdict
@@ -80,11 +81,11 @@ def benchmark(
         raise DFlashError("width", "1 is plain decoding", "Give auto or a larger width.")
     template = None if raw else target_file.chat_template
     modes: list[bool | None] = [None]
-    if template and target_file.template_mentions(THINKING):
-        modes = [False, True] if thinking is None else [thinking]
-    elif thinking is not None:
-        cause = "no chat template with enable_thinking is in use"
-        raise DFlashError("--thinking", cause, "Leave the flag out.")
+    if thinking is not None:
+        require_thinking_switch(target_file, raw)
+        modes = [thinking]
+    elif template and target_file.template_mentions(THINKING):
+        modes = [False, True]
     rows = max(AUTO_ROWS if width == "auto" else width for width in drafted)
 
     cases = list(product(modes, (False, True) if sampled else (False,)))
@@ -112,23 +113,13 @@ def benchmark(
             }
             if samples:
                 options |= default_sampling(engine.target) | {"seed": 1}
-            if not comparisons:
-                _check_prompts(engine, prompts, options)
+            # A bad line should not end a long measurement halfway.
+            for prompt in () if comparisons else prompts:
+                require_answerable(engine.target, prompt, options)
             settings, kernels = compare(contenders, prompts, advance, **options)
             comparisons.append(Comparison(mode, settings, kernels, samples))
     proposer = "the draft" if opened else "the lookup"
     return Benchmark(len(prompts), max_tokens, comparisons, verdict(comparisons, proposer))
-
-
-def _check_prompts(
-    engine: EngineCore, prompts: Sequence[TaskPrompt], options: dict[str, Any]
-) -> None:
-    """A bad line should not end a long measurement halfway."""
-    for prompt in prompts:
-        if options["raw"]:
-            require_text(prompt)
-        with naming_its_line(prompt):
-            prepare(engine.target, Request(prompt.prompt, **options))
 
 
 def compare(

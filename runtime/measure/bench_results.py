@@ -38,6 +38,11 @@ class Setting:
         """The width as a table shows it."""
         return "plain" if self.width == 1 else str(self.width)
 
+    @property
+    def pays(self) -> bool:
+        """One long answer, or one hiccup of the machine, must not decide it."""
+        return min(self.speedup, median(self.speedup_by_prompt)) >= MARGIN
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -47,9 +52,9 @@ class Comparison:
     thinking: bool | None
     settings: list[Setting]
     # Of plain decoding on our kernels over that on ggml's. None where ours do not run.
-    kernels_speedup: float | None = None
+    kernels_speedup: float | None
     # At the server's sampling, and not greedy.
-    sampled: bool = False
+    sampled: bool
 
     @property
     def mode(self) -> str:
@@ -78,18 +83,16 @@ class Benchmark:
         return all(c.longest_chain.tokens_per_round < 1 + NEXT_TO_NOTHING for c in self.comparisons)
 
 
-def verdict(comparisons: list[Comparison], proposer: str = "the draft") -> str:
+def verdict(comparisons: list[Comparison], proposer: str) -> str:
     """Whether `proposer` pays, in a sentence or two for each comparison."""
     return " ".join(_judge(comparison, proposer) for comparison in comparisons)
 
 
 def _judge(comparison: Comparison, proposer: str) -> str:
     _, main, *others = comparison.settings
-    # One long answer, or one hiccup of the machine, must not decide it.
-    ratios = main.speedup, median(main.speedup_by_prompt)
-    if min(ratios) >= MARGIN:
+    if main.pays:
         outcome = "pays"
-    elif max(ratios) <= 1 / MARGIN:
+    elif max(main.speedup, median(main.speedup_by_prompt)) <= 1 / MARGIN:
         outcome = "slows decoding down"
     else:
         outcome = "makes no clear difference"

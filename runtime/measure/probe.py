@@ -15,8 +15,6 @@ from ...validate.findings import Finding
 from ...validate.kinds import DFlashDraft, Draft
 from ...validate.probe_summary import ProbeSummary
 from ...validate.rules import probe as rules
-from ...validate.rules.head import OWN_HEAD
-from ...validate.rules.small_model import SAME_FAMILY
 from ..checks import native_errors
 from ..options import Progress
 from ..system import default_threads
@@ -56,8 +54,7 @@ def probe_draft(
     """Play the target's answers to a draft, and to each variant of a DFlash draft."""
     if not isinstance(draft, DFlashDraft):
         summary = probe_proposer(draft, answers)
-        fix = OWN_HEAD if draft.head else SAME_FAMILY
-        return summary, [replace(f, fix=fix) for f in _check_acceptance(summary)]
+        return summary, [replace(f, fix=draft.fix_if_missing) for f in _check_acceptance(summary)]
     file = draft.file
     probe, target_file = _Probe(file, answers, progress), answers.target.file
     with native_errors(file.path, "running it", PROBE_FIX):

@@ -19,6 +19,7 @@ from ...validate.findings import OURS
 from ...validate.rules import target as rules
 from ...validate.rules.head import NOT_RUN
 from ...validate.rules.target import TrialLoad
+from .passed_trials import recall, remember, trial_key
 
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 # The folders of the machine that built libllama, and the names of the functions that log.
@@ -35,7 +36,6 @@ def try_loading(
     layers = list(map(int, layers))
     request = {
         "paths": _absolute(target.paths),
-        "threads": threads,
         "capture": {"layers": sorted(set(layers)), "native_taps": target.has_layer_taps},
         "adapter": target.adapter and os.fspath(target.adapter.absolute()),
         "head": head
@@ -50,8 +50,11 @@ def try_loading(
     }
     paths = [*target.paths, *(head.paths if head else ()), *filter(None, [target.adapter])]
     try:
-        versions = tuple((s.st_ino, s.st_size, s.st_ctime_ns) for s in map(os.stat, paths))
-        return _ask_child(json.dumps(request), versions)
+        key = trial_key(request, paths)
+        if not (trial := recall(key)):
+            trial = _ask_child(json.dumps(request | {"threads": threads}), key)
+            remember(key, trial)
+        return trial
     except OSError as error:
         cause = f"its trial load did not finish ({error})"
         raise DFlashError(target.path, cause, "Free some memory, or reinstall.") from None
@@ -80,7 +83,7 @@ def _absolute(paths: Sequence[Path]) -> list[str]:
 
 
 @functools.lru_cache(maxsize=64)
-def _ask_child(request: str, _versions: object) -> TrialLoad:
+def _ask_child(request: str, _key: str) -> TrialLoad:
     search_path = os.pathsep.join(str(entry) for entry in sys.path if entry)
     child = subprocess.run(
         [sys.executable, "-P", "-m", f"{__package__}.trial_worker"],

@@ -10,7 +10,7 @@ class Detokenizer:
     The joined text does not depend on how the bytes were cut. Invalid bytes become U+FFFD.
     """
 
-    def __init__(self, stops: Sequence[str] = ()) -> None:
+    def __init__(self, stops: Sequence[str]) -> None:
         self._stops = stops
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""

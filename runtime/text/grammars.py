@@ -1,6 +1,6 @@
 """The Lark grammars of a reply: all of a constrained one, or only its calls once they begin."""
 
-from ..options import SamplingParams
+from ..options import SamplingParams, as_schema
 from .call_grammar import CallGrammar
 from .lark import Lark, regex
 from .reply_format import ReplyFormat
@@ -25,7 +25,7 @@ def reply_grammar(params: SamplingParams, format: ReplyFormat, whole: bool) -> t
     if not format.tools.required:
         if params.json_schema is not None:
             # With fixed spacing more tokens are forced.
-            answers.append(lark.json(unwrapped(params.json_schema), lenient=False))
+            answers.append(lark.json(unwrapped(as_schema(params.json_schema)), lenient=False))
         else:
             answers.append(lark.rule(regex(params.regex or "")))
     if calls:

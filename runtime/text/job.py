@@ -1,10 +1,13 @@
 """From a request to all that its generation needs. A bad request is refused here."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ...formats.errors import DFlashError
+from ...formats.prompts import TaskPrompt, naming_its_line, require_text
+from ...formats.target.file import TargetFile
 from ..checks import checked_tokens
-from ..options import Infill, Request, SamplingParams
+from ..options import THINKING, Infill, Request, SamplingParams
 from ..target.model import LanguageModel
 from .chat import ChatPrompt, chat_prompt
 from .guide import Rules
@@ -58,6 +61,21 @@ def prepare(target: LanguageModel, request: Request) -> Job:
     return Job(
         prompt, request, format, rules_for(target, request, format, subject), turns, tuple(starts)
     )
+
+
+def require_thinking_switch(target: TargetFile, raw: bool) -> None:
+    """Refuse `--thinking` and `--no-thinking` where a measurement would not depend on them."""
+    if raw or not target.template_mentions(THINKING):
+        cause = "no chat template with enable_thinking is in use"
+        raise DFlashError("--thinking", cause, "Leave the flag out.")
+
+
+def require_answerable(target: LanguageModel, prompt: TaskPrompt, options: dict[str, Any]) -> int:
+    """Refuse a line of a file of prompts, by its number. Returns the length of its prompt."""
+    if options.get("raw"):
+        require_text(prompt)
+    with naming_its_line(prompt):
+        return len(prepare(target, Request(prompt.prompt, **options)).prompt)
 
 
 def full_prompt(target: LanguageModel, request: Request) -> tuple[str, list[int]]:

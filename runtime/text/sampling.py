@@ -28,6 +28,7 @@ def in_range(options: dict[str, Any], context: int) -> dict[str, Any]:
     meanings = {"top_k": 0, "penalty_window": context}
     unlimited = dict.fromkeys(["seed", "max_tokens", "reasoning_budget"])
     options = options | {n: x for n, x in (meanings | unlimited).items() if options.get(n) == -1}
-    if options.get("seed") is not None:
-        options["seed"] %= MAX_SEED + 1
+    if (seed := options.get("seed")) is not None:
+        # The first is -1 too, as llama-server reports it.
+        options["seed"] = None if seed == MAX_SEED + 1 else seed % (MAX_SEED + 1)
     return options

@@ -41,7 +41,7 @@ class ToolUse:
     parallel: bool = False
 
 
-def read_tools(tools: object, choice: object = None, parallel: bool = True) -> ToolUse:
+def read_tools(tools: object, choice: object, parallel: bool) -> ToolUse:
     """From the options `tools` and `tool_choice`."""
     listed = [] if tools is None else checked_list("tools", tools, "a list of functions")
     offered = tuple(_read_tool(f"tools[{index}]", tool) for index, tool in enumerate(listed))

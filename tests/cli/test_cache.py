@@ -9,8 +9,8 @@ from unittest import mock
 import pytest
 
 import dflash_gguf as dg
-from dflash_gguf.cli.models import as_gguf
 from dflash_gguf.convert import cached, stamp
+from dflash_gguf.convert.named import as_gguf
 from support.checkpoints import refused
 from support.drafts import write_checkpoint
 from support.gguf_edit import Gguf

@@ -87,7 +87,10 @@ def test_validate_probe_and_bench_take_every_head(kind, heads):
     report = json.loads(words("validate", head, *named, "--strict", "--json"))
     assert (report["ok"], report["engines"]) == (True, {"llama.cpp": "ok", "dflash-gguf": "ok"})
     assert ("draft K/V cache" in report["memory"]["bytes"]) == (kind != "assistant")
-    assert "not checked" in words("validate", head, *named, "--markdown")
+    card = words("validate", head, *named, "--markdown")
+    assert "| Checks | llama.cpp | dflash-gguf | SHA-256 |" in card
+    # A model that is itself published keeps its file's name.
+    assert (f"--target {head.name} --draft {head.name}" in card) == (head == target)
     assert_one_error(invoke("validate", head, *named, "--engine", "ik"), "is not known here")
     probed = json.loads(words("validate", head, *named, "--probe", "--threads", 1, "--json"))
     assert (probed["probe"]["width"], probed["findings"][0]["code"]) == (4, "L001")
@@ -219,3 +222,9 @@ def test_a_tag_that_only_a_head_has_names_no_target(repos):
     repos.repos["owner/repo"] = {"M-Q4_K_M.gguf": b"", "eagle3-M-F16.gguf": b""}
     said = "has no F16 model: eagle3-M-F16.gguf is an EAGLE-3 head. Name one as"
     assert_one_error(invoke("run", "-m", "owner/repo:F16", "Hi"), said)
+
+
+def test_a_tilde_in_the_name_of_a_model_with_a_head(tmp_path, monkeypatch):
+    target, _ = write_head_pair(tmp_path, "inside")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert dg.validate_draft(f"~/{target.name}", header_only=True).dialect == "mtp"

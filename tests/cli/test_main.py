@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dflash_gguf.cli.main import COMMANDS
+from dflash_gguf.cli.main import COMMANDS, main
 from support.commands import PROGRAM, invoke
 
 LIGHT_WORK = """
@@ -63,3 +63,28 @@ def test_a_tilde_that_the_shell_left_is_the_home_folder(files, tmp_path, monkeyp
     ):
         assert invoke(*arguments).exit_code == 0
     assert list(tmp_path.iterdir()) == [home]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_llama_cpps_short_flags_go_with_our_long_ones(name):
+    short = {"--context": "-c", "--threads": "-t", "--gpu-layers": "-ngl"}
+    short |= {"--parallel": "-np", "--max-tokens": "-n"}
+    for option in main.get_command(None, name).params:
+        assert all(short[flag] in option.opts for flag in option.opts if flag in short)
+
+
+@pytest.mark.parametrize(
+    ("line", "values"),
+    [
+        ("-c 512 -t 3 -ngl 99 -np 2 -n 7", [512, 3, 99, 2, 7]),
+        ("-c 0 -t -1 -ngl all -np -1 -n -1", [None, None, None, 4, None]),
+    ],
+)
+def test_short_flags_take_llama_cpps_values(line, values):
+    flags = main.get_command(None, "serve").make_context("serve", ["-m", "x", *line.split()]).params
+    names = "context", "threads", "gpu_layers", "parallel", "max_tokens"
+    assert [flags[name] for name in names] == values
+
+
+def test_an_unknown_flag_that_starts_like_a_short_one_is_explained():
+    assert "lacks that flag" in invoke("run", "-m", "x", "-ctk", "q8_0").stderr

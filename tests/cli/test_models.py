@@ -13,6 +13,7 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.convert.conversion import write_files
+from dflash_gguf.formats.hub.resolve import resolve_checkpoint
 from dflash_gguf.validate import known_drafts
 from dflash_gguf.validate.known_drafts import GENERAL
 from support.causal_lms import write_causal_lm
@@ -65,6 +66,39 @@ def test_two_ids_are_converted_once_and_then_ask_nothing_of_the_hub(draft, hub, 
     assert run("owner/large", draft) == (truth, 2)
     hub.requests.clear()
     assert (run("owner/large", draft), hub.requests) == ((truth, 0), [])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("owner/large", "owner/draft"),
+        ("owner/large:f16", "owner/small"),
+        ("owner/SmolLM2-1.7B", "auto"),
+        ("owner/ggufs:Q4_K_M", "owner/ggufs"),
+    ],
+)
+def test_the_library_takes_the_same_names_and_shares_their_cache(names, capfd):
+    with dg.Engine(*names, threads=1, width=4) as engine:
+        result = engine.generate("Hi", max_tokens=8)
+    assert result.stats.accepted_guesses + result.stats.rejected_guesses
+    assert not "".join(capfd.readouterr())
+    assert run(*names) == (result.tokens, 0)
+
+
+def test_the_halves_of_an_engine_take_checkpoints(checkpoints):
+    with (
+        dg.Drafter(checkpoints / "draft", "owner/large", threads=1) as drafter,
+        dg.Target("owner/large", capture=drafter.target_layer_ids, threads=1) as target,
+    ):
+        drafter.append(target.feed([1, 2, 3])[0], range(3))
+        assert len(drafter.propose(4)) == drafter.block_size - 1
+
+
+@pytest.mark.parametrize("name", ["owner/large", "owner/ggufs:Q4_K_M"])
+def test_a_model_card_names_a_target_as_the_hub_does(name):
+    card = invoke("validate", "owner/draft", "-m", f"hf.co/{name}", "--markdown").stdout
+    assert f"against `{name}`" in card
+    assert f"dflash-gguf run --target {name} --draft draft-q8_0.gguf" in card
 
 
 def test_a_tag_picks_a_gguf_with_or_without_a_network(hub, expected):
@@ -261,3 +295,8 @@ def test_a_local_folder_does_not_hide_a_name_that_can_only_be_the_hubs():
     Path("owner/ggufs").mkdir(parents=True)
     for name in ("hf.co/owner/ggufs", "owner/ggufs:Q4_K_M"):
         assert json.loads(invoke("inspect", name, "--json").stdout)["role"] == "target"
+
+
+def test_one_failed_listing_does_not_make_a_checkpoint_look_broken(hub):
+    hub.failing_listings = 1
+    assert (resolve_checkpoint("owner/large", weights=False).folder / "tokenizer.json").exists()

@@ -62,7 +62,8 @@ def test_one_failure_among_several_drafts_fails(files, tmp_path):
 
 
 def test_markdown_is_a_model_cards_table_and_commands(files, tmp_path):
-    target, draft = files
+    draft = files[1]
+    target = Gguf.read(files[0]).key("general.name", "Tiny 1B").write(tmp_path / "target.gguf")
     other = dg.convert_model(draft, target, tmp_path / "a|<b>.gguf", dialect="ik")
     card = validate(draft, other, "--target", target, "--markdown").stdout
     header, _, *rows = (line.strip("| ").split(" | ") for line in card.splitlines()[:4])
@@ -70,9 +71,32 @@ def test_markdown_is_a_model_cards_table_and_commands(files, tmp_path):
     assert first["SHA-256"] == f"`{hashlib.sha256(draft.read_bytes()).hexdigest()}`"
     assert (first["File"], first["llama.cpp"], first["ik"]) == ("`draft.gguf`", "ok", "refused")
     assert (second["File"], second["Checks"], second["ik"]) == (r"a\|\<b\>\.gguf", "passed", "ok")
-    assert "llama-server -m target.gguf -md 'a|<b>.gguf' --spec-type dflash:n_max=7" in card
-    assert "dflash-gguf run --target target.gguf --draft draft.gguf" in card
+    assert "llama-server -m Tiny-1B.gguf -md 'a|<b>.gguf' --spec-type dflash:n_max=7" in card
+    assert "dflash-gguf run --target Tiny-1B.gguf --draft draft.gguf" in card
     assert str(tmp_path.parent) not in card
+
+
+@pytest.mark.parametrize(
+    ("path", "published"),
+    [
+        ("mine.gguf", "Tiny-1B"),
+        ("tiny-1b-Q8_0.gguf", "tiny-1b-Q8_0"),
+        (f"models--owner--repo/snapshots/{'0' * 40}/t.gguf", "owner/repo/t.gguf"),
+    ],
+)
+def test_a_model_card_has_the_targets_published_name(path, published, files, tmp_path):
+    (target := tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+    Gguf.read(files[0]).key("general.name", "Tiny 1B").write(target)
+    assert f"against `{published}`" in validate(files[1], "-m", target, "--markdown").stdout
+
+
+def test_a_model_card_lists_only_the_engines_that_its_files_are_for(files):
+    def engines(*flags):
+        card = validate(files[1], "-m", files[0], "--markdown", *flags).stdout
+        return {name for name in ("llama.cpp", "ik", "buun", "lucebox") if f" {name} " in card}
+
+    assert engines() == {"llama.cpp"}
+    assert engines("--engine", "buun") == {"llama.cpp", "buun"}
 
 
 def test_strict_select_and_ignore(tmp_path):

@@ -94,7 +94,7 @@ def test_spec_to_dialect_to_spec_loses_nothing(spec, provenance):
     for dialect in DIALECTS.values():
         names, shapes = dialect.tensor_names(spec), tensor_shapes(spec)
         tensors = {names[role]: Tensor(shape, Type.F32, b"") for role, shape in shapes.items()}
-        data = Gguf(dialect.metadata(spec, provenance), tensors).to_bytes()
+        data = Gguf(dialect.metadata(spec, provenance, None), tensors).to_bytes()
         header = parse_header(lambda at, n, data=data: data[at : at + n], len(data), Path("d"))
         draft = read_draft(header)
         assert (draft.spec, draft.dialect, draft.provenance) == (spec, dialect.name, provenance)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dflash_gguf.formats.text import MAX_JSON_DEPTH, decode_text, parse_json, read_json
+from dflash_gguf.formats.text import MAX_JSON_DEPTH, decode_text, parse_json, read_json, read_text
 from support.checkpoints import refused
 
 MARKED = ["utf-8", "utf-8-sig", "utf-16"]
@@ -85,3 +85,8 @@ _VALUES = st.recursive(
 def test_leniency_changes_no_value(value, encoding):
     text = json.dumps(value, indent=1, ensure_ascii=False).removesuffix("}") + ",}"
     assert parse_json(text.encode(encoding), "f") == value
+
+
+def test_a_template_that_opens_with_a_token_is_no_web_page(tmp_path):
+    (path := tmp_path / "chat_template.jinja").write_text("<s>{{ messages }}")
+    assert read_text(path) == "<s>{{ messages }}"

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from safetensors.torch import save_file as save_torch
 
 from dflash_gguf.formats.checkpoint.draft import open_checkpoint
+from dflash_gguf.formats.hub.resolve import resolve_checkpoint
 from support.checkpoints import edit_tensors, raw, refused
 from support.drafts import write_checkpoint
 
@@ -100,7 +101,7 @@ def test_every_form_reads_like_the_clean_checkpoint(folder, form):
 
 
 def test_the_hub_cache_gives_the_id_and_commit(folder):
-    location = open_checkpoint(hub_cache(folder) / WEIGHTS).location
+    location = resolve_checkpoint(hub_cache(folder) / WEIGHTS)
     assert (location.name, location.revision) == ("owner/draft", "a" * 40)
 
 

@@ -67,7 +67,7 @@ def setting(width, speedup, by_prompt=None):
 )
 def test_verdict(drafted, words):
     settings = [setting(1, 1), *itertools.starmap(setting, drafted)]
-    assert verdict([Comparison(None, settings)]).endswith(words)
+    assert verdict([Comparison(None, settings, None, False)], "the draft").endswith(words)
 
 
 def test_rounds_are_timed_by_part(pair, monkeypatch):

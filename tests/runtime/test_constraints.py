@@ -1,5 +1,6 @@
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -156,3 +157,23 @@ def test_a_schema_in_openais_wrapper(engine):
     for wrapped in (named, {"type": "json_schema", "json_schema": named}):
         result = engine.generate("Hi", json_schema=wrapped, max_tokens=40)
         assert result.content == '{"city": "Oslo"}'
+
+
+def test_a_pydantic_class_is_a_schema(engine):
+    class Sky(pydantic.BaseModel, extra="forbid"):
+        colour: Literal["blue", "grey"]
+
+    class Weather(pydantic.BaseModel, extra="forbid"):
+        sky: Sky
+        wet: bool
+
+    class Unwritable(pydantic.BaseModel):
+        callback: Callable[[], None]
+
+    options = {"logit_bias": CLOSING_BIAS, "max_tokens": 80}
+    answer = engine.generate(PROMPT, json_schema=Weather, **options).content
+    assert Weather.model_validate_json(answer).sky.colour in ("blue", "grey")
+    with refused("Unwritable has no JSON Schema"):
+        engine.generate(PROMPT, json_schema=Unwritable)
+    with refused("or a pydantic class"):
+        engine.generate(PROMPT, json_schema=Sky(colour="blue"))

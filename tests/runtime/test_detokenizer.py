@@ -14,11 +14,11 @@ def pushed(stream, *pieces):
 
 
 def test_a_character_waits_for_its_last_byte():
-    assert pushed(Detokenizer(), b"a\xe2", b"\x82", b"\xacb") == ["a", "", "€b"]
+    assert pushed(Detokenizer([]), b"a\xe2", b"\x82", b"\xacb") == ["a", "", "€b"]
 
 
 def test_a_cut_character_is_replaced_at_the_end():
-    stream = Detokenizer()
+    stream = Detokenizer([])
     assert (stream.push(b"a\xe2\x82"), stream.flush(), stream.flush()) == ("a", "\ufffd", "")
 
 

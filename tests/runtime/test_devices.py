@@ -21,7 +21,7 @@ from support.targets import Q8_0
 
 @pytest.fixture(autouse=True)
 def unchecked():
-    checks = self_check._multiplies_rightly, self_check._attends_rightly, self_check._recurs_rightly
+    checks = self_check._check_products, self_check._check_attention, self_check._check_recurrence
     [check.cache_clear() for check in checks]
     yield
     [check.cache_clear() for check in checks]

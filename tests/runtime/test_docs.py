@@ -44,8 +44,8 @@ def test_the_example_for_users_of_llama_cpp_python_runs(files, monkeypatch):
         ("library", dg.__all__),
         ("library", [f.name for kind in (dg.Result, dg.Stats, dg.Chunk) for f in fields(kind)]),
         ("library", [f.name for k in (dg.TrainingProgress, dg.TrainingResult) for f in fields(k)]),
-        ("runtime", [field.name for field in fields(SamplingParams)]),
-        ("runtime", list(inspect.signature(dg.Engine).parameters)[2:]),
+        ("options", [field.name for field in fields(SamplingParams)]),
+        ("options", list(inspect.signature(dg.Engine).parameters)[2:]),
     ],
 )
 def test_every_public_name_is_documented(page, names):

@@ -1,11 +1,17 @@
 """libllama judges a target, in a child process, and we pass its answer on."""
 
+import subprocess
+from contextlib import suppress
+from unittest import mock
+
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 
 import dflash_gguf as dg
 from dflash_gguf.formats.gguf.tensor_types import NewerType
+from dflash_gguf.runtime.target import passed_trials, trial_load
+from dflash_gguf.validate.rules.target import TrialLoad
 from support.checkpoints import refused
 from support.gguf_edit import Gguf, Tensor
 from support.load_gguf import load_outcomes
@@ -111,6 +117,43 @@ def test_a_file_that_changes_is_tried_again(edited):
     dg.Engine(edited("llama", lambda g: g), threads=1).close()
     with refused("aborts"):
         dg.Engine(edited("llama", lambda g: g.key(".expert_count", 2)), threads=1)
+
+
+@pytest.fixture
+def children(tmp_path, monkeypatch):
+    """Gives how many trials a new process would start to load a target."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    def count(path, **options):
+        trial_load._ask_child.cache_clear()
+        with mock.patch("subprocess.run", wraps=subprocess.run) as run, suppress(dg.DFlashError):
+            dg.Target(path, **options).close()
+        return run.call_count
+
+    return count
+
+
+def test_a_trial_that_passed_is_remembered_on_disk(children, edited, tmp_path):
+    path = edited("llama", lambda g: g)
+    assert [children(path, threads=threads) for threads in (1, 1, 2)] == [1, 0, 0]
+    assert children(path, threads=1, capture=[1]) == 1
+    for record in (tmp_path / "cache").rglob("trials/*"):
+        record.write_text('{"missing_la')
+    assert [children(path, threads=1) for _ in range(2)] == [1, 0]
+    with mock.patch.object(passed_trials, "_installation", lambda: ["another release"]):
+        assert children(path, threads=1) == 1
+    edited("llama", lambda g: g.key(".expert_count", 2))
+    assert [children(path, threads=1) for _ in range(2)] == [1, 1]
+
+
+def test_few_trials_are_kept_and_a_load_needs_none(children, pair, tmp_path, monkeypatch):
+    monkeypatch.setattr(passed_trials, "_MOST_KEPT", 2)
+    for key in "abc":
+        passed_trials.remember(key, TrialLoad())
+    assert len(list((tmp_path / "cache").rglob("trials/*"))) == 2
+    monkeypatch.setenv("XDG_CACHE_HOME", str(pair()[0]))
+    with dg.Target(pair()[0], threads=1) as target:
+        assert target.feed([1])[1].size
 
 
 def fuse_gates(file):

@@ -451,3 +451,14 @@ def test_a_calls_first_delta_has_its_id_and_its_index(agent):
             firsts.setdefault(call.index, call)
     assert list(firsts) == [0, 1]
     assert len({call.id for call in firsts.values() if call.id and call.function.name}) == 2
+
+
+def test_the_root_and_unknown_routes_say_what_is_served(server):
+    routes = server.http.get("/").json()["routes"]
+    assert {"POST /v1/chat/completions", "POST /v1/messages", "GET /v1/models"} <= set(routes)
+    for route in routes:
+        assert server.http.request(*route.split()).status_code not in (404, 405)
+    for method, path, status in (("POST", "/v1/embeddings", 404), ("GET", "/v1/completions", 405)):
+        response = server.http.request(method, path)
+        assert response.status_code == status
+        assert all(route in response.json()["error"]["message"] for route in routes)

@@ -28,7 +28,7 @@ def driven(engine, prompts, spoil=lambda generations: None, **options):
     for index, prompt in enumerate(prompts):
         job = prepare(core.target, Request(prompt, **{"max_tokens": 5} | options))
         delivered.append(queue.SimpleQueue())
-        generations.append(Generation(core, job, index, delivered[-1].put))
+        generations.append(Generation(core, job, index, delivered[-1].put, None))
     spoil(generations)
     with mock.patch("threading.Thread.start"):
         driver = Driver(core)

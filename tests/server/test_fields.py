@@ -5,6 +5,7 @@ import json
 import pytest
 from pydantic import ValidationError
 
+from dflash_gguf.runtime.text.sampling import in_range
 from dflash_gguf.server.chat import Chat
 from dflash_gguf.server.completions import Completion
 from dflash_gguf.server.errors import ApiError
@@ -182,3 +183,16 @@ def test_the_reasoning_can_be_left_out(stream, agent):
 def test_the_manual_lists_every_refused_field():
     text = (ROOT / "docs" / "serving.md").read_text()
     assert [field for field in _UNSUPPORTED if f"`{field}`" not in text] == []
+
+
+@pytest.mark.parametrize(("given", "seed"), [(-1, None), (2**32 - 1, None), (7, 7), (2**32, 1)])
+def test_llama_servers_random_seed_is_random(given, seed):
+    assert in_range({"seed": given}, 64)["seed"] == seed
+
+
+def test_every_reasoning_item_of_a_turn_reaches_the_prompt():
+    thoughts = [[{"type": "reasoning_text", "text": text}] for text in ("One. ", "Two.")]
+    items = [{"type": "reasoning", "content": content} for content in thoughts]
+    body = {"input": [{"role": "user", "content": "Hi"}, *items, {"role": "user", "content": "?"}]}
+    [messages] = Responses(json.dumps(body).encode(), "model", None).ask().prompts
+    assert messages[1]["reasoning"] == "One. Two."

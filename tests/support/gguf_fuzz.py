@@ -102,7 +102,7 @@ class PairFuzzer:
         draft.write(self.draft)
         target.write(self.target)
         with contextlib.suppress(DFlashError):
-            json.dumps(summarise(self.draft), allow_nan=False)
+            json.dumps(summarise(self.draft, lambda _: None), allow_nan=False)
         with contextlib.suppress(DFlashError):
             report = validate_draft(self.draft, self.target, engine="lucebox")
             json.dumps(report.to_dict(), allow_nan=False)

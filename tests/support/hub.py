@@ -32,6 +32,9 @@ class _Hub(BaseHTTPRequestHandler):
         )
         if not commit:
             return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
+        if action == "tree" and self.server.failing_listings:
+            self.server.failing_listings -= 1
+            return self.reply(503, {})
         if action == "tree":
             return self.list_page(list(files))
         if file[0] not in files:
@@ -84,6 +87,7 @@ def serve_hub(repos, cache, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), _Hub)
     server.repos, server.requests, server.downloads = repos, [], []
     server.main, server.stalled, server.closing = COMMITS["main"], False, threading.Event()
+    server.failing_listings = 0
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     url = f"http://127.0.0.1:{server.server_port}"
     for name, value in {

@@ -25,7 +25,9 @@ def template_of(name):
 
 
 def rendered(template, messages=QUESTION, tools=None, **options):
-    return apply_template(template, SamplingParams(**options), messages, read_tools(tools))
+    return apply_template(
+        template, SamplingParams(**options), messages, read_tools(tools, None, True)
+    )
 
 
 def calling(*arguments, **more):

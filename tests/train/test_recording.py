@@ -8,10 +8,14 @@ import pytest
 
 import dflash_gguf as dg
 from dflash_gguf.formats.errors import DFlashError, NativeError
+from dflash_gguf.formats.target.file import read_target
+from dflash_gguf.runtime.options import EngineConfig
 from dflash_gguf.train import capture
 from dflash_gguf.train.dataset import Spans
 from dflash_gguf.train.prompts import HELD_OUT, load_prompts
+from dflash_gguf.train.recorder import recording_config
 from dflash_gguf.train.shards import CHOICES
+from support.gguf_edit import Gguf
 from support.targets import write_target
 from support.tokenizer import EOS, IM_START
 from support.training import as_recording, recorded, some_prompts, write_prompts
@@ -150,3 +154,11 @@ def test_an_epoch_covers_every_anchor_and_goes_on_where_it_stopped(target, tmp_p
     assert order[:each] != order[each:]
     resumed = islice(spans.shuffled(each + 5), each - 5)
     assert [(text["number"], row) for text, row in resumed] == order[each + 5 :]
+
+
+@pytest.mark.parametrize(("context", "recorded_at"), [(256, 100), (1024, 257)])
+def test_longrope_is_recorded_with_the_factors_that_it_will_run_on(context, recorded_at, tmp_path):
+    file = Gguf.read(write_target(tmp_path / "target.gguf"))
+    file.key(".rope.scaling.original_context_length", 256).tensor("rope_factors_long.weight", (16,))
+    target = read_target(file.write(tmp_path / "long.gguf"))
+    assert recording_config(target, EngineConfig(context=context), 100).context == recorded_at

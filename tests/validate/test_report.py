@@ -59,4 +59,7 @@ def test_memory_is_itemised(target, tmp_path):
     items = validate_draft(draft, hybrid, context=1000).memory.items
     assert items["target K/V cache"] == 2 * 1000 * row
     state = 4 * 32 * 32 + 3 * (4 + 2 * 2) * 32
-    assert items["target recurrent state and snapshots"] == 2 * state * 4 * (1 + 8)
+    assert items["target recurrent state and snapshots"] == 2 * state * 4 * (1 + 15)
+    # As in `run`, a draft sees only the latest 4096 tokens.
+    usual, long = (validate_draft(draft, target, context=n).memory.items for n in (4096, 32768))
+    assert long["draft K/V cache"] == usual["draft K/V cache"]

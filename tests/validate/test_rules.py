@@ -9,9 +9,11 @@ from dflash_gguf.formats.draft.file import read_draft
 from dflash_gguf.formats.errors import DFlashError
 from dflash_gguf.formats.gguf.header import read_header
 from dflash_gguf.formats.target.file import read_target
-from dflash_gguf.validate import require_runnable, validate_draft
+from dflash_gguf.validate import ENGINES, require_runnable, validate_draft
+from dflash_gguf.validate.features import FEATURES as ENGINE_FEATURES
+from dflash_gguf.validate.findings import OURS
 from dflash_gguf.validate.kinds import DFlashDraft
-from dflash_gguf.validate.manual import feature_table, rules_page
+from dflash_gguf.validate.manual import rules_page
 from dflash_gguf.validate.rules import RULES
 from support.defects import DEFECTS, PATTERN, PLAIN, TOKENS, WINDOW, Defect
 from support.drafts import FEATURES
@@ -133,6 +135,16 @@ def test_header_only_reads_no_weights(target, tmp_path, monkeypatch):
     draft = draft_gguf(target, "reduced_vocabulary").write(tmp_path / "draft.gguf")
     monkeypatch.setattr("dflash_gguf.formats.gguf.weights.read_bytes", pytest.fail)
     assert validate_draft(draft, target, header_only=True).ok
+
+
+def feature_table():
+    """The table in docs/dialects.md."""
+    engines = [engine for engine in ENGINES if engine != OURS]
+    rows = [["A draft with", *engines], ["---"] * (len(engines) + 1)]
+    for feature in ENGINE_FEATURES:
+        cells = {**feature.degraded, **dict.fromkeys(feature.refused, "**refused**")}
+        rows.append([feature.name, *(cells.get(engine, "") for engine in engines)])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 def test_generated_docs_are_current():

@@ -7,9 +7,11 @@ from gguf import GGMLQuantizationType as Type
 from dflash_gguf import convert_model
 from dflash_gguf.formats.draft.spec import Rope
 from dflash_gguf.validate import validate_draft
+from support.checkpoints import edit_tensors, refused
 from support.defects import PATTERN, PLAIN, WINDOW
 from support.drafts import FEATURES, draft_weights, write_checkpoint
 from support.gguf_edit import draft_gguf
+from support.targets import target_io
 
 
 @pytest.fixture
@@ -117,3 +119,16 @@ def test_a_flag_that_a_warning_asked_for_is_no_fault(target, tmp_path):
     ours = convert_model(source, target, tmp_path / "ours.gguf", rope_dims=np.int64(16))
     theirs = draft_gguf(target, "partial_rotary").write(tmp_path / "theirs.gguf")
     assert [validate_draft(path, source=source).ok for path in (ours, theirs)] == [True, False]
+
+
+def test_a_table_may_be_left_out_only_if_it_is_a_copy_of_the_targets(target, tmp_path):
+    source, (embedding, head) = write_checkpoint(tmp_path / "checkpoint"), target_io(target)
+    edit_tensors(source, lambda t: t | {"embed_tokens.weight": embedding, "lm_head.weight": head})
+    draft = convert_model(source, target, tmp_path / "draft.gguf", io="shared")
+    assert validate_draft(draft, target, source=source).ok
+    assert "only a --target" in validate_draft(draft, source=source).failures[0].message
+    # A fine-tune moves a row by less than four-bit quantisation would.
+    edit_tensors(source, lambda t: t | {"lm_head.weight": head * np.float32(1.05)})
+    assert "is no copy" in validate_draft(draft, target, source=source).failures[0].message
+    with refused("head is its own"):
+        convert_model(source, target, draft, io="shared", force=True)

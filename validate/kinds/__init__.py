@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from ...formats.errors import StrPath
+from ...formats.files import user_path
 from ...formats.gguf.header import read_header
 from ...formats.target.file import TargetFile
 from ...formats.target.head import declared_head
@@ -22,7 +23,7 @@ def read_any_draft(
     path: StrPath, read: Reader = read_header, target: TargetFile | None = None
 ) -> Draft:
     """Read its headers through `read`. The `target`'s own file stands for the head inside it."""
-    is_target = target and any(Path(path).resolve() == part.resolve() for part in target.paths)
+    is_target = target and any(user_path(path).resolve() == part.resolve() for part in target.paths)
     if target and is_target and (head := own_head(target)):
         return head
     read = cache(read)

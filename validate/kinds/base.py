@@ -17,6 +17,7 @@ from ..engines import Verdict
 from ..findings import Finding
 from ..memory import DraftMemory
 from ..rules.pair import IoMode
+from ..rules.probe import NO_ACCEPTANCE
 from ..rules.target import TrialLoad
 
 Role = Literal["draft", "target"]
@@ -66,6 +67,8 @@ class Draft(ABC):
     role: ClassVar[Role] = "draft"
     # Whether `draft_context` does not limit it.
     sees_whole_text: ClassVar[bool] = False
+    # What to do if the probe finds that it misses nearly every time.
+    fix_if_missing: ClassVar[str] = NO_ACCEPTANCE.fix
 
     @staticmethod
     @abstractmethod
@@ -101,7 +104,7 @@ class Draft(ABC):
         """What it needs to follow a text of `context` tokens."""
 
     @abstractmethod
-    def quick_check(self, target: TargetFile | None) -> Iterator[Finding]:
+    def quick_check(self, target: TargetFile) -> Iterator[Finding]:
         """The findings that could stop our runtime, which asks at every load."""
 
     @abstractmethod

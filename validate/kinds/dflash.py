@@ -54,7 +54,7 @@ class DFlashDraft(Draft):
             features=feature_memory(file.spec.feature_size, context),
         )
 
-    def quick_check(self, target: TargetFile | None) -> Iterator[Finding]:
+    def quick_check(self, target: TargetFile) -> Iterator[Finding]:
         for finding in self._check_headers(target, d2t=True):
             yield pair.naming_the_target(finding, self.file)
 

@@ -34,6 +34,7 @@ class HeadDraft(Draft):
 
     file: HeadFile
     sees_whole_text: ClassVar[bool] = True
+    fix_if_missing: ClassVar[str] = rules.OWN_HEAD
 
     @staticmethod
     def recognises(header: Header, read: Reader) -> bool:
@@ -72,8 +73,7 @@ class HeadDraft(Draft):
             features=feature_memory(read, context),
         )
 
-    def quick_check(self, target: TargetFile | None) -> Iterator[Finding]:
-        assert target
+    def quick_check(self, target: TargetFile) -> Iterator[Finding]:
         return rules.check(self.file, target)
 
     def check(self, scope: Scope) -> Checked:

@@ -25,6 +25,7 @@ class SmallModelDraft(Draft):
 
     file: TargetFile
     role: ClassVar[Role] = "target"
+    fix_if_missing: ClassVar[str] = rules.SAME_FAMILY
 
     @staticmethod
     def recognises(header: Header, read: Reader) -> bool:
@@ -52,8 +53,7 @@ class SmallModelDraft(Draft):
         cells, state = cache_memory(file, context, 0, cache_type)
         return DraftMemory(file.weight_bytes, matrices_of(file), AUTO_ROWS, cells, state)
 
-    def quick_check(self, target: TargetFile | None) -> Iterator[Finding]:
-        assert target
+    def quick_check(self, target: TargetFile) -> Iterator[Finding]:
         return rules.check(self.file, target)
 
     def check(self, scope: Scope) -> Checked:

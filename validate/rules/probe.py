@@ -34,7 +34,7 @@ SLIP = Rule(
     "another-setting-does-better",
     "error",
     "The draft gives the target's tokens a clearly higher likelihood with a known slip undone: "
-    "in the captured layers, RoPE's base, width or layout, the anchor's slot, causality, "
+    "in the captured layers, RoPE's base, width or layout, the anchor's position, causality, "
     "the embedding scale or the mask token.",
     "Rewrite it with the `dflash-gguf convert` command that the finding gives",
 )

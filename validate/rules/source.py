@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-from gguf import GGMLQuantizationType as Type
 
 from ...formats.checkpoint.draft import Checkpoint, open_checkpoint, read_config
 from ...formats.checkpoint.overrides import Overrides, flag_of
@@ -15,11 +14,11 @@ from ...formats.draft.dialects.lucebox import scales_like_gemma
 from ...formats.draft.file import DraftFile
 from ...formats.draft.spec import DraftSpec
 from ...formats.errors import StrPath, warn
-from ...formats.gguf.tensor_types import BLOCKS, TensorType
 from ...formats.gguf.weights import Weight
 from ...formats.hub.resolve import resolve_checkpoint
 from ...formats.target.file import TargetFile
 from ..findings import RECONVERT, Finding, Rule
+from ..same_weights import allowed_error, is_copy
 from .file import readable_weights
 
 SETTING = Rule(
@@ -56,16 +55,6 @@ WORST = Rule(
 
 # These change no result, or come from the target, or show as tensors.
 _NOT_COMPARED = ("context_length", "rope_sections", "vocab_size", "own_embedding", "own_head")
-_FLOAT_ERRORS: dict[TensorType, float] = {Type.F32: 1e-6, Type.F16: 1e-3, Type.BF16: 4e-3}
-
-
-def allowed_error(kind: TensorType) -> float:
-    """The relative RMS error that `kind` explains: about three times that on normal weights."""
-    if kind in _FLOAT_ERRORS:
-        return _FLOAT_ERRORS[kind]
-    block, size = BLOCKS[kind]
-    # Each bit halves the error. Unrelated weights of equal size give 1.41.
-    return float(min(0.9, 6.5 * 2 ** (-8 * size / block)))
 
 
 def _open(source: StrPath, spec: DraftSpec, target: TargetFile | None) -> Checkpoint:
@@ -110,7 +99,9 @@ def check(
     stored = readable_weights(draft) if weights else {}
     errors: dict[str, float] = {}
     for role, original in checkpoint.weights.items():
-        if role not in draft.tensors:
+        if role not in draft.tensors and role in ("embedding", "head"):
+            yield from _check_borrowed(role, original, checkpoint, target, weights)
+        elif role not in draft.tensors:
             yield INVENTORY.finding(f"the checkpoint's {original.name} is not in the file")
         elif (shape := draft.tensors[role].shape) != original.shape:
             shapes = f"{list(shape)}, and the checkpoint's {list(original.shape)}"
@@ -126,6 +117,19 @@ def check(
     if errors:
         name = max(errors, key=errors.__getitem__)
         yield WORST.finding(f"of {len(errors)} tensors, {name} is furthest off: {errors[name]:.2%}")
+
+
+def _check_borrowed(
+    role: str, table: Weight, checkpoint: Checkpoint, target: TargetFile | None, weights: bool
+) -> Iterator[Finding]:
+    """`--io shared` leaves out a table that is a copy of the target's."""
+    absent = f"the checkpoint's {table.name} is not in the file"
+    if not (target and target.header.local and weights):
+        yield INVENTORY.finding(f"{absent}, and only a --target's weights can show it to be a copy")
+    elif checkpoint.spec.draft_vocab_size or not is_copy(
+        table, Weight.stored(target.head if role == "head" else target.embedding)
+    ):
+        yield INVENTORY.finding(f"{absent}, and is no copy of the target's")
 
 
 def _judge(subject: str, weight: Weight, error: float) -> Iterator[Finding]:

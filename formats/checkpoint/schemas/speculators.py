@@ -61,6 +61,6 @@ def _anchor_guesses(config: Config, kind: str) -> bool:
         return False
     for method in config.section("speculators_config").objects("proposal_methods"):
         return method.raw("speculative_tokens") == config.integer("block_size")
-    doubt = "sample_from_anchor is absent, so the anchor's slot is taken to make no guess"
+    doubt = "sample_from_anchor is absent, so the anchor's position is taken to make no guess"
     config.doubts["sample_from_anchor"] = doubt
     return False

@@ -150,14 +150,14 @@ class Dialect:
         return found
 
     def metadata(
-        self, spec: DraftSpec, provenance: Provenance | None = None, tokenizer: Header | None = None
+        self, spec: DraftSpec, provenance: Provenance, tokenizer: Header | None
     ) -> dict[str, Entry]:
         """All keys of a file but its `general.file_type`; the tokenizer is that of `tokenizer`."""
         keys = KeyWriter(self.architecture_for(spec))
         keys.put("general.type", STRING, "model")
         # The least version whose readers know every key that changes this draft's maths.
         version = 2 if spec.after_final_norm else 1
-        write_provenance(keys, provenance or Provenance(), self.name, version)
+        write_provenance(keys, provenance, self.name, version)
         self.write(keys, spec)
         copied = tokenizer_entries(tokenizer) if tokenizer and self.has_tokenizer else {}
         return keys.entries | {key: e for key, e in copied.items() if key not in keys.entries}

@@ -129,7 +129,7 @@ class DFlashModel:
     def blocks(
         self, caches: list[DraftCache], width: int, head_rows: int = 0, watch: bool = False
     ) -> BlockGraph:
-        """The graph for a block of `width` slots over all that each of `caches` has been given."""
+        """The graph for a block of `width` positions over all that each of `caches` holds."""
         for cache in caches:
             cache.project()
         key = (*caches, width, head_rows, watch)

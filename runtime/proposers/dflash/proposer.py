@@ -37,10 +37,10 @@ class DFlash(Proposer):
         usual_seconds = 0.0
         for width, group in by_width.items():
             if width == "auto":
-                slots = self._block_size.choose(budget)
-                blocks, seconds = self.guess_blocks(group, slots, CHOICES, self._head_rows(group))
+                width = self._block_size.choose(budget)
+                blocks, seconds = self.guess_blocks(group, width, CHOICES, self._head_rows(group))
                 if blocks:
-                    usual_seconds = self._block_size.record(slots, blocks, seconds, budget)
+                    usual_seconds = self._block_size.record(width, blocks, seconds, budget)
             else:
                 blocks, _ = self.guess_blocks(group, width, 1, 0)
             guesses |= {sequence: partial(_at_depth, block) for sequence, block in blocks.items()}
@@ -124,5 +124,5 @@ class DFlash(Proposer):
 
 
 def _at_depth(block: list[Choices], path: tuple[int, ...]) -> Choices:
-    """A slot's choices do not depend on what was chosen before it."""
+    """A block position's choices do not depend on what was chosen before it."""
     return block[len(path)] if len(path) < len(block) else []

@@ -7,25 +7,34 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..cython_ext.block import BlockGraph
-from ..cython_ext.compute import Compute
-from ..formats.errors import DFlashError, RoleError, StrPath
-from ..validate.kinds import DFlashDraft
-from ..validate.memory import DEFAULT_CONTEXT
-from .checks import MAX_POSITION, check_whole, checked_list, checked_tokens, native_errors
-from .guard import Guard
-from .loading.devices import open_compute
-from .loading.drafts import load_dflash
-from .loading.load import load_alone, open_pair
-from .loading.memory import draft_footprint
-from .options import MAX_WIDTH, NO_DRAFT, CacheType, EngineConfig, Kernels
-from .proposers.dflash.model import DFlashModel
-from .target.model import LanguageModel
-from .text.prompts import tokenize
+from .convert.named import gguf_pair
+from .cython_ext.block import BlockGraph
+from .cython_ext.compute import Compute
+from .formats.errors import DFlashError, RoleError, StrPath
+from .formats.hub.model_ref import NO_DRAFT
+from .formats.target.file import TargetFile
+from .runtime.checks import MAX_POSITION, check_whole, checked_list, checked_tokens, native_errors
+from .runtime.guard import Guard
+from .runtime.loading.devices import open_compute
+from .runtime.loading.drafts import load_dflash
+from .runtime.loading.load import load_alone, open_pair
+from .runtime.loading.memory import draft_footprint
+from .runtime.options import MAX_WIDTH, CacheType, EngineConfig, Kernels, check_path
+from .runtime.proposers.dflash.model import DFlashModel
+from .runtime.target.model import LanguageModel
+from .runtime.text.prompts import tokenize
+from .validate.kinds import DFlashDraft, Draft
+from .validate.memory import DEFAULT_CONTEXT
 
 State = TypeVar("State", LanguageModel, DFlashModel)
 T = TypeVar("T")
 Rows = NDArray[np.float32]
+
+
+def _open(target: StrPath, draft: StrPath) -> tuple[TargetFile, Draft | None]:
+    check_path("target", target)
+    check_path("draft", draft)
+    return open_pair(*gguf_pair(target, draft))
 
 
 class _Part(Generic[State]):
@@ -84,7 +93,7 @@ class Target(_Part[LanguageModel]):
             cache_type=cache_type,
             gpu_layers=gpu_layers,
         )
-        file, _ = open_pair(target, NO_DRAFT)
+        file, _ = _open(target, NO_DRAFT)
         for layer in checked_list("capture", capture, "a list of layer ids"):
             check_whole("capture", layer, -1, file.layer_count)
         if len(set(capture)) < len(capture):
@@ -152,9 +161,9 @@ class Drafter(_Part[DFlashModel]):
             flash_attention=flash_attention,
             gpu_layers=gpu_layers,
         )
-        target_file, opened = open_pair(target, draft)
-        if draft is None or opened is None:
-            raise DFlashError("draft", "it is None", "Give a path.")
+        target_file, opened = _open(target, draft)
+        if opened is None:
+            raise DFlashError("draft", f"{draft} leaves no draft", "Give a DFlash draft.")
         if not isinstance(opened, DFlashDraft):
             fix = "Run it with Target or Engine."
             raise RoleError(opened.file.path, "it is no DFlash draft", fix)

@@ -1,26 +1,30 @@
 """`Engine`: text in, text out, for any number of conversations and threads."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Self
 
-from .engine_core import EngineCore
-from .options import Effort, EngineArgs, Messages, Request, takes_fields_of
-from .results import Result
-from .stream import Stream
-from .text.job import full_prompt
+from .convert.named import gguf_pair
+from .runtime.engine_core import EngineCore
+from .runtime.options import Effort, EngineArgs, Messages, Request
+from .runtime.results import Result
+from .runtime.signatures import takes_fields_of
+from .runtime.stream import Stream
+from .runtime.text.job import full_prompt
 
 
 class Engine:
-    """A target GGUF and, optionally, a draft that speeds it up without changing its text.
+    """A target model and, optionally, a draft that speeds it up without changing its text.
 
     The draft is a DFlash draft, an MTP or EAGLE-3 head, or a small model with any vocabulary.
-    Without one, a head inside the target is used, unless the draft is "none". Either file may be
-    a path or `owner/repo/file.gguf`. The options are those of `dflash-gguf serve`.
+    Without one, a head inside the target is used, unless the draft is "none". The names of models
+    and the options are those of `dflash-gguf serve`, so a checkpoint is converted on first use.
     """
 
     @takes_fields_of(EngineArgs)
     def __init__(self, args: EngineArgs) -> None:
-        self._core = EngineCore(args)
+        target, draft = gguf_pair(args.target, args.draft)
+        self._core = EngineCore(replace(args, target=target, draft=draft))
 
     def __enter__(self) -> Self:
         return self
