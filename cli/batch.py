@@ -61,7 +61,8 @@ def command(file: str, output: Path | None, force: bool, **flags: Any) -> None:
     with ExitStack() as stack:
         answers = None
         if output:
-            _refuse_an_input(output, [file, *map(flags.get, ("target", "draft", "lora"))])
+            models = map(flags.get, ("target", "draft", "lora", "chat_template_file"))
+            _refuse_an_input(output, [file, *models, *file_flags(flags).values()])
             answers = stack.enter_context(open_answers(output, prompts, anew=force))
         engine = stack.enter_context(open_engine(flags))
         settings = _settings(engine, options, flags["system"])

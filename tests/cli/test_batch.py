@@ -116,6 +116,7 @@ def test_an_output_with_other_answers_is_left_as_it_is(batch, tmp_path):
         (batch("-o", out, file="fewer.txt"), "more lines than there are prompts"),
         (batch("-o", "fewer.txt"), "line 1 is not the answer"),
         (batch("-o", "questions.txt", "--force"), "one of the inputs"),
+        (batch("-o", "fewer.txt", "--force", "--grammar", "fewer.txt"), "one of the inputs"),
         (batch("-o", tmp_path), "not a regular file"),
         (batch("-o", "absent/out.jsonl"), "No such file"),
         (batch("-o", out, "--force", "-c", 4), "questions.txt, line 1"),
