@@ -3,7 +3,6 @@
 import json
 import os
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import fields, replace
@@ -95,7 +94,7 @@ def _answer(
 
     jobs = (prepare(engine.target, Request(prompt.prompt, **options)) for prompt in asked)
     started = last_line = time.monotonic()
-    tokens, endings = 0, Counter[str]()
+    tokens = cut_off = 0
     has_bar, shares_the_screen = console(stderr=True).is_interactive, console().is_terminal
     with progress_bar("Answering") as progress, closing(answer_in_order(engine, jobs)) as results:
         for done, prompt in enumerate(prompts):
@@ -109,17 +108,17 @@ def _answer(
                 progress(1, 1)
             write(answer_line(prompt, result, settings))
             tokens += len(result.tokens)
-            endings[result.finish_reason] += 1
+            cut_off += result.finish_reason == "context"
             if not has_bar and time.monotonic() > last_line + _LINE_SECONDS:
                 note(f"[{done + 1} of {len(prompts)} answered]")
                 last_line = time.monotonic()
     if prompts:
         speed = tokens / (time.monotonic() - started)
         note(f"[{len(prompts)} answered, {tokens} tokens, {speed:.1f} a second]")
-    if cut := endings["context"]:
+    if cut_off:
         size = engine.target.size
         advice = context_advice(engine.target, needed=size, wanted=2 * size)
-        warn(f"the context was full before {cut} of the answers ended; {advice}")
+        warn(f"the context was full before {cut_off} of the answers ended; {advice}")
 
 
 def _instructed(prompt: TaskPrompt, system: str | None) -> TaskPrompt:

@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from ..convert.named import gguf_pair
 from ..formats.errors import printable
 from ..formats.files import user_path
 from ..formats.hub.model_ref import NO_DRAFT
@@ -17,7 +16,7 @@ from ..runtime.options import EngineConfig
 from .answer import probe_advice
 from .charts import check_plot, write_plot
 from .inputs import read_prompts
-from .models import on_stderr
+from .models import named_pair
 from .options import (
     draft_option,
     setup_arguments,
@@ -96,8 +95,7 @@ def command(
     from ..validate.checks import has_own_head
 
     EngineConfig(**setup_arguments(options))  # A wrong flag should cost no download.
-    with on_stderr() as reporter:
-        pair = gguf_pair(target, draft, reporter)
+    pair = named_pair(target, draft)
     with progress_bar("Measuring") as progress:
         result = benchmark(*pair, prompts, progress=progress, **options)
     if as_json:

@@ -1,10 +1,9 @@
 """Loading what `--target` and `--draft` name."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ..convert.named import Reporter, gguf_pair
+from ..formats.errors import StrPath
 from ..runtime.options import EngineArgs
 from .options import Flags, setup_arguments
 from .progress import progress_bar
@@ -14,11 +13,10 @@ if TYPE_CHECKING:
     from ..runtime.engine_core import EngineCore
 
 
-@contextmanager
-def on_stderr() -> Iterator[Reporter]:
-    """Shows which draft is chosen, and how far a conversion is."""
+def named_pair(target: StrPath, draft: StrPath | None) -> tuple[StrPath, StrPath | None]:
+    """`gguf_pair`, showing which draft is chosen and how far a conversion is."""
     with progress_bar("Converting") as progress:
-        yield Reporter(note, progress)
+        return gguf_pair(target, draft, Reporter(note, progress))
 
 
 def open_engine(flags: Flags, roomy: bool = False) -> "EngineCore":
@@ -29,8 +27,7 @@ def open_engine(flags: Flags, roomy: bool = False) -> "EngineCore":
     options: Flags = setup_arguments(flags) | {name: flags.get(name) for name in names}
     # A wrong flag should cost no download.
     EngineArgs(flags["target"], **options)
-    with on_stderr() as reporter:
-        pair = gguf_pair(flags["target"], flags["draft"], reporter)
+    pair = named_pair(flags["target"], flags["draft"])
     engine = EngineCore(EngineArgs(*pair, **options), roomy)
     if pair[1] is None and engine.scheduler.draft and flags.get("width") != 1:
         note("The draft is the model's own MTP head. --draft none turns it off.")

@@ -8,13 +8,12 @@ from typing import Any
 import click
 
 from ..convert.launch import own_command
-from ..convert.named import as_gguf
 from ..formats.errors import StrPath, printable
 from ..formats.hub.resolve import resolve_gguf
 from ..formats.target.file import read_target
 from ..train.options import TrainingArgs, TrainingProgress, TrainingResult
 from .inputs import read_prompts
-from .models import on_stderr
+from .models import named_pair
 from .options import (
     Flags,
     context_option,
@@ -87,8 +86,7 @@ def command(target: str, output: str, prompts: str | None, as_json: bool, **opti
     TrainingArgs(target, output, **options)
     require_torch()
     given = None if prompts is None else read_prompts(prompts)
-    with on_stderr() as reporter:
-        gguf = as_gguf(target, None, reporter)
+    gguf, _ = named_pair(target, None)
     with progress_bar("Training") as bar:
         result = train_draft(gguf, output, prompts=given, progress=_Lines(bar), **options)
     if as_json:

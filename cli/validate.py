@@ -88,10 +88,9 @@ def command(
     Of a GGUF on Hugging Face only the header is fetched, unless a checkpoint or --probe needs more.
     With --probe, each DRAFT is compared with the first. The exit status is 1 if an error is found.
     """
-    from ..convert.named import gguf_pair
     from ..runtime.validation import check_options, implied_target, validate_drafts
     from .card import model_card
-    from .models import on_stderr
+    from .models import named_pair
     from .probe_report import show_comparison
     from .report import show_briefly, show_outcome, show_report
 
@@ -104,8 +103,7 @@ def command(
     check_options(target, **options)  # A wrong flag should cost no download.
     given_target = target
     if target and not options["header_only"]:
-        with on_stderr() as reporter:
-            pairs = [gguf_pair(target, name, reporter) for name in drafts]
+        pairs = [named_pair(target, name) for name in drafts]
         for name, (_, found) in zip(drafts, pairs, strict=True):
             if found == NO_DRAFT:
                 raise DFlashError(name, "that leaves no draft to check", "Give a draft's file.")

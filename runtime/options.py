@@ -6,14 +6,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, fields
 from functools import partial
-from typing import (
-    Annotated,
-    Any,
-    Literal,
-    Protocol,
-    cast,
-    get_args,
-)
+from typing import Annotated, Any, Literal, Protocol, cast, get_args
 
 from gguf import GGMLQuantizationType as Type
 

@@ -113,9 +113,10 @@ def benchmark(
             }
             if samples:
                 options |= default_sampling(engine.target) | {"seed": 1}
-            # A bad line should not end a long measurement halfway.
-            for prompt in () if comparisons else prompts:
-                require_answerable(engine.target, prompt, options)
+            if not comparisons:
+                # A bad line should not end a long measurement halfway.
+                for prompt in prompts:
+                    require_answerable(engine.target, prompt, options)
             settings, kernels = compare(contenders, prompts, advance, **options)
             comparisons.append(Comparison(mode, settings, kernels, samples))
     proposer = "the draft" if opened else "the lookup"
