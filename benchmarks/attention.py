@@ -50,7 +50,7 @@ def measure(
         mask = upload(compute, np.zeros((rows, cells), np.float32), Type.F16)
         start = time.perf_counter()
         for k, v in caches:
-            single_op.attend(compute, q, k, v, mask, size**-0.5, by_cell=True)
+            single_op.attend(compute, q, k, v, mask, size**-0.5, 0, None)
         return 2 * data.nbytes * len(caches) / (time.perf_counter() - start)
 
     contenders = {rows: partial(bytes_a_second, rows) for rows in ROWS}

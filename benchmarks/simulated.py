@@ -9,7 +9,7 @@ from dflash_gguf.runtime.proposers.dflash.proposer import DFlash
 from dflash_gguf.runtime.proposers.heads.cached import CachedHead
 from dflash_gguf.runtime.proposers.protocol import Choices
 from dflash_gguf.runtime.proposers.shortlist import Shortlist
-from dflash_gguf.runtime.proposers.stepwise import Chain
+from dflash_gguf.runtime.proposers.stepwise import DraftChain
 from dflash_gguf.runtime.sequence import Sequence
 
 BLOCK = 16
@@ -62,7 +62,7 @@ class SimulatedHead(CachedHead):
         scheduler.draft, self._rates = self, rates
         self.answer: list[int] = []
 
-    def choices(self, chain: Chain, logits: Logits, shortlist: Shortlist | None) -> Choices:
+    def choices(self, chain: DraftChain, logits: Logits, shortlist: Shortlist | None) -> Choices:
         super().choices(chain, logits, shortlist)
         sequence, depth = chain.sequence, len(chain.path)
         done = len(sequence.tokens) - sequence.prompt_length

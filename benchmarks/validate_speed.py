@@ -20,7 +20,7 @@ from dflash_gguf.formats.draft.inventory import tensor_shapes
 from dflash_gguf.formats.draft.spec import DraftSpec, Layer, Rope
 from dflash_gguf.formats.gguf.entries import Array
 from dflash_gguf.formats.gguf.header import read_header
-from dflash_gguf.validate import validate_draft
+from dflash_gguf.validate import check_draft
 
 VOCAB, HIDDEN, LAYERS = 250_000, 2560, 36
 SPEC = DraftSpec(
@@ -110,7 +110,7 @@ def main():
         print(f"validate, whole process  {ours:6.2f} s")
         print(f"GGUFReader, opening only {peer:6.2f} s  ({peer / ours:.1f} times as long)")
         if sys.platform == "linux":
-            read = bytes_read(lambda: validate_draft(*pair, header_only=True))
+            read = bytes_read(lambda: check_draft(*pair, header_only=True))
             headers = sum(read_header(path).data_offset for path in pair)
             print(f"bytes read {read:,}; the two headers hold {headers:,}")
 

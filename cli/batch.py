@@ -133,7 +133,9 @@ def _settings(engine: "EngineCore", options: Flags, system: str | None) -> str:
     """A digest of what decides the answers. A draft, threads and the like only decide the speed."""
     file = engine.target.file
     weights = [sample_of(path) for path in (*file.paths, file.adapter) if path]
-    deciding = {name: value for name, value in options.items() if name != "width"}
+    # Without defaults and in a fixed order, so that a release with more options gives the same.
+    defaults: Flags = vars(SamplingParams()) | {"logit_bias": {}, "width": options.get("width")}
+    deciding = {name: options[name] for name in sorted(options) if options[name] != defaults[name]}
     return xxh3_64_hexdigest(json.dumps([weights, file.chat_template, system, deciding]).encode())
 
 

@@ -57,9 +57,9 @@ def _converted(role: str, source: StrPath, target: Path | None) -> Path:
 
 
 def _validate(draft: Path, target: Path) -> None:
-    from ..validate import validate_draft
+    from ..validate import check_draft
 
-    report = validate_draft(draft, target)
+    report = check_draft(draft, target)
     if not report.ok:
         fault = report.failures[0]
         raise DFlashError(draft, f"{fault.message} ({fault.code})", f"{fault.fix}.")

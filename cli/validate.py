@@ -79,7 +79,7 @@ def command(
     target: str | None,
     as_json: bool,
     markdown: bool,
-    **options: Any,
+    **flags: Any,
 ) -> None:
     """Say whether each DRAFT will work, in which engines, and if not, why.
 
@@ -88,7 +88,7 @@ def command(
     Of a GGUF on Hugging Face only the header is fetched, unless a checkpoint or --probe needs more.
     With --probe, each DRAFT is compared with the first. The exit status is 1 if an error is found.
     """
-    from ..runtime.validation import check_options, implied_target, validate_drafts
+    from ..runtime.validation import ValidationOptions, implied_target, validate_drafts
     from .card import model_card
     from .models import named_pair
     from .probe_report import show_comparison
@@ -98,21 +98,22 @@ def command(
         raise DFlashError("--markdown", "it is given with --json", "Choose one.")
     if not (drafts := [*draft, *flagged]):
         raise click.UsageError("Missing argument 'DRAFT'.")
-    if target is None and (implied := implied_target(drafts, target, options["source"])):
+    options = ValidationOptions(**flags)
+    if target is None and (implied := implied_target(drafts, target, options.source)):
         target = str(implied)
-    check_options(target, **options)  # A wrong flag should cost no download.
+    options.check(target)  # A wrong flag should cost no download.
     given_target = target
-    if target and not options["header_only"]:
+    if target and not options.header_only:
         pairs = [named_pair(target, name) for name in drafts]
         for name, (_, found) in zip(drafts, pairs, strict=True):
             if found == NO_DRAFT:
                 raise DFlashError(name, "that leaves no draft to check", "Give a draft's file.")
         target, drafts = str(pairs[0][0]), [str(name) for _, name in pairs]
     with progress_bar("Probing") as progress:
-        reports, comparison = validate_drafts(drafts, target, progress=progress, **options)
-    named, audited = list(zip(drafts, reports, strict=True)), options["source"] is not None
+        reports, comparison = validate_drafts(drafts, target, options, progress)
+    named, audited = list(zip(drafts, reports, strict=True)), options.source is not None
     if markdown:
-        click.echo(model_card(named, target, given_target, options["engine"], comparison))
+        click.echo(model_card(named, target, given_target, options.engine, comparison))
     elif as_json and len(reports) == 1:
         print_json(reports[0].to_dict())
     elif as_json:

@@ -15,8 +15,9 @@ from ..formats.draft.dialects import DIALECTS
 from ..formats.errors import DFlashError, RoleError, StrPath
 from ..formats.files import user_path
 from ..formats.gguf.writer import write_gguf
-from ..formats.hub.resolve import Location, names_gguf, prefer_checkpoint, resolve_checkpoint
+from ..formats.hub.resolve import names_gguf, prefer_checkpoint, resolve_checkpoint
 from ..formats.install import require_runtime
+from ..formats.layout import Location
 from ..validate.swap import noticing_a_swap
 from . import numpy_quantize
 from .engine_limits import arrange_io, check_engine

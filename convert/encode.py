@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from gguf import GGMLQuantizationType as Type
 
+from ..formats.cgroups import cpu_quotas
 from ..formats.errors import DFlashError
 from ..formats.gguf.tensor_types import TensorType
 from ..formats.gguf.weights import F16_MAX, Rows
@@ -34,6 +35,7 @@ def encode(tensors: Iterable[Planned]) -> Generator[Rows, None, None]:
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
+    cores = max(1, min([cores, *cpu_quotas()]))
     pending: deque[Future[Rows]] = deque()
     with ThreadPoolExecutor(cores) as pool:
         for tensor in tensors:

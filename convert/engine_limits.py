@@ -5,16 +5,18 @@ from pathlib import Path
 
 from ..formats.draft.spec import DraftSpec
 from ..formats.errors import DFlashError, warn
-from ..validate import ENGINES, Verdict, validate_draft, verdict
+from ..validate import ENGINES, Verdict, check_draft, verdict
 from ..validate.findings import LLAMA_CPP, OURS
 from .pairing import self_contained, shared
-from .source import Draft
-from .target import Target
+from .source import SourceDraft
+from .target import PairedTarget
 
 _BEST_FIRST = ("ok", "degraded", "refused")
 
 
-def arrange_io(draft: Draft, target: Target | None, engine: str, io: str | None) -> Draft:
+def arrange_io(
+    draft: SourceDraft, target: PairedTarget | None, engine: str, io: str | None
+) -> SourceDraft:
     """`draft` with the tables that `io` asks for; else those that `engine` does best with."""
     if io is not None:
         return shared(draft, target) if io == "shared" else self_contained(draft, target)
@@ -26,7 +28,9 @@ def arrange_io(draft: Draft, target: Target | None, engine: str, io: str | None)
     return draft
 
 
-def check_engine(draft: Draft, target: Target | None, engine: str, allow_unsupported: bool) -> None:
+def check_engine(
+    draft: SourceDraft, target: PairedTarget | None, engine: str, allow_unsupported: bool
+) -> None:
     """Stop if `engine` would refuse the draft, and warn if it would compute something else."""
     found = _verdict(engine, draft.spec, target)
     reasons = "; ".join(found.reasons)
@@ -47,17 +51,17 @@ def check_engine(draft: Draft, target: Target | None, engine: str, allow_unsuppo
         raise DFlashError(draft.path, f"{engine} would refuse this draft: {reasons}", fix)
 
 
-def check_written(path: Path, target: Target | None, engine: str) -> None:
+def check_written(path: Path, target: PairedTarget | None, engine: str) -> None:
     """Validate the new file. Its weights were checked on their way in."""
     base = target.gguf.path if target and target.gguf else None
-    for finding in validate_draft(path, base, header_only=True).findings:
+    for finding in check_draft(path, base, header_only=True).findings:
         if finding.severity == "error" and finding.stops & {engine, OURS}:
             raise DFlashError(path, finding.message, finding.fix)
         if finding.severity != "info":
             warn(f"{finding.message} ({finding.code})")
 
 
-def _verdict(engine: str, spec: DraftSpec, target: Target | None) -> Verdict:
+def _verdict(engine: str, spec: DraftSpec, target: PairedTarget | None) -> Verdict:
     """Each engine's own dialect bears its name."""
     return verdict(engine, spec, engine, target.gguf if target else None)
 

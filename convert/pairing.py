@@ -8,15 +8,15 @@ from ..formats.errors import DFlashError, warn
 from ..formats.gguf.tokenizer_keys import TOKENS
 from ..formats.gguf.weights import Weight
 from ..validate.same_weights import is_copy
-from .source import Draft
-from .target import Target
+from .source import SourceDraft
+from .target import PairedTarget
 
 TABLES = ("embedding", "head")
 # Configs and tokenizers pad a vocabulary to different round numbers.
 _PADDING = 1024
 
 
-def fit(draft: Draft, target: Target) -> Draft:
+def fit(draft: SourceDraft, target: PairedTarget) -> SourceDraft:
     """`draft` with what its config leaves to the target. A pair that cannot work is refused."""
     spec, right_target = draft.spec, (draft.provenance.target_name or "")[:80]
 
@@ -49,7 +49,7 @@ def fit(draft: Draft, target: Target) -> Draft:
     return replace(draft, spec=fitted, provenance=provenance)
 
 
-def with_mask_embedding(draft: Draft, target: Target | None) -> Draft:
+def with_mask_embedding(draft: SourceDraft, target: PairedTarget | None) -> SourceDraft:
     """The draft's own mask vector, as a row of an embedding table of its own."""
     if draft.mask_embedding is None:
         return draft
@@ -58,14 +58,14 @@ def with_mask_embedding(draft: Draft, target: Target | None) -> Draft:
     return _with_weights(draft, {**draft.weights, "embedding": table})
 
 
-def self_contained(draft: Draft, target: Target | None) -> Draft:
+def self_contained(draft: SourceDraft, target: PairedTarget | None) -> SourceDraft:
     """`draft` with copies of the tables that it would borrow."""
     if all(role in draft.weights for role in TABLES):
         return draft
     return _with_weights(draft, {**_tables(draft, target), **draft.weights})
 
 
-def shared(draft: Draft, target: Target | None) -> Draft:
+def shared(draft: SourceDraft, target: PairedTarget | None) -> SourceDraft:
     """`draft` without its own tables, which must then be copies of the target's."""
     for role in TABLES:
         own = draft.weights.get(role)
@@ -75,7 +75,7 @@ def shared(draft: Draft, target: Target | None) -> Draft:
     return _with_weights(draft, {r: w for r, w in draft.weights.items() if r not in TABLES})
 
 
-def _other_target(draft: Draft, target: Target) -> str | None:
+def _other_target(draft: SourceDraft, target: PairedTarget) -> str | None:
     """The new file takes the target's tokenizer and fingerprint, so only now can this be seen."""
     if target.gguf and (recorded := draft.provenance.target_fingerprint):
         return target.gguf.differs_from(recorded, weights=True)
@@ -83,12 +83,12 @@ def _other_target(draft: Draft, target: Target) -> str | None:
     return "tokens" if tokens and tokens != target.tokenizer.entries[TOKENS] else None
 
 
-def _same_shapes(draft: Draft, fitted: DraftSpec) -> bool:
+def _same_shapes(draft: SourceDraft, fitted: DraftSpec) -> bool:
     shapes = tensor_shapes(fitted)
     return all(weight.shape == shapes[role] for role, weight in draft.weights.items())
 
 
-def _tables(draft: Draft, target: Target | None) -> dict[str, Weight]:
+def _tables(draft: SourceDraft, target: PairedTarget | None) -> dict[str, Weight]:
     if target is None:
         cause = "this conversion needs the target's embedding and head"
         raise DFlashError(draft.path, cause, "Give the target with --target.")
@@ -98,6 +98,6 @@ def _tables(draft: Draft, target: Target | None) -> dict[str, Weight]:
     return target.tables()
 
 
-def _with_weights(draft: Draft, weights: dict[str, Weight]) -> Draft:
+def _with_weights(draft: SourceDraft, weights: dict[str, Weight]) -> SourceDraft:
     spec = replace(draft.spec, own_embedding="embedding" in weights, own_head="head" in weights)
     return replace(draft, spec=spec, weights=weights)

@@ -16,8 +16,8 @@ from ..formats.gguf.writer import Planned, general_entries, with_scale_beside
 from ..formats.target.file import read_target
 from .engine_limits import check_written
 from .pairing import TABLES
-from .source import Draft
-from .target import Target
+from .source import SourceDraft
+from .target import PairedTarget
 from .types import DEFAULT_TYPE, RECIPES
 
 
@@ -54,7 +54,9 @@ def plan_target(model: CausalLM, type: str | None) -> Plan:
     )
 
 
-def plan_draft(draft: Draft, target: Target | None, dialect: Dialect, type: str | None) -> Plan:
+def plan_draft(
+    draft: SourceDraft, target: PairedTarget | None, dialect: Dialect, type: str | None
+) -> Plan:
     """A draft. Without `type`, tensors that come from a GGUF keep their bytes."""
     spec = draft.spec
     tokenizer = target.tokenizer if target else draft.header

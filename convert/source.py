@@ -16,12 +16,13 @@ from ..formats.gguf.entries import Entry
 from ..formats.gguf.faults import Defect
 from ..formats.gguf.header import Header, read_header
 from ..formats.gguf.weights import Weight
-from ..formats.hub.resolve import Location, origin_of, resolve_gguf
-from .target import Target
+from ..formats.hub.resolve import origin_of, resolve_gguf
+from ..formats.layout import Location
+from .target import PairedTarget
 
 
 @dataclass(frozen=True)
-class Draft:
+class SourceDraft:
     """`header` is that of the source if it is a GGUF. `path` is for messages.
 
     `card` holds the keys for the licence and base model of a checkpoint.
@@ -38,11 +39,11 @@ class Draft:
 
 
 def from_checkpoint(
-    location: Location, target: Target | None, overrides: Overrides, allow_unknown_keys: bool
-) -> Draft:
+    location: Location, target: PairedTarget | None, overrides: Overrides, allow_unknown_keys: bool
+) -> SourceDraft:
     """A checkpoint of any schema."""
     found = open_checkpoint(location, overrides, target, allow_unknown_keys=allow_unknown_keys)
-    return Draft(
+    return SourceDraft(
         location.folder,
         found.spec,
         found.weights,
@@ -54,8 +55,8 @@ def from_checkpoint(
 
 
 def from_gguf(
-    name: StrPath, revision: str | None, target: Target | None, overrides: Overrides
-) -> Draft:
+    name: StrPath, revision: str | None, target: PairedTarget | None, overrides: Overrides
+) -> SourceDraft:
     """A GGUF of any dialect. The flags and the target mend what its converter left out."""
     file = read_draft(read_header(resolve_gguf(name, revision, draft=True)))
     for fault in file.faults:
@@ -89,4 +90,4 @@ def from_gguf(
     }
     if overrides.rope_layout:
         weights |= reorder_heads(weights, spec, overrides.rope_layout)
-    return Draft(file.path, spec, weights, provenance, (file.path,), file.header)
+    return SourceDraft(file.path, spec, weights, provenance, (file.path,), file.header)

@@ -16,7 +16,7 @@ from ..formats.target.file import TargetFile, read_target
 
 
 @dataclass(frozen=True)
-class Target:
+class PairedTarget:
     """`tables()` gives the embedding and the head. For a hub id, only that downloads weights."""
 
     path: Path
@@ -32,7 +32,7 @@ class Target:
     gguf: TargetFile | None = None
 
 
-def load_target(name: StrPath) -> Target:
+def load_target(name: StrPath) -> PairedTarget:
     """Read the target's description."""
     name = prefer_checkpoint(name, draft=False)
     return (
@@ -40,9 +40,9 @@ def load_target(name: StrPath) -> Target:
     )
 
 
-def _from_gguf(file: TargetFile) -> Target:
+def _from_gguf(file: TargetFile) -> PairedTarget:
     tables = {"embedding": Weight.stored(file.embedding), "head": Weight.stored(file.head)}
-    return Target(
+    return PairedTarget(
         path=file.path,
         name=file.name,
         hidden_size=file.hidden_size,
@@ -57,7 +57,7 @@ def _from_gguf(file: TargetFile) -> Target:
     )
 
 
-def _from_checkpoint(name: StrPath) -> Target:
+def _from_checkpoint(name: StrPath) -> PairedTarget:
     location = resolve_checkpoint(name, weights=False)
     model = open_causal_lm(location, read_config(location))
 
@@ -69,7 +69,7 @@ def _from_checkpoint(name: StrPath) -> Target:
             "head": weights.get("head", weights["embedding"]),
         }
 
-    return Target(
+    return PairedTarget(
         path=location.folder,
         name=location.model_name,
         hidden_size=model.stack.hidden_size,

@@ -63,8 +63,8 @@ cdef bint is_output_matrix(T tensor) noexcept nogil:
 @cython.no_gc
 cdef class Context:
     def __init__(
-        self, Model model not None, *, int size, int batch_size, int outputs, int key_type,
-        int value_type, flash, layers, bint native_taps, int sequences, int snapshots, bint watch=False,
+        self, Model model not None, *, int size, int batch_size, int outputs, int cache_type,
+        flash, layers, bint native_taps, int sequences, int snapshots, bint watch=False,
     ):
         # One sequence alone fills its cells in order.
         self.cell_order = CellOrder() if model.compute.kernels is not None and sequences > 1 else None
@@ -85,7 +85,7 @@ cdef class Context:
         params.n_batch = params.n_ubatch = batch_size
         params.n_outputs_max, params.n_seq_max, params.n_rs_seq = outputs, sequences, snapshots
         params.n_threads = params.n_threads_batch = model.compute.threads
-        params.type_k, params.type_v = <ggml_type>key_type, <ggml_type>value_type
+        params.type_k = params.type_v = <ggml_type>cache_type
         if flash is not None:
             params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED if flash else LLAMA_FLASH_ATTN_TYPE_DISABLED
         params.kv_unified = params.swa_full = params.no_perf = True
@@ -173,8 +173,8 @@ cdef class Context:
         """The model's own embedding and head; None for one that its graph did not show."""
         if not self.watches:
             return Context(
-                self.model, size=256, batch_size=8, outputs=1, key_type=GGML_TYPE_F16,
-                value_type=GGML_TYPE_F16, flash=None, layers=(), native_taps=False, sequences=1,
+                self.model, size=256, batch_size=8, outputs=1, cache_type=GGML_TYPE_F16,
+                flash=None, layers=(), native_taps=False, sequences=1,
                 snapshots=0, watch=True,
             ).io_tensors()
         return (

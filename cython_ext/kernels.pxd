@@ -47,7 +47,6 @@ cdef class CellOrder:
 
 # Searches of a row of logits: in an instruction set or, without one, in plain loops.
 cdef class Scans:
-    cdef readonly str instruction_set
     cdef int set
     cdef int argmax(self, const float *logits, int count) noexcept nogil
     cdef float top_k(self, const float *logits, int count, int k, int32_t *indices, float *values) noexcept nogil

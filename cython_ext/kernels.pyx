@@ -133,7 +133,6 @@ cdef class CellOrder:
 @cython.final
 cdef class Scans:
     def __cinit__(self, str instruction_set):
-        self.instruction_set = instruction_set
         self.set = instruction_sets().index(instruction_set) if instruction_set else -1
 
     cdef int argmax(self, const float *logits, int count) noexcept nogil:

@@ -39,7 +39,7 @@ cdef extern from "llama.h" nogil:
     struct llama_memory_i
     struct llama_adapter_lora
     enum llama_flash_attn_type:
-        LLAMA_FLASH_ATTN_TYPE_AUTO, LLAMA_FLASH_ATTN_TYPE_DISABLED, LLAMA_FLASH_ATTN_TYPE_ENABLED
+        LLAMA_FLASH_ATTN_TYPE_DISABLED, LLAMA_FLASH_ATTN_TYPE_ENABLED
     enum llama_process_type:
         LLAMA_PROCESS_TYPE_DECODE, LLAMA_PROCESS_TYPE_ENCODE
     enum llama_context_type:

@@ -16,7 +16,7 @@ class Ring:
         layers: int,
         row_size: int,
         window: int,
-        state_size: int = 0,
+        state_size: int,
     ) -> None: ...
     @property
     def end(self) -> int: ...

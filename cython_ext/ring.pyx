@@ -18,7 +18,7 @@ cdef enum:
 
 @cython.final
 cdef class Ring:
-    def __init__(self, compute, int kind, int layers, int row_size, int window, int state_size=0):
+    def __init__(self, compute, int kind, int layers, int row_size, int window, int state_size):
         self.window = window
         # A GPU's fast attention needs a multiple of 256.
         self.bucket = 256 if compute.has_devices else 64

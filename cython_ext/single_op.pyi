@@ -14,9 +14,8 @@ def attend(
     v: Tensor,
     mask: Tensor,
     scale: float,
-    softcap: float = 0,
-    sinks: Tensor | None = None,
-    by_cell: bool = False,
+    softcap: float,
+    sinks: Tensor | None,
 ) -> tuple[NDArray[np.float32], bool]: ...
 def convolve(compute: Compute, x: Tensor, weights: Tensor) -> tuple[NDArray[np.float32], bool]: ...
 def recur(

@@ -28,15 +28,15 @@ def multiply(Compute compute, Tensor weights not None, Tensor x not None, Tensor
 
 def attend(
     Compute compute, Tensor q not None, Tensor k not None, Tensor v not None, Tensor mask not None,
-    float scale, float softcap=0, Tensor sinks=None, bint by_cell=False,
+    float scale, float softcap, Tensor sinks,
 ):
-    """Attention over (head, row, size) tensors, and whether our kernel computed it.
+    """Attention for (head, row, size) queries, and whether our kernel computed it.
 
-    With `by_cell`, keys and values are (cell, head, size), as in libllama's cache.
+    Keys and values are (cell, head, size), as in libllama's cache.
     """
     cdef Graph graph = Graph(compute, 16)
-    cdef T keys = ggml_permute(graph.ctx, k.raw, 0, 2, 1, 3) if by_cell else k.raw
-    cdef T values = ggml_permute(graph.ctx, v.raw, 0, 2, 1, 3) if by_cell else v.raw
+    cdef T keys = ggml_permute(graph.ctx, k.raw, 0, 2, 1, 3)
+    cdef T values = ggml_permute(graph.ctx, v.raw, 0, 2, 1, 3)
     cdef T node = ggml_flash_attn_ext(graph.ctx, q.raw, keys, values, mask.raw, scale, 0, softcap)
     if sinks is not None:
         ggml_flash_attn_ext_add_sinks(node, sinks.raw)

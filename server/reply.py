@@ -12,7 +12,7 @@ from starlette.types import Message, Receive, Scope, Send
 from .errors import ApiError, internal_error
 from .exchange import Exchange
 from .generation import Item
-from .service import Run
+from .service import RequestState
 
 _KEEP_ALIVE_SECONDS = 10
 _SLICE_BYTES = 16 << 10
@@ -48,7 +48,7 @@ class InSlices(Response):
 class Reply(Response):
     """A client that reads slowly holds up only this: its chunks wait in the run's queue."""
 
-    def __init__(self, exchange: Exchange[Any], run: Run, log: Callable[[], None]) -> None:
+    def __init__(self, exchange: Exchange[Any], run: RequestState, log: Callable[[], None]) -> None:
         super().__init__()
         self._exchange, self._run, self._log = exchange, run, log
         self._run_ended = False

@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 MAX_PREPARING = 16
 
 
-class Run:
+class RequestState:
     """The generations of one request, and the items that its client has yet to get."""
 
     def __init__(self, connection: Connection, generations: list[Generation]) -> None:
@@ -70,18 +70,18 @@ class Service:
         self.limits = Limits(connections, self.target.parallel + queue, self.target.size)
         self._preparers, self._tokenizer = asyncio.Semaphore(MAX_PREPARING), asyncio.Lock()
         self._preparing = 0
-        self._runs: dict[Generation, Run] = {}
+        self._runs: dict[Generation, RequestState] = {}
         self.metrics = Metrics(self._running, self._waiting)
         self._loop = asyncio.get_running_loop()
         self.driver = Driver(engine)
 
-    async def start(self, connection: Connection, ask: Ask) -> Run:
+    async def start(self, connection: Connection, ask: Ask) -> RequestState:
         """Queue all of its generations, or none."""
         with self._admit(connection, len(ask.prompts) * ask.choices):
             jobs = await self._in_pool(connection, partial(self._prepare, connection, ask))
         if jobs[0].params.prompt_logprobs:
             self._admit_scoring(connection, jobs)
-        run = Run(connection, [])
+        run = RequestState(connection, [])
         try:
             for index, job in enumerate(jobs):
                 run.generations.append(
@@ -112,7 +112,7 @@ class Service:
         self.metrics.requests.labels(status).inc()
         _log.info(printable(f"{route[:100]} {status} {text[:400]}"))
 
-    def log_run(self, route: str, run: Run) -> None:
+    def log_run(self, route: str, run: RequestState) -> None:
         """The line of a request whose generations have ended, once its answer is sent or lost."""
         if run.error:
             self.log(route, run.error.status, run.error.message)
@@ -178,7 +178,7 @@ class Service:
             if isinstance(item, ApiError) or item.result:
                 self._finish(generation)
 
-    def _hold(self, run: Run, generation: Generation, chunk: Chunk) -> None:
+    def _hold(self, run: RequestState, generation: Generation, chunk: Chunk) -> None:
         """An answer's logprobs count as they come, since most end long before `max_tokens`."""
         try:
             if chunk.logprob:

@@ -6,13 +6,15 @@ import numpy as np
 from torch.nn import functional as F
 
 from .dataset import Spans
-from .model import Draft, Weights
+from .model import DraftNetwork, Weights
 
 # The whole head is scored, for so many block positions at a time.
 _ROWS = 512
 
 
-def accepted_guesses(draft: Draft, weights: Weights, spans: Spans, text: np.void) -> list[int]:
+def accepted_guesses(
+    draft: DraftNetwork, weights: Weights, spans: Spans, text: np.void
+) -> list[int]:
     """For each anchor of a text, how many of its guesses the target would accept."""
     accepted: list[int] = []
     in_order = spans.in_order(text)
@@ -34,7 +36,7 @@ def round_lengths(accepted: list[int]) -> list[int]:
     return lengths
 
 
-def tokens_per_round(draft: Draft, weights: Weights, spans: Spans) -> float:
+def tokens_per_round(draft: DraftNetwork, weights: Weights, spans: Spans) -> float:
     """Over all the texts of `spans`."""
     texts = spans.recording.texts
     rounds = [round_lengths(accepted_guesses(draft, weights, spans, text)) for text in texts]

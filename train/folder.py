@@ -20,7 +20,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..convert.output import OutputError, staged
 from ..formats.errors import DFlashError
-from ..formats.hub.resolve import CONFIG_FILE
+from ..formats.layout import CONFIG_FILE
 from ..formats.text import read_json
 
 FORMAT_VERSION = 1

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..formats.draft.inventory import tensor_shapes
-from .model import Draft
+from .model import DraftNetwork
 
 # How far back the heads look at first, in turn. From the first masked position, that is at the
 # anchor and at the newest features. Left to find these, attention takes hundreds of steps.
@@ -18,7 +18,7 @@ _AIM, _SHARPNESS = 2.0, 1.5
 
 
 def initial_weights(
-    draft: Draft, features: Tensor, tokens: Tensor
+    draft: DraftNetwork, features: Tensor, tokens: Tensor
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """By role, the weights and the size that each should grow to.
 
@@ -58,7 +58,7 @@ def _common_direction(rows: Tensor) -> Tensor:
     return torch.linalg.solve(rows.T @ rows / len(rows) + ridge, rows.mean(0))
 
 
-def _aim_heads(draft: Draft, weights: dict[str, Tensor], common: Tensor) -> None:
+def _aim_heads(draft: DraftNetwork, weights: dict[str, Tensor], common: Tensor) -> None:
     """Add a constant to each query and key, which RoPE lines up at the head's distance."""
     spec = draft.spec
     pairs = torch.arange(spec.head_size // 2, device=draft.device)

@@ -11,8 +11,8 @@ import numpy as np
 
 from ..convert.named import as_gguf
 from ..convert.pairing import fit, shared, with_mask_embedding
-from ..convert.source import Draft, from_checkpoint, from_gguf
-from ..convert.target import Target, load_target
+from ..convert.source import SourceDraft, from_checkpoint, from_gguf
+from ..convert.target import PairedTarget, load_target
 from ..formats.checkpoint.config import Config
 from ..formats.checkpoint.overrides import Overrides
 from ..formats.checkpoint.zlab_config import spec_of, zlab_config
@@ -46,7 +46,7 @@ class Inputs:
     prompts: list[TaskPrompt] | None
     # Those of every request.
     options: dict[str, Any]
-    start: Draft | None
+    start: SourceDraft | None
 
     @property
     def source(self) -> Source:
@@ -102,7 +102,7 @@ def open_inputs(args: TrainingArgs) -> Inputs:
     return Inputs(target, engine, prompts, options, start)
 
 
-def _open_start(name: StrPath, target: Target) -> Draft:
+def _open_start(name: StrPath, target: PairedTarget) -> SourceDraft:
     """A plain DFlash draft that borrows the target's embedding and head."""
     source = prefer_checkpoint(name, draft=True)
     if names_gguf(source):

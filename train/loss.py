@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from .model import Batch, Draft
+from .model import Batch, DraftNetwork
 
 # The whole head would cost more than the draft. The commonest tokens are always scored, then the
 # batch's own choices, and a sample that stands for the rest.
@@ -21,7 +21,7 @@ _SOFT, _TEMPERATURE = 0.7, 0.5
 class Loss:
     """`counts` says how often each token occurs."""
 
-    def __init__(self, draft: Draft, counts: NDArray[np.int64]) -> None:
+    def __init__(self, draft: DraftNetwork, counts: NDArray[np.int64]) -> None:
         self._draft = draft
         ranks = np.argsort(np.argsort(-counts, kind="stable"))
         self._is_common = torch.tensor(ranks < _COMMON, device=draft.device)

@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 
 from ..runtime.engine_core import EngineCore
-from ..runtime.measure.bench import Run, summarise
+from ..runtime.measure.bench import TimedAnswer, summarise
 from ..runtime.options import Request, Width
 from .prompts import HELD_OUT, Source, said_by
 
@@ -32,15 +32,15 @@ def measure(engine: EngineCore, source: Source, go_on: Callable[[], bool]) -> Sp
     # A second engine, for the lookup alone, would double the memory.
     drafting, alone = (scheduler.draft, scheduler.planner), (None, deepcopy(scheduler.planner))
 
-    def answer(name: str, request: Request) -> Run:
+    def answer(name: str, request: Request) -> TimedAnswer:
         scheduler.draft, scheduler.planner = drafting if name == "draft" else alone
         most = min(request.max_tokens or _MOST_TOKENS, _MOST_TOKENS)
         request = replace(request, width=_WIDTHS[name], max_tokens=most, cache_prompt=False)
         started = time.perf_counter()
-        return Run(engine.generate(request), [], time.perf_counter() - started)
+        return TimedAnswer(engine.generate(request), [], time.perf_counter() - started)
 
     names = list(_WIDTHS)
-    runs: dict[str, list[Run]] = {name: [] for name in names}
+    runs: dict[str, list[TimedAnswer]] = {name: [] for name in names}
     for at, request in enumerate(_held_out_requests(engine, source)):
         if at == 0:
             # The planners have to learn this machine first.

@@ -34,7 +34,7 @@ class Batch:
     logprobs: Tensor
 
 
-class Draft:
+class DraftNetwork:
     """The graph and the target's frozen tables. The weights are given with each call."""
 
     def __init__(

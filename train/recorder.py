@@ -15,7 +15,7 @@ from ..runtime.loading.load import context_size, load_alone
 from ..runtime.loading.memory import model_footprint
 from ..runtime.options import EngineConfig, Request
 from ..runtime.planning.planner import Planner
-from ..runtime.planning.rows import Limits
+from ..runtime.planning.rows import PassLimits
 from ..runtime.sequence import Sequence
 from ..runtime.system import free_ram
 from ..runtime.text.job import prepare
@@ -65,7 +65,7 @@ class Recorder:
     ) -> None:
         self.target = target = load_alone(file, config, taps)
         self._capture = Capture(target.context, config.slots, window)
-        limits = Limits(target.chunk, target.max_outputs, 0, target.recurrent)
+        limits = PassLimits(target.chunk, target.max_outputs, 0, target.recurrent)
         planner = Planner(limits, config.parallel, expert_use(file))
         scheduler = Scheduler(target, self._capture, planner)
         self._guard = Guard(

@@ -18,7 +18,7 @@ from .design import context_rows
 from .evaluation import tokens_per_round
 from .initial import initial_weights, root_mean_square
 from .loss import Loss
-from .model import Draft, Weights
+from .model import DraftNetwork, Weights
 from .optimizer import Muon
 
 _SPAN_ANCHORS, _STEP_SPANS = 32, 32
@@ -41,7 +41,7 @@ class Trainer:
         device: torch.device,
     ) -> None:
         context, anchors = context_rows(spec), _SPAN_ANCHORS
-        self.draft = Draft(spec, target, context, anchors, device, _fastest_type(device))
+        self.draft = DraftNetwork(spec, target, context, anchors, device, _fastest_type(device))
         self._spans, self._held_out = (
             Spans(part, context, anchors, spec.block_size) for part in recording.split()
         )

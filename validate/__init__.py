@@ -1,6 +1,6 @@
 """Rules: a draft (and its target) in, findings out."""
 
-from .checks import require_runnable, validate_draft
+from .checks import check_draft, require_runnable
 from .engines import ENGINES, Verdict, verdict
 from .findings import Finding
 from .report import Report
@@ -10,7 +10,7 @@ __all__ = [
     "Finding",
     "Report",
     "Verdict",
+    "check_draft",
     "require_runnable",
-    "validate_draft",
     "verdict",
 ]

@@ -13,7 +13,7 @@ from ..formats.target.head import HeadFile
 from .engines import require_engine
 from .findings import OURS, fill_fix
 from .kinds import DFlashDraft, Draft, own_head, read_any_draft
-from .kinds.base import Scope, Trial
+from .kinds.base import Scope, TryLoading
 from .memory import DEFAULT_CONTEXT, estimate_memory
 from .report import Report
 from .rules import RULES, find_rules
@@ -21,7 +21,7 @@ from .rules.target import TrialLoad
 from .swap import noticing_a_swap
 
 
-def validate_draft(
+def check_draft(
     draft: StrPath,
     target: StrPath | None = None,
     *,
@@ -32,7 +32,7 @@ def validate_draft(
     strict: bool = False,
     header_only: bool = False,
     context: int | None = None,
-    try_loading: Trial | None = None,
+    try_loading: TryLoading | None = None,
 ) -> Report:
     """Check a draft GGUF, with its target and against its checkpoint if those are given.
 

@@ -14,7 +14,7 @@ from .targets import model_reasons, target_reasons, type_reasons
 
 
 @dataclass(frozen=True)
-class Engine:
+class EngineRevision:
     """An engine at the revision whose source was read."""
 
     revision: str
@@ -25,15 +25,15 @@ class Engine:
 
 _LAST_512 = "by default the draft sees only the last 512 tokens"
 ENGINES = {
-    LLAMA_CPP: Engine("ggml-org/llama.cpp f5e6915c2", ("llama.cpp",)),
-    IK: Engine("ikawrakow/ik_llama.cpp 8337e4cd", ("ik", "buun"), _LAST_512),
-    BUUN: Engine("spiritbuun/buun-llama-cpp 1c478819", ("buun", "ik"), _LAST_512),
-    LUCEBOX: Engine(
+    LLAMA_CPP: EngineRevision("ggml-org/llama.cpp f5e6915c2", ("llama.cpp",)),
+    IK: EngineRevision("ikawrakow/ik_llama.cpp 8337e4cd", ("ik", "buun"), _LAST_512),
+    BUUN: EngineRevision("spiritbuun/buun-llama-cpp 1c478819", ("buun", "ik"), _LAST_512),
+    LUCEBOX: EngineRevision(
         "Luce-Org/lucebox 62880e20",
         ("lucebox", "ik", "buun"),
         "by default the draft sees only the last 4096 tokens",
     ),
-    OURS: Engine("this release", None),
+    OURS: EngineRevision("this release", None),
 }
 # Those whose handling of MTP and EAGLE-3 heads was read.
 HEAD_ENGINES = (LLAMA_CPP, OURS)

@@ -14,10 +14,10 @@ from ..draft.inventory import tensor_shapes
 from ..draft.spec import DraftSpec, Layer
 from ..errors import DFlashError, RoleError
 from ..gguf.header import Header
-from ..gguf.keys import F32, NAME, STRING, KeyWriter
+from ..gguf.keys import EPSILON, F32, NAME, STRING, KeyWriter
 from ..gguf.tokenizer_keys import TOKENS
 from ..gguf.weights import Weight
-from ..hub.resolve import Location
+from ..layout import Location
 from ..target.fingerprint import layout_hash
 from .config import Config
 from .draft import by_role, check_inventory
@@ -58,7 +58,7 @@ class CausalLM:
         keys.put("general.type", STRING, "model")
         keys.put(NAME, STRING, _SPECIAL_NAMES.sub(r"\1\3 \2\4", self.location.model_name))
         base.write_sizes(keys, stack)
-        keys.put(base.EPSILON, F32, stack.rms_eps)
+        keys.put(EPSILON, F32, stack.rms_eps)
         write_rope(keys, stack)
         tokenizer = read_tokenizer(self.location.folder, self.config, stack.vocab_size)
         return Header(self.location.folder, 0, keys.entries | tokenizer, {}, {}, 1, 0)

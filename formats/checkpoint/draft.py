@@ -10,7 +10,8 @@ from ..draft.spec import DraftSpec
 from ..errors import DFlashError, StrPath, warn
 from ..gguf.tensor_types import Shape
 from ..gguf.weights import Weight
-from ..hub.resolve import MASK_FILE, Location, resolve_checkpoint
+from ..hub.resolve import resolve_checkpoint
+from ..layout import MASK_FILE, Location
 from ..text import read_json
 from .adapt import absolute_ids, adapt_inventory, add_one_to_norms, misshapen
 from .config import Config

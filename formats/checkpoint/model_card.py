@@ -9,7 +9,7 @@ from ..errors import DFlashError, warn
 from ..gguf.entries import Entry
 from ..gguf.keys import STRING, U32
 from ..hub.model_ref import REPO
-from ..hub.resolve import CARD_FILE
+from ..layout import CARD_FILE
 from ..text import read_text
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)

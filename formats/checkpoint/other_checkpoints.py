@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..errors import DFlashError, RoleError
-from ..hub.resolve import ADAPTER_CONFIG, Location
+from ..layout import ADAPTER_CONFIG, Location
 from .config import Config
 from .schemas import draft_view, is_draft_config
 from .schemas.names import role_of

@@ -14,7 +14,7 @@ from ..errors import DFlashError
 from ..files import explain_placeholder, read_start
 from ..gguf.header import DOWNLOAD_AGAIN, TensorInfo
 from ..gguf.weights import Weight, row_bytes
-from ..hub.resolve import MASK_FILE, PICKLES, SAFETENSORS, TRAINING_STATE, Location
+from ..layout import MASK_FILE, PICKLES, SAFETENSORS, TRAINING_STATE, Location
 from ..text import MAX_CONFIG_BYTES, read_json
 from .config import Config
 from .pickles import read_pickle

@@ -16,6 +16,17 @@ BOOL, STRING = ValueType.BOOL, ValueType.STRING
 
 ARCHITECTURE = "general.architecture"
 NAME = "general.name"
+# The sizes that targets and drafts both have.
+CONTEXT = ".context_length"
+HIDDEN = ".embedding_length"
+LAYERS = ".block_count"
+FFN = ".feed_forward_length"
+HEADS = ".attention.head_count"
+KV_HEADS = ".attention.head_count_kv"
+KEY_SIZE = ".attention.key_length"
+VALUE_SIZE = ".attention.value_length"
+EPSILON = ".attention.layer_norm_rms_epsilon"
+VOCAB = ".vocab_size"
 # Keys that only this project reads.
 OWN = "dflash_gguf."
 # The double behind a FLOAT32 key, where seven digits do not give it back.

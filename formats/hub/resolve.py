@@ -3,62 +3,33 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from ..draft.dialects.base import HIDDEN
 from ..draft.other_ggufs import HEADS, OtherKind, other_kind
 from ..errors import CheckpointError, DFlashError, StrPath
 from ..files import user_path
-from ..gguf.keys import ARCHITECTURE
+from ..gguf.keys import ARCHITECTURE, HIDDEN
+from ..layout import (
+    ADAPTER_CONFIG,
+    CARD_FILE,
+    CONFIG_FILE,
+    DESCRIPTIONS,
+    MASK_FILE,
+    PICKLES,
+    SAFETENSORS,
+    TEMPLATES,
+    TRAINING_STATE,
+    WEIGHTS,
+    Location,
+)
 from .client import HubError, NoSuchFile, cached_copy, cached_snapshot, download, list_files
 from .model_ref import ModelRef
 from .quant_tags import NoSuchTag, ggufs_among, named_like_a_draft, pick_gguf, pick_head
 from .remote import fetch_header, header_reader
 
-CONFIG_FILE = "config.json"
-CARD_FILE = "README.md"
-ADAPTER_CONFIG = "adapter_config.json"
-MASK_FILE = "mask_embedding.pt"
-SAFETENSORS = ".safetensors"
-PICKLES = (".bin", ".pt", ".pth")
-# What trainers leave beside the weights.
-TRAINING_STATE = re.compile(r"optimizer|rng_state|scaler|scheduler|training_")
-
 _SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/([0-9a-f]{40})(/.*)?")
-_TEMPLATES = "additional_chat_templates"
-_DESCRIPTIONS = (".json", ".jinja")
-_WEIGHTS = (SAFETENSORS, *PICKLES)
-
-
-@dataclass(frozen=True)
-class Location:
-    """A checkpoint on disk. `name` and `revision` say where it came from, without a local path."""
-
-    folder: Path
-    config: Path
-    # The weight file or index that the user named, if any.
-    weights: Path | None
-    name: str
-    revision: str | None
-
-    @property
-    def model_name(self) -> str:
-        """`name` without its owner, fit for a file name."""
-        return self.name.split("/", 1)[-1].replace("/", "-")
-
-    def model_files(self) -> tuple[Path, ...]:
-        """The files of the checkpoint, which no output may replace."""
-        endings = _DESCRIPTIONS + _WEIGHTS
-        found = (path for path in self.folder.glob("*") if path.suffix.lower() in endings)
-        return (self.config, *([self.weights] if self.weights else []), *found)
-
-    def converted_files(self) -> list[Path]:
-        """Those that a conversion can depend on, which a trainer's own state is not."""
-        templates = self.folder.glob(f"{_TEMPLATES}/*.jinja")
-        files = (*self.model_files(), *templates, self.folder / CARD_FILE)
-        return [path for path in files if not TRAINING_STATE.match(path.name)]
 
 
 def names_gguf(name: StrPath) -> bool:
@@ -82,7 +53,7 @@ def gguf_or_checkpoint(name: StrPath, *, target: StrPath | None = None) -> StrPa
     ref, draft = ModelRef.parse(name), target is not None
     if not ref:
         path = user_path(name)
-        is_part = path.suffix in (".json", *_WEIGHTS) and os.path.isfile(path)  # noqa: PTH113
+        is_part = path.suffix in (".json", *WEIGHTS) and os.path.isfile(path)  # noqa: PTH113
         has_config = any(os.path.lexists(path / file) for file in (CONFIG_FILE, ADAPTER_CONFIG))
         return None if (is_part or has_config) and not names_gguf(name) else name
     if ref.path:
@@ -231,7 +202,7 @@ def _remote_kind(ref: ModelRef) -> OtherKind | None:
 
 def _is_checkpoint(files: list[str]) -> bool:
     # Many repositories of GGUFs keep the config alone.
-    has_weights = any("/" not in file and file.endswith(_WEIGHTS) for file in files)
+    has_weights = any("/" not in file and file.endswith(WEIGHTS) for file in files)
     return CONFIG_FILE in files and (has_weights or not ggufs_among(files))
 
 
@@ -253,12 +224,12 @@ def _download_checkpoint(ref: ModelRef, weights: bool) -> Path:
 
     def inside(files: list[str]) -> list[PurePosixPath]:
         paths = map(PurePosixPath, files)
-        return [path for path in paths if path.parent in (folder, folder / _TEMPLATES)]
+        return [path for path in paths if path.parent in (folder, folder / TEMPLATES)]
 
     def suffice(cached: list[str]) -> bool:
         # The config alone is no sign of an earlier download, since it has only just been fetched.
         others = [path for path in inside(cached) if path.name != CONFIG_FILE]
-        return any(not weights or path.suffix in _WEIGHTS for path in others)
+        return any(not weights or path.suffix in WEIGHTS for path in others)
 
     files = inside(list_files(pinned, suffice))
     # As in transformers, a pickle of the usual name goes before a stray safetensors file.
@@ -268,6 +239,6 @@ def _download_checkpoint(ref: ModelRef, weights: bool) -> Path:
     for path in files:
         is_weight = path.suffix in endings and not TRAINING_STATE.match(path.name)
         comes_with_weights = is_weight or path.name in (MASK_FILE, CARD_FILE)
-        if path.suffix in _DESCRIPTIONS or (weights and comes_with_weights):
+        if path.suffix in DESCRIPTIONS or (weights and comes_with_weights):
             download(replace(pinned, path=str(path)))
     return local

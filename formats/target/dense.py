@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from gguf import GGMLQuantizationType as Type
 
-from ..draft.dialects import base as keys
 from ..draft.dialects import rope
 from ..draft.dialects.names import SHARED
 from ..draft.inventory import plain_layer_shapes
+from ..gguf import keys
 from ..gguf.header import TensorInfo
 from ..gguf.tensor_types import Shape
 from .file import TargetFile

@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import limits
-from ..draft.dialects.base import CONTEXT, HIDDEN, LAYERS
 from ..draft.dialects.names import EXTRA_HEAD, SHARED
 from ..draft.dialects.rope import SCALING, read_sections
 from ..draft.file import is_draft
 from ..draft.other_ggufs import refuse_other_kind
 from ..errors import DFlashError, RoleError, StrPath
 from ..gguf.header import DOWNLOAD_AGAIN, Header, TensorInfo, read_header, with_scale
-from ..gguf.keys import ARCHITECTURE, NAME, U32, KeyReader
+from ..gguf.keys import ARCHITECTURE, CONTEXT, HIDDEN, LAYERS, NAME, U32, KeyReader
 from ..gguf.splits import split_names
 from ..gguf.tokenizer_keys import CHAT_TEMPLATE, END_TOKENS, TOKENS, Vocabulary, read_vocabulary
 from .architectures import (

@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Literal
 
 from .. import limits
-from ..draft.dialects.base import HIDDEN, LAYERS
 from ..draft.dialects.names import SHARED
 from ..draft.other_ggufs import ASSISTANT, EAGLE, MTP_HEAD, OtherKind, other_kind
 from ..errors import DFlashError
 from ..gguf.header import Header, TensorInfo
-from ..gguf.keys import ARCHITECTURE, I32, U32, KeyReader
+from ..gguf.keys import ARCHITECTURE, HIDDEN, I32, LAYERS, U32, KeyReader
 from ..gguf.tokenizer_keys import TOKENS, Vocabulary, read_vocabulary
 from .architectures import HEAD_COPIES_CELLS, MTP_GRAPHS
 from .file import PREDICTION_LAYERS, TargetFile, refuse_layout_faults

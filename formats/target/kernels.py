@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gguf import GGMLQuantizationType as Type
 
-from ..draft.dialects.base import KEY_SIZE
+from ..gguf.keys import KEY_SIZE
 from .file import TargetFile
 
 # Those whose logits the tests hold to the same bits at every width.

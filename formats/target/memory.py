@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from functools import partial
 
-from ..draft.dialects.base import HEADS, KEY_SIZE, KV_HEADS, VALUE_SIZE
 from ..draft.dialects.per_layer import PATTERN
 from ..gguf.entries import Array
+from ..gguf.keys import HEADS, KEY_SIZE, KV_HEADS, VALUE_SIZE
 from .file import TargetFile
 from .head import HeadFile
 
@@ -57,9 +57,6 @@ class ExpertUse:
     # The share of the experts, and their share of all the bytes that a pass of one row reads.
     chosen: float = 1.0
     of_pass: float = 0.0
-
-
-DENSE = ExpertUse()
 
 
 def expert_use(target: TargetFile) -> ExpertUse:

@@ -19,10 +19,7 @@ from ..target.slot import Slot
 from ..text.job import Job
 from .prompt_cache.cache import PromptCache
 from .runner import run_batch
-from .slots import BLOCK, SlotPool
-
-# A head reads a text up to this many rows late, and so shares that many cells fewer in a fork.
-_UNSHARED = 2 * BLOCK
+from .slots import SlotPool
 
 
 @dataclass(frozen=True)
@@ -206,33 +203,15 @@ class Scheduler:
         return stored
 
     def _make_room(self) -> None:
-        """Cut idle texts back until the seated ones have cells to grow into for one more pass."""
+        """Give the seated texts cells to grow into for one more pass."""
         target = self.target
-        seated = {s.slot: s for s in self.sequences if s.slot}
-        wanted = {slot: min(len(s.tokens) + MAX_WIDTH, target.size) for slot, s in seated.items()}
-        if sum(wanted.get(slot, len(slot.tokens)) for slot in target.slots) <= target.cells:
-            return
-        free = target.cells
-        counted: list[Slot] = []
-        while len(counted) < len(target.slots):
-            slot = next((s for s in seated if s not in counted), None) or self.slots.best_to_keep(
-                counted
-            )
-            shared = self._shared_cells(slot, counted)
-            length = wanted.get(slot, len(slot.tokens))
-            if slot not in seated and length > (most := shared + free):
-                # At a block, or the caller who needs the cells could choose where a text ends.
-                length = slot.rewind(most - most % BLOCK)
-                if self.draft:
-                    self.draft.rewind(slot, length)
-            free -= max(length - shared, 0)
-            counted.append(slot)
-
-    def _shared_cells(self, slot: Slot, others: list[Slot]) -> int:
-        """How many of its cells count already, as those of `others`."""
-        if self.target.file.architecture in OWN_CELLS | HEAD_COPIES_CELLS:
-            return 0
-        return max(self.slots.in_common(slot, others) - _UNSHARED, 0)
+        wanted = {
+            s.slot: min(len(s.tokens) + MAX_WIDTH, target.size) for s in self.sequences if s.slot
+        }
+        shares_cells = target.file.architecture not in OWN_CELLS | HEAD_COPIES_CELLS
+        for slot in self.slots.cut_back(wanted, target.cells, shares_cells):
+            if self.draft:
+                self.draft.rewind(slot, len(slot.tokens))
 
     def _isolate_failure(self, running: list[Sequence], error: Exception) -> None:
         """A failure is a sequence's own only if it recurs when that runs alone on empty caches."""

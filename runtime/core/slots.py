@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from ..sequence import Sequence
@@ -10,6 +10,8 @@ from ..target.slot import Slot, shared_prefix
 
 # In tokens. A stranger has to guess this many at once to learn that they are cached.
 BLOCK = 64
+# A head reads a text up to this many rows late, and so shares that many cells fewer in a fork.
+_UNSHARED = 2 * BLOCK
 # A later turn often rewrites the last few tokens of this one's prompt, such as a thinking tag.
 _REWRITTEN = 8
 # The marks that end one message and open the next lie within this many tokens.
@@ -60,10 +62,23 @@ class SlotPool:
         idle = (slot for slot in self._uses if slot not in busy)
         return sorted(idle, key=self._own_worth)
 
-    def best_to_keep(self, kept: Collection[Slot]) -> Slot:
-        """The other slot that is worth most beside those."""
-        others = (slot for slot in self._uses if slot not in kept)
-        return max(others, key=lambda slot: self._worth(slot, kept))
+    def cut_back(self, wanted: dict[Slot, int], cells: int, shares_cells: bool) -> Iterator[Slot]:
+        """Shorten idle texts until `cells` hold the `wanted` lengths, and yield each slot cut."""
+        lengths = {slot: wanted.get(slot, len(slot.tokens)) for slot in self._uses}
+        if sum(lengths.values()) <= cells:
+            return
+        counted: list[Slot] = []
+        while others := [slot for slot in self._uses if slot not in counted]:
+            slot = next((slot for slot in wanted if slot not in counted), None) or max(
+                others, key=lambda slot: self._worth(slot, counted)
+            )
+            shared = max(self._shared_cells(slot, counted) - _UNSHARED, 0) if shares_cells else 0
+            if slot not in wanted and lengths[slot] > (most := shared + cells):
+                # At a block, or the caller who needs the cells could choose where a text ends.
+                lengths[slot] = slot.rewind(most - most % BLOCK)
+                yield slot
+            cells -= max(lengths[slot] - shared, 0)
+            counted.append(slot)
 
     def take(self, sequence: Sequence, busy: Collection[Slot | None]) -> Seat:
         """Where `sequence` is to run.
@@ -89,7 +104,7 @@ class SlotPool:
             before = math.inf if other is source else self._in_common[frozenset((source, other))]
             self._in_common[frozenset((slot, other))] = int(min(before, len(slot.tokens)))
 
-    def in_common(self, slot: Slot, others: Iterable[Slot]) -> int:
+    def _shared_cells(self, slot: Slot, others: Iterable[Slot]) -> int:
         """How many leading tokens of `slot` lie in cells that one of `others` has too."""
         lengths = (min(self._in_common[frozenset((slot, o))], len(o.tokens)) for o in others)
         return min(max(lengths, default=0), len(slot.tokens))
@@ -152,5 +167,5 @@ class SlotPool:
 
     def _worth(self, slot: Slot, others: Iterable[Slot]) -> int:
         """What lives on in one of `others` would not have to be read again."""
-        own = len(slot.tokens) - self.in_common(slot, others)
+        own = len(slot.tokens) - self._shared_cells(slot, others)
         return self._uses[slot].base_worth + max(own, 1) if slot.tokens else 0

@@ -18,7 +18,7 @@ from ..checks import RUNNING_FIX, native_errors
 from ..core.scheduler import Scheduler
 from ..options import EngineArgs, EngineConfig
 from ..planning.planner import Planner
-from ..planning.rows import Limits
+from ..planning.rows import PassLimits
 from ..target.model import LanguageModel
 from ..target.slot import RecurrentSlot
 from ..target.trial_load import try_loading
@@ -94,7 +94,7 @@ def load_scheduler(target: TargetFile, draft: Draft | None, config: EngineConfig
             most = states_to_save(model.state_bytes(), config.slots)
         for slot in recurrent:
             slot.most_saved = most
-    limits = Limits(
+    limits = PassLimits(
         chunk=model.chunk,
         outputs=model.max_outputs,
         guesses=model.context.snapshots or AUTO_ROWS - 1,

@@ -18,6 +18,7 @@ _REFERENCE = "generic"
 _NEVER_CHOSEN = (_REFERENCE, "vnni-emulated")
 # A group and part of another, by 1 row and by two tiles of different sizes.
 _OUTPUTS, _COLUMNS, _ROWS = 19, 512, (1, 15)
+_SOFTCAP = 5.0
 
 
 def choose_instruction_set(wanted: str, types: Iterable[TensorType] = ()) -> str | None:
@@ -54,8 +55,17 @@ def _check_products(name: str, kind: TensorType) -> bool:
         result, taken = single_op.multiply(on, matrix, _floats(on, x[:rows]))
         return result[0] if taken else np.full((rows, _OUTPUTS), np.nan, np.float32)
 
+    def mixture() -> NDArray[np.float32]:
+        """Two experts of eight outputs, both chosen by each row."""
+        on = compute.Compute(1, name)
+        experts = tensors.weights(on, kind, (2, 8, _COLUMNS), weights[:16])
+        chosen = np.tile(np.arange(2, dtype=np.int32), (len(x), 1))
+        ids = tensors.weights(on, Type.I32, chosen.shape, chosen)
+        return single_op.multiply(on, experts, _floats(on, x[:, None]), ids)[0].reshape(-1, 16)
+
     expected = product(_REFERENCE, max(_ROWS))
-    return all(_close(product(name, rows), expected[:rows]) for rows in _ROWS)
+    is_right = all(_close(product(name, rows), expected[:rows]) for rows in _ROWS)
+    return is_right and _close(mixture(), expected[:, :16])
 
 
 @functools.cache
@@ -64,16 +74,19 @@ def _check_attention(name: str) -> bool:
     q, k, v = np.random.default_rng(0).normal(size=(3, 1, 24, 64)).astype(np.float32)
     # Against Q8_0 the kernel rounds the queries, and it leaves these as they are.
     q = dequantize(quantize(q, Type.Q8_0), Type.Q8_0)
-    on = compute.Compute(1, name)
+    on, sink = compute.Compute(1, name), np.ones(1, np.float32)
     # Many queries first copy the cache as floats, and a few read each type in its own way.
     for kind, rows in itertools.product((Type.F16, Type.Q8_0), (5, 24)):
         slack = 0.02 if (name, kind) == ("avx512-bf16", Type.Q8_0) else 1e-4
         stored = quantize(k, kind), quantize(v, kind)
-        keys, values = (tensors.weights(on, kind, k.shape, x) for x in stored)
+        keys, values = (tensors.weights(on, kind, (24, 1, 64), x) for x in stored)
         mask = tensors.weights(on, Type.F16, (rows, 24), np.zeros((rows, 24), np.float16))
-        result, taken = single_op.attend(on, _floats(on, q[:, :rows]), keys, values, mask, 0.125)
-        weights = np.exp(0.125 * q[0, :rows] @ dequantize(stored[0], kind)[0].T)
-        expected = weights / weights.sum(axis=1, keepdims=True) @ dequantize(stored[1], kind)[0]
+        operands = _floats(on, q[:, :rows]), keys, values, mask
+        result, taken = single_op.attend(on, *operands, 0.125, _SOFTCAP, _floats(on, sink))
+        scores = 0.125 * q[0, :rows] @ dequantize(stored[0], kind)[0].T
+        weights = np.exp(_SOFTCAP * np.tanh(scores / _SOFTCAP))
+        weights /= weights.sum(axis=1, keepdims=True) + np.exp(sink)
+        expected = weights @ dequantize(stored[1], kind)[0]
         if not (taken and _close(result[:, 0], expected, slack)):
             return False
     return True

@@ -30,7 +30,7 @@ _WIDTHS = (2, 4, 8, 16)
 
 
 @dataclass(frozen=True)
-class Run:
+class TimedAnswer:
     """One answer, with the times of its rounds and the seconds from its request to its end."""
 
     result: Result
@@ -39,17 +39,17 @@ class Run:
 
 
 # Answers a prompt, with the options of `Engine.generate`.
-Contender = Callable[..., Run]
+Contender = Callable[..., TimedAnswer]
 # Plain decoding on ggml's kernels is the one contender that is no width.
 Name = Width | Literal["ggml"]
 
 
-def timed(engine: EngineCore, width: Width, prompt: Prompt, **options: Any) -> Run:
+def timed(engine: EngineCore, width: Width, prompt: Prompt, **options: Any) -> TimedAnswer:
     """With its first two arguments given, a `Contender`."""
     rounds = engine.scheduler.round_times = []
     started = time.perf_counter()
     result = engine.generate(Request(prompt, width=width, **options))
-    return Run(result, rounds, time.perf_counter() - started)
+    return TimedAnswer(result, rounds, time.perf_counter() - started)
 
 
 def benchmark(
@@ -57,12 +57,12 @@ def benchmark(
     draft: StrPath | None,
     prompts: Sequence[TaskPrompt],
     *,
-    widths: Sequence[Width] = (),
+    widths: Sequence[Width],
     max_tokens: int,
-    raw: bool = False,
-    thinking: bool | None = None,
-    sampled: bool = False,
-    progress: Progress | None = None,
+    raw: bool,
+    thinking: bool | None,
+    sampled: bool,
+    progress: Progress,
     **config: Any,
 ) -> Benchmark:
     """Measure `prompts`. `config` goes to the engine.
@@ -92,8 +92,7 @@ def benchmark(
     comparisons: list[Comparison] = []
 
     def advance(done: int, total: int) -> None:
-        if progress:
-            progress(len(comparisons) * total + done, len(cases) * total)
+        progress(len(comparisons) * total + done, len(cases) * total)
 
     draft = opened.file.path if opened else NO_DRAFT
     with ExitStack() as engines:
@@ -139,7 +138,7 @@ def compare(
     for done, name in enumerate(order):
         progress(done, total)
         contenders[name](_WARM_UP, **warm_up)
-    runs: dict[Name, list[Run]] = {name: [] for name in order}
+    runs: dict[Name, list[TimedAnswer]] = {name: [] for name in order}
     for index, prompt in enumerate(prompts):
         for turn in range(len(order)):
             name = order[(index + turn) % len(order)]
@@ -150,10 +149,12 @@ def compare(
     return settings, summarise(1, kinds, runs[1], runs["ggml"]).speedup if "ggml" in runs else None
 
 
-def summarise(width: Width, kinds: list[str], runs: list[Run], plain: list[Run]) -> Setting:
+def summarise(
+    width: Width, kinds: list[str], runs: list[TimedAnswer], plain: list[TimedAnswer]
+) -> Setting:
     """`runs` against those of the same prompts in `plain`. `kinds` has each prompt's kind."""
     pairs = list(zip(runs, plain, strict=True))
-    by_kind: dict[str, list[tuple[Run, Run]]] = {}
+    by_kind: dict[str, list[tuple[TimedAnswer, TimedAnswer]]] = {}
     decoded = []
     for kind, pair in zip(kinds, pairs, strict=True):
         if all(run.result.stats.round_lengths for run in pair):
@@ -185,16 +186,16 @@ def summarise(width: Width, kinds: list[str], runs: list[Run], plain: list[Run])
     )
 
 
-def _speed(runs: list[Run]) -> float:
+def _speed(runs: list[TimedAnswer]) -> float:
     """All tokens over all time."""
     stats = [run.result.stats for run in runs]
     seconds = sum(sum(s.round_lengths) / s.decode_tokens_per_second for s in stats)
     return sum(sum(s.round_lengths) for s in stats) / seconds
 
 
-def _answer_speedup(pairs: list[tuple[Run, Run]]) -> float:
+def _answer_speedup(pairs: list[tuple[TimedAnswer, TimedAnswer]]) -> float:
     return sum(plain.seconds for _, plain in pairs) / sum(run.seconds for run, _ in pairs)
 
 
-def _speedup(pairs: list[tuple[Run, Run]]) -> float:
+def _speedup(pairs: list[tuple[TimedAnswer, TimedAnswer]]) -> float:
     return _speed([run for run, _ in pairs]) / _speed([plain for _, plain in pairs])

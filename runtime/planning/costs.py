@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...formats.target.memory import DENSE, ExpertUse
+from ...formats.target.memory import ExpertUse
 from ..averages import Average
 
 # Variances, all of a logarithm of time.
@@ -30,7 +30,7 @@ class PassCosts:
     Costs are in passes of one row.
     """
 
-    def __init__(self, max_rows: int, experts: ExpertUse = DENSE) -> None:
+    def __init__(self, max_rows: int, experts: ExpertUse) -> None:
         self.max_rows = max_rows
         rows = np.arange(1, max_rows + 1)
         octaves = np.log2(rows)

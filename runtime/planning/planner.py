@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean
 from weakref import WeakKeyDictionary
 
-from ...formats.target.memory import DENSE, ExpertUse
+from ...formats.target.memory import ExpertUse
 from ...validate.memory import AUTO_ROWS
 from ..averages import Average
 from ..batch import Batch, Outcome
@@ -17,7 +17,7 @@ from .calibration import Calibration
 from .candidates import Sources
 from .costs import PassCosts
 from .gate import Gate, Gates
-from .rows import Limits, fixed_chain, prompt_entries, verify_entries
+from .rows import PassLimits, fixed_chain, prompt_entries, verify_entries
 from .search import Chain, expected_knowing, grow, grow_level
 
 # A round without guesses is timed now and then, or its cost would go stale and make rows look free.
@@ -80,7 +80,7 @@ class Planner:
     It holds what an engine has learnt of its machine and its proposers.
     """
 
-    def __init__(self, limits: Limits, parallel: int, experts: ExpertUse = DENSE) -> None:
+    def __init__(self, limits: PassLimits, parallel: int, experts: ExpertUse) -> None:
         self.limits = limits
         self.costs = PassCosts(AUTO_ROWS + 2 * (parallel - 1), experts)
         # By whether the text is sampled.

@@ -10,7 +10,7 @@ from .candidates import Sources
 
 
 @dataclass(frozen=True)
-class Limits:
+class PassLimits:
     """What a pass of the target can hold."""
 
     # Rows in all, if any reads a prompt, and if none does.
@@ -47,7 +47,7 @@ def fixed_chain(sequence: Sequence, guesses: Guesses | None, width: int) -> list
     return [sequence.tokens[-1], *path]
 
 
-def verify_entries(chains: dict[Sequence, list[int]], limits: Limits) -> Batch:
+def verify_entries(chains: dict[Sequence, list[int]], limits: PassLimits) -> Batch:
     """An entry for each anchor with its guesses. With `equal_lengths` they are cut or filled."""
     longest = max(map(len, chains.values()), default=0)
     length = min(

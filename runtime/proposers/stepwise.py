@@ -17,7 +17,7 @@ _WORTH_READING = 0.4
 _MOST_AHEAD = 3
 
 
-class Chain:
+class DraftChain:
     """One sequence's guesses so far. It follows the path that the planner would take."""
 
     def __init__(self, sequence: Sequence, budget: DraftBudget) -> None:
@@ -92,15 +92,17 @@ class Stepwise(Proposer):
         self._typical = [Average(0.7, weight=0.02) for _ in range(2)]
 
     @abstractmethod
-    def catch_up(self, chains: list[Chain], budget: DraftBudget) -> tuple[list[Chain], float]:
+    def catch_up(
+        self, chains: list[DraftChain], budget: DraftBudget
+    ) -> tuple[list[DraftChain], float]:
         """Those that are ready to guess, and the seconds of reading that each round would take."""
 
     @abstractmethod
-    def step(self, chains: list[Chain]) -> bool:
+    def step(self, chains: list[DraftChain]) -> bool:
         """Add to each chain, or end it. Returns whether that took a pass."""
 
     def propose(self, sequences: list[Sequence], budget: DraftBudget) -> Proposal:
-        chains, seconds = self.catch_up([Chain(s, budget) for s in sequences], budget)
+        chains, seconds = self.catch_up([DraftChain(s, budget) for s in sequences], budget)
         growing = chains
         while growing:
             started = time.perf_counter()
@@ -113,12 +115,14 @@ class Stepwise(Proposer):
                 self._typical[chain.sequence.sampled].record(chance)
         return Proposal({chain.sequence: chain.after for chain in chains}, seconds)
 
-    def _worth_extending(self, chains: list[Chain], budget: DraftBudget, rows: int) -> list[Chain]:
+    def _worth_extending(
+        self, chains: list[DraftChain], budget: DraftBudget, rows: int
+    ) -> list[DraftChain]:
         fixed = [
             chain for chain in chains if not chain.auto and (chain.unfinished or not chain.full)
         ]
         reached = {c: math.prod(c.chances) for c in chains if c.auto and not c.full}
-        hopeful: list[Chain] = []
+        hopeful: list[DraftChain] = []
         gain = 0.0
         for chain in sorted(reached, key=reached.__getitem__, reverse=True):
             probability, price = reached[chain], budget.row_price(rows + len(hopeful))

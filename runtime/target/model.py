@@ -94,8 +94,7 @@ class LanguageModel(LoadedModel):
                 # libllama aborts unless a pass may be longer than the snapshots reach.
                 batch_size=max(self.chunk, outputs, rows + 1),
                 outputs=outputs,
-                key_type=kind,
-                value_type=kind,
+                cache_type=kind,
                 flash=flash,
                 layers=layers,
                 native_taps=file.has_layer_taps,

@@ -31,8 +31,8 @@ def attend(isa, kind, q, k, v, mask, softcap=0, sinks=None, threads=1):
     result, ours = single_op.attend(
         compute,
         upload(compute, q),
-        upload(compute, k, kind),
-        upload(compute, v, kind),
+        upload(compute, k.swapaxes(0, 1).copy(), kind),
+        upload(compute, v.swapaxes(0, 1).copy(), kind),
         upload(compute, mask, Type.F16),
         SCALE,
         softcap,

@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub import constants
 
 from dflash_gguf.formats.errors import DFlashError
-from dflash_gguf.validate import validate_draft
+from dflash_gguf.validate import check_draft
 from support.gguf_edit import draft_gguf
 from support.targets import write_target
 
@@ -65,8 +65,8 @@ def test_pair_is_validated_from_its_headers(hub, tmp_path):
     target = write_target(tmp_path / "t.gguf", splits=2)
     file = draft_gguf(target).tensor("fc.weight", (64, 1 << 16))
     draft = file.write(tmp_path / "d.gguf")
-    remote = validate_draft("owner/repo/d.gguf", f"owner/repo/{target.name}")
-    local = validate_draft(draft, target)
+    remote = check_draft("owner/repo/d.gguf", f"owner/repo/{target.name}")
+    local = check_draft(draft, target)
     assert [f.message for f in remote.findings] == [f.message for f in local.findings]
     assert [f.code for f in remote.failures] == ["F010"]
     assert hub.sent < 3 * MIB < 16 * MIB < draft.stat().st_size
@@ -75,7 +75,7 @@ def test_pair_is_validated_from_its_headers(hub, tmp_path):
 def test_cut_off_upload_is_found(hub, tmp_path):
     data = draft_gguf(write_target(tmp_path / "t.gguf")).to_bytes()
     (tmp_path / "d.gguf").write_bytes(data[:-100])
-    assert [f.code for f in validate_draft("owner/repo/d.gguf").failures] == ["F001"]
+    assert [f.code for f in check_draft("owner/repo/d.gguf").failures] == ["F001"]
 
 
 @pytest.mark.parametrize(
@@ -86,12 +86,12 @@ def test_failures_are_named(name, cause, hub, tmp_path):
     write_target(tmp_path / "t.gguf")
     hub.ranges = False
     with pytest.raises(DFlashError, match=rf"owner/repo/{name}\.gguf: .*{cause}"):
-        validate_draft(f"owner/repo/{name}.gguf")
+        check_draft(f"owner/repo/{name}.gguf")
 
 
 def test_a_busy_hub_is_asked_again(hub, tmp_path, monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: None)
     draft_gguf(write_target(tmp_path / "t.gguf")).write(tmp_path / "d.gguf")
     hub.outages = [429, 503]
-    assert validate_draft("owner/repo/d.gguf").ok
+    assert check_draft("owner/repo/d.gguf").ok
     assert not hub.outages

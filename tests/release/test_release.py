@@ -3,6 +3,7 @@
 Release 8376843 wrote `surface.txt` and the drafts of format version 1. Release 066a919 wrote
 `surface-066a919.txt`, which holds what was new in it, and the draft of format version 2.
 `files/prompt-cache` is a prompt cache of format version 1, and `files/trained` a training's folder.
+`files/answers.jsonl` is what `batch` had written of two prompts.
 Add to them, and never change them.
 """
 
@@ -83,3 +84,13 @@ def test_a_training_of_format_version_1_goes_on_with_all_that_it_had(tmp_path):
     assert after["optimizer.steps"] == before["optimizer.steps"] + 1
     for name in (name for name in before if name.startswith("weight.")):
         np.testing.assert_allclose(after[name], before[name], atol=0.002)
+
+
+def test_the_answers_of_an_earlier_batch_are_added_to(tmp_path):
+    earlier = HERE / "files" / "answers.jsonl"
+    answers, prompts = shutil.copy(earlier, tmp_path / "answers.jsonl"), tmp_path / "prompts.jsonl"
+    prompts.write_text('{"id": 7, "prompt": "Hello"}\n{"prompt": "Goodbye"}\n')
+    flags = ["--max-tokens", 4, "--temperature", 0.5, "--seed", 1, "--stop", "?", "--threads", 1]
+    assert invoke("batch", prompts, "-m", TARGET, "-o", answers, *flags).exit_code == 0
+    first, second = answers.read_text().splitlines(keepends=True)
+    assert (first, json.loads(second)["prompt"]) == (earlier.read_text(), "Goodbye")

@@ -9,7 +9,7 @@ from dflash_gguf.formats.prompts import TaskPrompt
 from dflash_gguf.runtime.core import runner, scheduler
 from dflash_gguf.runtime.core.scheduler import RoundTime
 from dflash_gguf.runtime.measure.acceptance import acceptance_by_position
-from dflash_gguf.runtime.measure.bench import Run, benchmark, compare, timed
+from dflash_gguf.runtime.measure.bench import TimedAnswer, benchmark, compare, timed
 from dflash_gguf.runtime.measure.bench_results import Comparison, Setting, verdict
 from dflash_gguf.runtime.measure.sample_prompts import BUILT_IN
 from support.engines import core_of
@@ -25,7 +25,7 @@ def test_figures_and_turns():
         speed = {1: 10, "ggml": 8}.get(name) or {"fast": 30}.get(prompt, 10)
         tokens = [7, name if prompt == "slow" else 7]
         result = dg.Result("", tokens, "length", dg.Stats(lengths, 0, speed, 0, 0, 0))
-        return Run(
+        return TimedAnswer(
             result,
             [RoundTime(draft=0.002, verify=0.005, whole=0.008, rows=len(lengths))],
             1 + 6 / speed,
@@ -83,9 +83,12 @@ def test_rounds_are_timed_by_part(pair, monkeypatch):
             assert run.rounds[0] == RoundTime(draft=1, verify=1, whole=5, rows=width)
 
 
+measured = partial(benchmark, widths=(), raw=False, sampled=False, progress=lambda *_: None)
+
+
 @needs_our_kernels
 def test_without_a_draft_the_lookup_and_the_kernels_are_measured(pair):
-    result = benchmark(pair()[0], None, BUILT_IN[:1], max_tokens=6, thinking=False, threads=1)
+    result = measured(pair()[0], None, BUILT_IN[:1], max_tokens=6, thinking=False, threads=1)
     (comparison,) = result.comparisons
     assert [setting.width for setting in comparison.settings] == [1, "auto"]
     assert comparison.kernels_speedup > 0
@@ -95,7 +98,7 @@ def test_without_a_draft_the_lookup_and_the_kernels_are_measured(pair):
 @pytest.mark.parametrize(("thinking", "modes"), [(None, [False, True]), (True, [True])])
 def test_a_template_that_thinks_is_measured_both_ways(thinking, modes, pair):
     steps = []
-    result = benchmark(
+    result = measured(
         *pair(),
         BUILT_IN[:2],
         widths=[3],

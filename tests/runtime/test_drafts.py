@@ -1,6 +1,7 @@
 """Our graph of the draft against the float reference, for every feature."""
 
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from gguf import dequantize
 import dflash_gguf as dg
 from dflash_gguf.convert.conversion import WRITABLE_DIALECTS
 from dflash_gguf.convert.types import RECIPES
+from dflash_gguf.cython_ext.block import BlockGraph
 from dflash_gguf.formats.draft.dialects import DIALECTS
 from support import authors, reference
 from support.checkpoints import raw, stored
@@ -71,10 +73,13 @@ def test_ranking_on_a_device_gives_the_same_guesses(name, pair):
     def guesses(on_device, inputs):
         model.wipe()
         model._graphs.clear()
-        model.ranks_on_device = on_device
         for cache, rows in zip(model.caches, inputs, strict=True):
             cache.append(rows, POSITIONS)
-        return model.blocks(model.caches, 8).propose([ANCHOR, ANCHOR + 1], [122, 122], 3)
+        with mock.patch(
+            "dflash_gguf.runtime.proposers.dflash.model.BlockGraph",
+            lambda *args, **options: BlockGraph(*args, **options | {"rank_on_device": on_device}),
+        ):
+            return model.blocks(model.caches, 8).propose([ANCHOR, ANCHOR + 1], [122, 122], 3)
 
     inputs = features(spec), -features(spec)
     np.testing.assert_allclose(guesses(True, inputs), guesses(False, inputs), rtol=0, atol=1e-5)

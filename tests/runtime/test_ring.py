@@ -110,5 +110,5 @@ def test_features_that_are_not_finite_do_no_lasting_harm(drafter):
 @pytest.mark.parametrize(("window", "slots"), [(1, 256), (128, 256), (129, 512), (4096, 4352)])
 def test_on_a_device_the_ring_is_a_multiple_of_256(window, slots):
     # The CPU stands in for a device.
-    ring = Ring(Compute(1, None, ["CPU"]), 0, 1, 1, window)
+    ring = Ring(Compute(1, None, ["CPU"]), 0, 1, 1, window, 0)
     assert len(ring.keys[0].read()) == 4 * slots

@@ -12,7 +12,7 @@ from dflash_gguf.cython_ext.kernels import instruction_sets
 from dflash_gguf.runtime.proposers.correction import Correction, Scored
 from dflash_gguf.runtime.proposers.protocol import FREE, DraftBudget
 from dflash_gguf.runtime.proposers.small_model import proposer
-from dflash_gguf.runtime.proposers.stepwise import Chain
+from dflash_gguf.runtime.proposers.stepwise import DraftChain
 from support.checkpoints import refused
 from support.commands import invoke
 from support.engines import scheduler_of
@@ -107,7 +107,7 @@ def test_a_pass_that_reads_the_lookups_guesses_too_makes_several(pair):
     truth = dg.Engine(pair()[0], threads=1).generate(PROMPT, max_tokens=4).tokens[1:]
     for copies, passes in (((), 3), (truth, 1), ([truth[0], 7], 2)):
         _stream, sequence, draft = after_prompt(pair()[0], PROMPT)
-        draft.catch_up([Chain(sequence, FREE)], FREE)
+        draft.catch_up([DraftChain(sequence, FREE)], FREE)
         with mock.patch.object(draft.model, "run", wraps=draft.model.run) as run:
             assert (list(guesses(draft, sequence, copies=copies)), run.call_count) == (
                 truth,

@@ -1,9 +1,12 @@
 """The limits of cgroups, on trees laid out as the kernel's are."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
+from dflash_gguf.convert import encode
+from dflash_gguf.formats import cgroups
 from dflash_gguf.runtime import system
 
 V1 = "5:memory:/{0}\n4:cpuset:/\n3:cpu,cpuacct:/{0}\n0::/{0}\n"
@@ -18,16 +21,17 @@ def tree(tmp_path, monkeypatch):
         for name, value in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{value}\n")
-        read = system._read
+        read = cgroups.read_setting
 
         def read_fake(path):
             if path == "/proc/self/cgroup":
                 return membership
             return read(path) if path.startswith(str(tmp_path)) else ""
 
-        monkeypatch.setattr(system, "_read", read_fake)
+        for module in (system, cgroups):
+            monkeypatch.setattr(module, "read_setting", read_fake)
 
-    monkeypatch.setattr(system, "_CGROUP_MOUNT", tmp_path)
+    monkeypatch.setattr(cgroups, "_CGROUP_MOUNT", tmp_path)
     monkeypatch.setattr(system.os, "sched_getaffinity", lambda _: range(8), raising=False)
     machine = SimpleNamespace(available=900, free=100, total=1000)
     monkeypatch.setattr(system.psutil, "virtual_memory", lambda: machine)
@@ -92,3 +96,10 @@ V1_STAT = "cache 9\nactive_file 9\ntotal_cache 350\ntotal_inactive_file 100\ntot
 def test_free_memory_is_the_least_that_any_cgroup_has_left(membership, files, free, tree):
     tree(membership, files)
     assert system.free_memory() == free
+
+
+def test_the_converter_keeps_to_the_quota_too(tree):
+    tree("0::/\n", {"cpu.max": "300 100"})
+    with mock.patch.object(encode, "ThreadPoolExecutor") as pool:
+        list(encode.encode([]))
+    pool.assert_called_once_with(3)

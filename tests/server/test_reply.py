@@ -4,13 +4,13 @@ from types import SimpleNamespace
 from dflash_gguf import Chunk
 from dflash_gguf.server.messages import Messages
 from dflash_gguf.server.reply import Reply
-from dflash_gguf.server.service import Run
+from dflash_gguf.server.service import RequestState
 
 
 def test_a_stream_is_kept_alive_while_a_tool_call_is_held_back(monkeypatch):
     monkeypatch.setattr("dflash_gguf.server.reply._KEEP_ALIVE_SECONDS", 0.05)
     generation = SimpleNamespace(prompt=[1], sequence=SimpleNamespace(prompt_scores=[]))
-    run, sent = Run(SimpleNamespace(lost=False), [generation]), []
+    run, sent = RequestState(SimpleNamespace(lost=False), [generation]), []
 
     async def send(message):
         sent.append(message.get("body", b""))

@@ -11,7 +11,7 @@ from dflash_gguf.formats.errors import DFlashError
 from dflash_gguf.formats.gguf.entries import STRUCT_CODES, Array, Entry, ValueType
 from dflash_gguf.formats.gguf.header import parse_header
 from dflash_gguf.formats.target.file import read_target
-from dflash_gguf.validate import require_runnable, validate_draft
+from dflash_gguf.validate import check_draft, require_runnable
 from dflash_gguf.validate.kinds import DFlashDraft
 from dflash_gguf.validate.summary import summarise
 
@@ -104,7 +104,7 @@ class PairFuzzer:
         with contextlib.suppress(DFlashError):
             json.dumps(summarise(self.draft, lambda _: None), allow_nan=False)
         with contextlib.suppress(DFlashError):
-            report = validate_draft(self.draft, self.target, engine="lucebox")
+            report = check_draft(self.draft, self.target, engine="lucebox")
             json.dumps(report.to_dict(), allow_nan=False)
         with contextlib.suppress(DFlashError):
             opened, base = open_draft(self.draft), read_target(self.target)

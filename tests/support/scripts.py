@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from dflash_gguf.formats.target.memory import ExpertUse
 from dflash_gguf.runtime.planning.planner import Planner
 from dflash_gguf.runtime.planning.rows import verify_entries
 
@@ -22,7 +23,7 @@ class ScriptedPlanner(Planner):
     """Verifies what the latest script for a sequence's prompt says. Width 1 stays plain."""
 
     def __init__(self, limits, parallel):
-        super().__init__(limits, parallel)
+        super().__init__(limits, parallel, ExpertUse())
         self.scripts = []
 
     def begin(self, running, lookup, has_draft):

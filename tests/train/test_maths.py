@@ -13,7 +13,7 @@ from dflash_gguf.train import loss, model, optimizer
 from dflash_gguf.train.dataset import Spans
 from dflash_gguf.train.design import design_draft
 from dflash_gguf.train.initial import initial_weights
-from dflash_gguf.train.model import Draft
+from dflash_gguf.train.model import DraftNetwork
 from support import reference
 from support.drafts import FEATURES, draft_weights
 from support.targets import LAYERS, VOCAB, target_io
@@ -34,7 +34,9 @@ def recording(target, tmp_path_factory):
 
 
 def first_batch(spec, target, recording):
-    draft = Draft(spec, read_target(target), CONTEXT, ANCHORS, torch.device("cpu"), torch.float32)
+    draft = DraftNetwork(
+        spec, read_target(target), CONTEXT, ANCHORS, torch.device("cpu"), torch.float32
+    )
     spans = Spans(recording, CONTEXT, ANCHORS, spec.block_size)
     first, second, *_, last = spans.in_order(recording.texts[1])
     batch = draft.batch(spans.read([first, second, last]))

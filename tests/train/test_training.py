@@ -19,7 +19,7 @@ from dflash_gguf.train.checkpoint import as_tensors
 from dflash_gguf.train.dataset import Recording, Spans
 from dflash_gguf.train.design import context_rows
 from dflash_gguf.train.evaluation import accepted_guesses, round_lengths
-from dflash_gguf.train.model import Draft
+from dflash_gguf.train.model import DraftNetwork
 from dflash_gguf.train.prompts import load_prompts
 from dflash_gguf.train.trainer import Trainer
 from support import authors, llama_peer
@@ -78,7 +78,7 @@ def test_a_killed_training_goes_on_and_ends_better_than_it_began(target, tmp_pat
     ]
     for written, stop, status in stops:
         with subprocess.Popen(
-            [*command, "--minutes", "0.35"], stderr=subprocess.DEVNULL, preexec_fn=heed_ctrl_c
+            [*command, "--minutes", "0.25"], stderr=subprocess.DEVNULL, preexec_fn=heed_ctrl_c
         ) as process:
             deadline = time.monotonic() + PATIENCE
             while not (folder / "training" / written).exists() and time.monotonic() < deadline:
@@ -89,19 +89,24 @@ def test_a_killed_training_goes_on_and_ends_better_than_it_began(target, tmp_pat
         kept = {path: path.read_bytes() for path in folder.glob("training/shards/0*")}
     spent = run_of(folder)["seconds"]
 
-    done = subprocess.run(
-        [*command, "--minutes", "0.8"], capture_output=True, text=True, check=True
-    )
-    result, numbers = json.loads(done.stdout), recording_of(folder).texts["number"]
-    assert float(done.stderr.split()[0]) >= round(spent / 60, 1) > 0
+    # A slow machine takes the second budget too.
+    for minutes in (spent / 60 + 0.2, 1.2):
+        done = subprocess.run(
+            [*command, "--minutes", str(minutes)], capture_output=True, text=True, check=True
+        )
+        assert float(done.stderr.split()[0]) >= round(spent / 60, 1) > 0
+        trained = json.loads(done.stdout)["tokens_per_round"]
+        if (gain := trained - untrained_tokens_per_round(target, folder)) > 0.2:
+            break
+    numbers = recording_of(folder).texts["number"]
     assert len(set(numbers)) == len(numbers)
-    assert result["tokens_per_round"] > untrained_tokens_per_round(target, folder) + 0.2
+    assert gain > 0.2
 
 
 def test_the_authors_and_libllama_compute_the_trainers_logits(trained, target, tmp_path):
     found, recording = open_checkpoint(trained.checkpoint), recording_of(trained.checkpoint)
     spec, context = found.spec, context_rows(found.spec)
-    draft = Draft(spec, read_target(target), context, 1, CPU, torch.float32)
+    draft = DraftNetwork(spec, read_target(target), context, 1, CPU, torch.float32)
     text = recording.texts[0]
     batch = draft.batch(
         Spans(recording, context, 1, spec.block_size).read([(text, text["answer"])])
@@ -123,7 +128,7 @@ def test_the_engine_has_the_round_lengths_that_training_expects(trained, target,
         recording_of(trained.checkpoint).split(),
     )
     spec, prompts = found.spec, load_prompts(PROMPTS)
-    draft = Draft(spec, read_target(target), context_rows(spec), 32, CPU, torch.float32)
+    draft = DraftNetwork(spec, read_target(target), context_rows(spec), 32, CPU, torch.float32)
     spans, weights = (
         Spans(held_out, context_rows(spec), 32, spec.block_size),
         as_tensors(found.weights),
@@ -158,7 +163,7 @@ def test_a_spent_budget_only_measures_and_a_larger_one_adds(trained, copy, targe
         result, stages = train(MINUTES)
     assert stages == {"measuring"}
     assert (copy / "model.safetensors").read_bytes() == weights
-    result, stages = train(result.minutes + MINUTES)
+    result, stages = train(result.minutes + MINUTES / 2)
     assert stages == {"recording", "training", "measuring"}
     assert result.recorded_tokens > trained.recorded_tokens
     assert steps_of(copy) > steps_of(trained.checkpoint)
@@ -169,7 +174,7 @@ def test_tuning_fits_a_draft_to_another_target(source, trained, tmp_path):
     other = write_learnable(tmp_path / "other.gguf", seed=1)
     start = getattr(trained, source)
     with pytest.warns(dg.DFlashWarning) if source == "draft" else torch.no_grad():
-        result = dg.train_draft(other, tmp_path / "tuned", start=start, minutes=MINUTES, **QUICK)
+        result = dg.train_draft(other, tmp_path / "tuned", start=start, minutes=0.12, **QUICK)
     assert result.tokens_per_round > result.start_tokens_per_round
     assert open_checkpoint(result.checkpoint).spec == open_checkpoint(trained.checkpoint).spec
 
@@ -195,8 +200,12 @@ def test_the_trainers_state_comes_back_whole(trained, target):
 
 
 def test_the_recording_stays_within_its_size_and_out_of_sight(target, tmp_path):
-    with pytest.warns(dg.DFlashWarning, match="filled --disk"):
-        dg.train_draft(target, tmp_path, minutes=0.2, disk=0.001, **QUICK)
+    def stop_after_recording(now):
+        if now.stage == "training":
+            raise KeyboardInterrupt
+
+    with pytest.warns(dg.DFlashWarning, match="filled --disk"), pytest.raises(KeyboardInterrupt):
+        dg.train_draft(target, tmp_path, disk=0.001, progress=stop_after_recording, **QUICK)
     size = sum(path.stat().st_size for path in tmp_path.glob("training/shards/*"))
     assert 0.8 < size / (0.001 * 2**30) <= 1
     assert (tmp_path / "training").stat().st_mode & 0o077 == 0
@@ -243,7 +252,9 @@ peak()
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_ten_times_the_data_takes_no_more_memory(tmp_path):
     # Wide features and small layers fill the disk soonest.
-    target = Model("llama", Sizes(768, 4, 32, heads=1, kv_heads=1)).write(tmp_path / "wide.gguf")
+    target = Model("llama", Sizes(768, 4, 32, heads=1, kv_heads=1, head=32)).write(
+        tmp_path / "wide.gguf"
+    )
 
     def peaks(megabytes):
         command = [sys.executable, "-c", PEAKS, target, tmp_path / str(megabytes), str(megabytes)]

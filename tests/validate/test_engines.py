@@ -6,7 +6,7 @@ from dflash_gguf.formats.draft.dialects import DIALECTS
 from dflash_gguf.formats.draft.spec import Layer, Selector
 from dflash_gguf.formats.errors import DFlashError
 from dflash_gguf.formats.target.file import read_target
-from dflash_gguf.validate import ENGINES, validate_draft, verdict
+from dflash_gguf.validate import ENGINES, check_draft, verdict
 from support.defects import CONTRACT_DEFECTS, FILE_DEFECTS, PLAIN
 from support.drafts import FEATURES
 from support.gguf_edit import Gguf, draft_gguf
@@ -145,15 +145,15 @@ def test_a_refusal_names_the_revision_that_lifts_it(feature, dialect, pull_reque
 )
 def test_verdict_follows_the_file(feature, dialect, edit, status, target, tmp_path):
     file = draft_gguf(target, feature, dialect)
-    assert validate_draft(file.write(tmp_path / "a.gguf"), target).engines[dialect] == "ok"
-    assert validate_draft(edit(file).write(tmp_path / "b.gguf"), target).engines[dialect] == status
+    assert check_draft(file.write(tmp_path / "a.gguf"), target).engines[dialect] == "ok"
+    assert check_draft(edit(file).write(tmp_path / "b.gguf"), target).engines[dialect] == status
 
 
 def test_a_refusal_is_an_error_only_for_the_chosen_engine(target, tmp_path):
     draft = draft_gguf(target, dialect="ik").write(tmp_path / "my draft.gguf")
-    assert validate_draft(draft).ok
-    assert validate_draft(draft, engine="ik", strict=True).ok
-    (finding,) = validate_draft(draft, engine="llama.cpp").failures
+    assert check_draft(draft).ok
+    assert check_draft(draft, engine="ik", strict=True).ok
+    (finding,) = check_draft(draft, engine="llama.cpp").failures
     assert finding.code == "E001"
     assert f"convert '{draft}' --target TARGET --dialect llama.cpp" in finding.fix
 
@@ -161,20 +161,20 @@ def test_a_refusal_is_an_error_only_for_the_chosen_engine(target, tmp_path):
 def test_a_draft_without_sizes_is_offered_no_rewrite(tmp_path):
     gemma = write_target(tmp_path / "gemma.gguf", "gemma4")
     draft = draft_gguf(gemma).drop(".block_count").write(tmp_path / "draft.gguf")
-    (finding,) = validate_draft(draft, gemma, engine="lucebox", select="E").findings
+    (finding,) = check_draft(draft, gemma, engine="lucebox", select="E").findings
     assert finding.fix.startswith("Mend the other findings")
 
 
 def test_fix_names_engines_that_have_the_feature(target, tmp_path):
     draft = draft_gguf(target, "sliding_and_full").write(tmp_path / "draft.gguf")
-    report = validate_draft(draft, engine="llama.cpp")
+    report = check_draft(draft, engine="llama.cpp")
     assert report.ok
     assert [(f.code, f.fix) for f in report.findings] == [("E002", "Run it in dflash-gguf")]
 
 
 def test_unknown_engine_is_refused(target):
     with pytest.raises(DFlashError, match="no such engine"):
-        validate_draft(target, engine="vllm")
+        check_draft(target, engine="vllm")
 
 
 def test_llama_cpp_verdict_agrees_with_libllama(target, tmp_path):
@@ -190,6 +190,6 @@ def test_llama_cpp_verdict_agrees_with_libllama(target, tmp_path):
             files[str(defect)] = defect.draft(draft_gguf(target, defect.spec, kind=defect.kind))
     paths = [file.write(tmp_path / f"{i}.gguf") for i, file in enumerate(files.values())]
     loads = [outcome == "loads" for outcome in load_outcomes(paths, target)]
-    expected = [validate_draft(path).engines["llama.cpp"] != "refused" for path in paths]
+    expected = [check_draft(path).engines["llama.cpp"] != "refused" for path in paths]
     assert [name for name, a, b in zip(files, loads, expected, strict=True) if a != b] == []
     assert 30 < sum(loads) < len(loads) - 30

@@ -9,7 +9,7 @@ from dflash_gguf.formats.draft.file import read_draft
 from dflash_gguf.formats.errors import DFlashError
 from dflash_gguf.formats.gguf.header import read_header
 from dflash_gguf.formats.target.file import read_target
-from dflash_gguf.validate import ENGINES, require_runnable, validate_draft
+from dflash_gguf.validate import ENGINES, check_draft, require_runnable
 from dflash_gguf.validate.features import FEATURES as ENGINE_FEATURES
 from dflash_gguf.validate.findings import OURS
 from dflash_gguf.validate.kinds import DFlashDraft
@@ -30,7 +30,7 @@ def complaints(report):
 @pytest.mark.parametrize("defect", DEFECTS, ids=str)
 def test_rule_names_its_defect(defect, tmp_path):
     draft, target = defect.write(tmp_path)
-    report = validate_draft(draft, target)
+    report = check_draft(draft, target)
     messages = [finding.message for finding in report.findings if finding.code == defect.code]
     assert any(defect.says in message for message in messages), report.findings
     assert RULES[defect.code].severity != "error" or not report.ok
@@ -54,7 +54,7 @@ def test_every_rule_of_a_file_or_pair_has_a_failing_case():
 def test_sound_drafts_pass_every_rule(dialect, target, tmp_path):
     for feature in FEATURES.keys() - {"last_layer"}:
         draft = draft_gguf(target, feature, dialect).write(tmp_path / "draft.gguf")
-        report = validate_draft(draft, target, engine="dflash-gguf", strict=True)
+        report = check_draft(draft, target, engine="dflash-gguf", strict=True)
         assert (feature, complaints(report), report.dialect) == (feature, [], dialect)
         assert report.ok
 
@@ -85,16 +85,16 @@ def test_sound_drafts_pass_every_rule(dialect, target, tmp_path):
     ids=str,
 )
 def test_near_misses_pass(sound, tmp_path):
-    assert complaints(validate_draft(*sound.write(tmp_path))) == []
+    assert complaints(check_draft(*sound.write(tmp_path))) == []
 
 
 def test_fingerprint_survives_quantisation_and_splitting(target, tmp_path):
     draft = draft_gguf(target).write(tmp_path / "draft.gguf")
-    assert validate_draft(
+    assert check_draft(
         draft, write_target(tmp_path / "q.gguf", type=Type.Q4_0, splits=3), strict=True
     ).ok
     other = write_target(tmp_path / "other.gguf", seed=1)
-    assert [code for code, _ in complaints(validate_draft(draft, other))] == ["P015"]
+    assert [code for code, _ in complaints(check_draft(draft, other))] == ["P015"]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_fingerprint_survives_quantisation_and_splitting(target, tmp_path):
 def test_io_mode(feature, dialect, edit, mode, says, target, tmp_path):
     file = draft_gguf(target, feature, dialect)
     draft = (file.tensor(*edit) if edit else file).write(tmp_path / "draft.gguf")
-    report = validate_draft(draft, target, select="P010")
+    report = check_draft(draft, target, select="P010")
     assert report.io_mode == mode
     assert [says in finding.message for finding in report.findings] == ([True] if says else [])
 
@@ -120,13 +120,13 @@ def test_io_mode(feature, dialect, edit, mode, says, target, tmp_path):
 def test_one_run_reports_every_fault(target, tmp_path):
     file = draft_gguf(target).drop("blk.0.attn_norm.weight", "tokenizer.ggml.mask_token_id")
     file.key(".block_size", "8").key(".target_layers", [1, 9], "INT32").tensor("stray", (4,))
-    report = validate_draft(file.write(tmp_path / "draft.gguf"), target)
+    report = check_draft(file.write(tmp_path / "draft.gguf"), target)
     assert [code for code, _ in complaints(report)] == ["C003", "F005", "F009", "F017", "P005"]
 
 
 def test_a_file_without_tensors_fails(target, tmp_path):
     file = draft_gguf(target, dialect="ik")
-    report = validate_draft(file.drop(*file.tensors).write(tmp_path / "draft.gguf"))
+    report = check_draft(file.drop(*file.tensors).write(tmp_path / "draft.gguf"))
     assert len(report.failures) == 25
     assert set(report.engines.values()) == {"refused"}
 
@@ -134,7 +134,7 @@ def test_a_file_without_tensors_fails(target, tmp_path):
 def test_header_only_reads_no_weights(target, tmp_path, monkeypatch):
     draft = draft_gguf(target, "reduced_vocabulary").write(tmp_path / "draft.gguf")
     monkeypatch.setattr("dflash_gguf.formats.gguf.weights.read_bytes", pytest.fail)
-    assert validate_draft(draft, target, header_only=True).ok
+    assert check_draft(draft, target, header_only=True).ok
 
 
 def feature_table():

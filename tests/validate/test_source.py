@@ -6,7 +6,7 @@ from gguf import GGMLQuantizationType as Type
 
 from dflash_gguf import convert_model
 from dflash_gguf.formats.draft.spec import Rope
-from dflash_gguf.validate import validate_draft
+from dflash_gguf.validate import check_draft
 from support.checkpoints import edit_tensors, refused
 from support.defects import PATTERN, PLAIN, WINDOW
 from support.drafts import FEATURES, draft_weights, write_checkpoint
@@ -18,7 +18,7 @@ from support.targets import target_io
 def audit(tmp_path):
     def run(file, feature="plain", seed=0):
         source = write_checkpoint(tmp_path / "checkpoint", feature, seed)
-        report = validate_draft(file.write(tmp_path / "draft.gguf"), source=source, select="S")
+        report = check_draft(file.write(tmp_path / "draft.gguf"), source=source, select="S")
         return [f"{finding.code} {finding.message}" for finding in report.findings]
 
     return run
@@ -98,7 +98,7 @@ def test_a_mask_embedding_must_be_in_the_files_table(feature, target, tmp_path):
         return convert_model(source, target, tmp_path / name, type="q8_0", **options)
 
     def errors(draft):
-        report = validate_draft(draft, target, source=source, select="S")
+        report = check_draft(draft, target, source=source, select="S")
         return [f"{finding.code} {finding.message}" for finding in report.failures]
 
     without_row = convert("without-row.gguf", io="self-contained")
@@ -118,17 +118,17 @@ def test_a_flag_that_a_warning_asked_for_is_no_fault(target, tmp_path):
     source = write_checkpoint(tmp_path / "checkpoint", replace(FEATURES["plain"], config=config))
     ours = convert_model(source, target, tmp_path / "ours.gguf", rope_dims=np.int64(16))
     theirs = draft_gguf(target, "partial_rotary").write(tmp_path / "theirs.gguf")
-    assert [validate_draft(path, source=source).ok for path in (ours, theirs)] == [True, False]
+    assert [check_draft(path, source=source).ok for path in (ours, theirs)] == [True, False]
 
 
 def test_a_table_may_be_left_out_only_if_it_is_a_copy_of_the_targets(target, tmp_path):
     source, (embedding, head) = write_checkpoint(tmp_path / "checkpoint"), target_io(target)
     edit_tensors(source, lambda t: t | {"embed_tokens.weight": embedding, "lm_head.weight": head})
     draft = convert_model(source, target, tmp_path / "draft.gguf", io="shared")
-    assert validate_draft(draft, target, source=source).ok
-    assert "only a --target" in validate_draft(draft, source=source).failures[0].message
+    assert check_draft(draft, target, source=source).ok
+    assert "only a --target" in check_draft(draft, source=source).failures[0].message
     # A fine-tune moves a row by less than four-bit quantisation would.
     edit_tensors(source, lambda t: t | {"lm_head.weight": head * np.float32(1.05)})
-    assert "is no copy" in validate_draft(draft, target, source=source).failures[0].message
+    assert "is no copy" in check_draft(draft, target, source=source).failures[0].message
     with refused("head is its own"):
         convert_model(source, target, draft, io="shared", force=True)

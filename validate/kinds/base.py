@@ -25,7 +25,7 @@ Role = Literal["draft", "target"]
 Reader = Callable[[Path], Header]
 
 
-class Trial(Protocol):
+class TryLoading(Protocol):
     """Asks libllama about a model, about capturing some of its layers, and about a head for it."""
 
     def __call__(
@@ -44,7 +44,7 @@ class Scope:
     # The engines whose refusal is an error.
     engines: list[str]
     header_only: bool
-    trial: Trial
+    trial: TryLoading
 
 
 @dataclass(frozen=True)

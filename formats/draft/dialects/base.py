@@ -13,7 +13,27 @@ from ... import limits
 from ...gguf.entries import Entry
 from ...gguf.faults import Defect
 from ...gguf.header import Header, TensorInfo, with_scale
-from ...gguf.keys import ARCHITECTURE, BOOL, F32, I32, OWN, STRING, U32, KeyReader, KeyWriter
+from ...gguf.keys import (
+    ARCHITECTURE,
+    BOOL,
+    CONTEXT,
+    EPSILON,
+    F32,
+    FFN,
+    HEADS,
+    HIDDEN,
+    I32,
+    KEY_SIZE,
+    KV_HEADS,
+    LAYERS,
+    OWN,
+    STRING,
+    U32,
+    VALUE_SIZE,
+    VOCAB,
+    KeyReader,
+    KeyWriter,
+)
 from ...gguf.tokenizer_keys import TOKENS, tokenizer_entries
 from ..inventory import stays_f32, tensor_shapes
 from ..spec import Activation, Convolution, DraftSpec, Markov, Selector
@@ -23,16 +43,6 @@ from .per_layer import read_layers, uniform_count, write_layers
 from .provenance import Provenance, write_provenance
 from .rope import read_rope, read_sections, read_unrotated, write_rope
 
-CONTEXT = ".context_length"
-HIDDEN = ".embedding_length"
-LAYERS = ".block_count"
-FFN = ".feed_forward_length"
-HEADS = ".attention.head_count"
-KV_HEADS = ".attention.head_count_kv"
-KEY_SIZE = ".attention.key_length"
-VALUE_SIZE = ".attention.value_length"
-EPSILON = ".attention.layer_norm_rms_epsilon"
-VOCAB = ".vocab_size"
 EMBEDDING_SCALE = ".embedding_scale"
 LAGUNA = ".dflash.laguna"
 _ACTIVATION = ".hidden_activation"

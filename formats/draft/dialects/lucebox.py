@@ -6,9 +6,9 @@ from dataclasses import replace
 from types import MappingProxyType
 
 from ...gguf.header import TensorInfo
-from ...gguf.keys import U32, KeyReader, KeyWriter
+from ...gguf.keys import KEY_SIZE, U32, KeyReader, KeyWriter
 from ..spec import DraftSpec
-from .base import EMBEDDING_SCALE, KEY_SIZE
+from .base import EMBEDDING_SCALE
 from .forks import Fork
 from .names import SHARED
 

@@ -98,7 +98,6 @@ class DFlashModel:
         self.can_trim_head = (
             compute.kernels is not None and spec.variant == "dflash" and not spec.draft_vocab_size
         )
-        self.ranks_on_device = compute.has_devices
         self._compute = compute
         self._tensors = weights | rope_tables(compute, spec, weights)
         self._flash = config.flash_attention is not False
@@ -145,7 +144,7 @@ class DFlashModel:
                 watch=watch,
                 head_rows=head_rows,
                 extra_rows=Shortlist.EXTRA_ROWS if head_rows else 0,
-                rank_on_device=self.ranks_on_device,
+                rank_on_device=self._compute.has_devices,
             )
         if len(self._graphs) >= _MAX_BLOCK_GRAPHS:
             del self._graphs[next(iter(self._graphs))]

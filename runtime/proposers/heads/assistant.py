@@ -7,7 +7,7 @@ from ....formats.target.head import HeadFile
 from ...sequence import Sequence
 from ...target.model import LanguageModel
 from ..protocol import DraftBudget
-from ..stepwise import Chain
+from ..stepwise import DraftChain
 from .base import HeadProposer, States
 
 
@@ -23,10 +23,12 @@ class Assistant(HeadProposer):
     def accept(self, sequence: Sequence, rows: range) -> None:
         self._latest[sequence] = self._target.context.features(rows[-1:], self._taps)
 
-    def catch_up(self, chains: list[Chain], budget: DraftBudget) -> tuple[list[Chain], float]:
+    def catch_up(
+        self, chains: list[DraftChain], budget: DraftBudget
+    ) -> tuple[list[DraftChain], float]:
         self._states = {chain: [self._latest[chain.sequence]] for chain in chains if not chain.full}
         return list(self._states), 0.0
 
-    def place(self, chain: Chain, layer: int) -> int:
+    def place(self, chain: DraftChain, layer: int) -> int:
         """Every step is at the anchor's position."""
         return len(chain.sequence.tokens) - 1

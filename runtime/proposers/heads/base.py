@@ -14,7 +14,7 @@ from ...target.model import LanguageModel
 from ...target.slot import Slot
 from ..protocol import CHOICES, Choices, give_up_on
 from ..shortlist import Shortlist
-from ..stepwise import Chain, Stepwise
+from ..stepwise import DraftChain, Stepwise
 
 # Hidden states, one in each row.
 States = NDArray[np.float32]
@@ -29,21 +29,21 @@ class HeadProposer(Stepwise):
         super().__init__()
         self.file, self.contexts, self._target, self._taps = file, contexts, target, taps
         # For each chain of this round: the state that goes with its anchor, and with each guess.
-        self._states: dict[Chain, list[States]] = {}
+        self._states: dict[DraftChain, list[States]] = {}
         self._all_ids = np.arange(file.vocab_size, dtype=np.int32)
         self._shortlists = [Shortlist(file.vocab_size) for _ in target.slots]
         # Only our kernels can pick rows out, and a head that lists its tokens has few already.
         self._can_trim = target.compute.kernels is not None and not file.draft_vocab_size
 
     @abstractmethod
-    def place(self, chain: Chain, layer: int) -> int:
+    def place(self, chain: DraftChain, layer: int) -> int:
         """Make `layer` ready for the chain's last token, and return that row's position."""
 
     def rewind(self, slot: Slot, length: int) -> int:
         self._shortlists[slot.index] = Shortlist(self.file.vocab_size)
         return length
 
-    def step(self, chains: list[Chain]) -> bool:
+    def step(self, chains: list[DraftChain]) -> bool:
         # Every step adds a guess to each chain that goes on, so all are equally long.
         layer = min(len(chains[0].path), len(self.contexts) - 1)
         context, shortlists = self.contexts[layer], [self.shortlist(chain) for chain in chains]
@@ -74,7 +74,7 @@ class HeadProposer(Stepwise):
         return True
 
     def choices(
-        self, chain: Chain, logits: NDArray[np.float32], shortlist: Shortlist | None
+        self, chain: DraftChain, logits: NDArray[np.float32], shortlist: Shortlist | None
     ) -> Choices:
         """The likeliest of the tokens that were scored. Empty if the logits are not finite."""
         ids = shortlist.ids(self._all_ids) if shortlist else self._all_ids
@@ -84,7 +84,7 @@ class HeadProposer(Stepwise):
             return []
         return [(int(ids[index]), probability) for index, probability in likeliest]
 
-    def shortlist(self, chain: Chain) -> Shortlist | None:
+    def shortlist(self, chain: DraftChain) -> Shortlist | None:
         """The chain's, if it is to be scored in place of the whole vocabulary."""
         if not (chain.auto and self._can_trim):
             return None

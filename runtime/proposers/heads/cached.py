@@ -12,7 +12,7 @@ from ...sequence import Sequence
 from ...target.model import LanguageModel
 from ...target.slot import Bytes, Slot
 from ..protocol import DraftBudget, Proposal, Read
-from ..stepwise import Chain
+from ..stepwise import DraftChain
 from .base import HeadProposer, States, slot_of
 from .text import HeadText
 
@@ -90,7 +90,9 @@ class CachedHead(HeadProposer):
             self._text(sequence).drop_guesses()
         return proposal
 
-    def catch_up(self, chains: list[Chain], budget: DraftBudget) -> tuple[list[Chain], float]:
+    def catch_up(
+        self, chains: list[DraftChain], budget: DraftBudget
+    ) -> tuple[list[DraftChain], float]:
         self._states = {}
         for chain in chains:
             sequence, text = chain.sequence, self._text(chain.sequence)
@@ -101,7 +103,7 @@ class CachedHead(HeadProposer):
                     self._reading_time.record(time.perf_counter() - started)
         return list(self._states), len(self._states) * self._reading_time.seconds
 
-    def place(self, chain: Chain, layer: int) -> int:
+    def place(self, chain: DraftChain, layer: int) -> int:
         """A later layer has yet to see the rows that earlier layers ran in this round."""
         text = self._text(chain.sequence)
         context, slot = text.layers[layer]

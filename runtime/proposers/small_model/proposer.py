@@ -16,7 +16,7 @@ from ...target.slot import Slot, shared_prefix
 from ..correction import Correction, Logits, Scored
 from ..protocol import CHOICES, DraftBudget, give_up_on
 from ..shortlist import Shortlist
-from ..stepwise import Chain, Stepwise
+from ..stepwise import DraftChain, Stepwise
 from .dense import DenseModel
 from .text import DraftText
 
@@ -89,7 +89,9 @@ class SmallModel(Stepwise):
         self.model.wipe()
         self._twins = [self._new_twin(twin.slot, twin.text.rewound(0)) for twin in self._twins]
 
-    def catch_up(self, chains: list[Chain], budget: DraftBudget) -> tuple[list[Chain], float]:
+    def catch_up(
+        self, chains: list[DraftChain], budget: DraftBudget
+    ) -> tuple[list[DraftChain], float]:
         self._round += 1
         for chain in chains:
             self._twin(chain.sequence).asked_in = self._round
@@ -112,7 +114,7 @@ class SmallModel(Stepwise):
                 ready.append(chain)
         return ready, seconds
 
-    def step(self, chains: list[Chain]) -> bool:
+    def step(self, chains: list[DraftChain]) -> bool:
         # A pass of two or three rows costs little more than one of one row.
         look_ahead = len(chains) == 1 and not self.model.weights.recurrent
         segments = {c: s for c in chains if (s := self._segment(c, look_ahead))}
@@ -129,7 +131,7 @@ class SmallModel(Stepwise):
                 pass
         return bool(segments)
 
-    def _segment(self, chain: Chain, look_ahead: bool) -> Segment | None:
+    def _segment(self, chain: DraftChain, look_ahead: bool) -> Segment | None:
         """What the model has to read for the chain's next guess."""
         twin = self._twin(chain.sequence)
         wanted = twin.text.tokens + twin.text.spell(chain.path)
@@ -147,7 +149,7 @@ class SmallModel(Stepwise):
         ahead = ahead[: min(_STEP_ROWS - 1, self.model.size - len(wanted))]
         return Segment(twin.slot, unread + ahead, outputs + len(ahead))
 
-    def _score(self, segments: dict[Chain, Segment]) -> None:
+    def _score(self, segments: dict[DraftChain, Segment]) -> None:
         """Run one pass, and keep the logits of its outputs."""
         twins = [self._twin(chain.sequence) for chain in segments]
         head = None
@@ -161,11 +163,11 @@ class SmallModel(Stepwise):
                 logits = self.model.context.copy_logits(start + len(segment.tokens) - 1 - back)
                 twin.scored[len(twin.slot.tokens) - back] = Scored(ids, logits.take(ids))
 
-    def _is_finite(self, chain: Chain) -> bool:
+    def _is_finite(self, chain: DraftChain) -> bool:
         rows = self._twin(chain.sequence).scored.values()
         return all(math.isfinite(row.logits.max()) for row in rows)
 
-    def _guess(self, chain: Chain) -> bool:
+    def _guess(self, chain: DraftChain) -> bool:
         """Add to the chain, if the logits for that are at hand."""
         twin = self._twin(chain.sequence)
         text = twin.text
@@ -211,7 +213,7 @@ class SmallModel(Stepwise):
             self._row_time.record(seconds / len(tokens))
         return seconds
 
-    def _allowance(self, chain: Chain, budget: DraftBudget) -> int:
+    def _allowance(self, chain: DraftChain, budget: DraftBudget) -> int:
         """How many tokens of a backlog are worth reading."""
         if not chain.auto:
             return self.model.size

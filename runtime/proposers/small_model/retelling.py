@@ -8,7 +8,7 @@ from ....cython_ext.model import Model
 from ...sequence import Sequence
 from ...target.model import LoadedModel
 from ..protocol import Choices
-from ..stepwise import Chain
+from ..stepwise import DraftChain
 from .frame import frame_of
 from .spelling import Spelling
 from .text import DraftText, ends_of
@@ -60,7 +60,7 @@ class Retelling(DraftText):
     def spell(self, path: tuple[int, ...]) -> list[int]:
         return self._own.cut(self._target.join(path))
 
-    def offer(self, chain: Chain, choices: Choices) -> None:
+    def offer(self, chain: DraftChain, choices: Choices) -> None:
         last = chain.path[-1] if chain.path else chain.sequence.tokens[-1]
         earlier = dict(chain.after(chain.path[:-1])) if chain.path else {}
         if last not in earlier:
@@ -86,7 +86,7 @@ class Retelling(DraftText):
         other.tokens, other._covered = self._opening.copy(), 0
         return other
 
-    def _replace_last(self, chain: Chain, longer: int, probability: float) -> bool:
+    def _replace_last(self, chain: DraftChain, longer: int, probability: float) -> bool:
         """The last guess may be only the start of `longer`. Returns whether the chain took that."""
         last = chain.path[-1]
         chain.retract()
@@ -98,7 +98,7 @@ class Retelling(DraftText):
         chain.ended |= not taken
         return taken
 
-    def _add_first(self, chain: Chain, first: int, choices: Choices) -> bool:
+    def _add_first(self, chain: DraftChain, first: int, choices: Choices) -> bool:
         """`first` starts the likeliest choice. Returns whether the chain took that."""
         offered = {int(self.to_target[t]): p for t, p in choices[1:] if self._own.pieces[t]}
         offered.pop(-1, None)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...sequence import Sequence
 from ..protocol import Choices
-from ..stepwise import Chain
+from ..stepwise import DraftChain
 
 
 class DraftText(Protocol):
@@ -26,7 +26,7 @@ class DraftText(Protocol):
     def spell(self, path: tuple[int, ...]) -> list[int]:
         """The small model's tokens for these guesses."""
 
-    def offer(self, chain: Chain, choices: Choices) -> None:
+    def offer(self, chain: DraftChain, choices: Choices) -> None:
         """Add to `chain` what the small model's choices come to in the target's tokens."""
 
     def rewound(self, length: int) -> Self:
@@ -77,7 +77,7 @@ class Excerpt(DraftText):
     def spell(self, path: tuple[int, ...]) -> list[int]:
         return [int(self.to_draft[token]) for token in path]
 
-    def offer(self, chain: Chain, choices: Choices) -> None:
+    def offer(self, chain: DraftChain, choices: Choices) -> None:
         chain.add(choices)
 
     def rewound(self, length: int) -> Self:
