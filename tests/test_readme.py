@@ -7,9 +7,11 @@ import subprocess
 import sys
 
 from support.causal_lms import write_causal_lm
+from support.commands import invoke
 from support.docs import ROOT, examples, run_python
 from support.hub import serve_hub
 from support.server import Server
+from support.training import QUICK_FLAGS, write_learnable
 
 
 def test_the_readmes_examples_run_and_print_what_it_shows(tmp_path, monkeypatch, capsys):
@@ -52,6 +54,16 @@ def test_the_readmes_server_starts_from_two_ids(tmp_path, monkeypatch):
         "SmolLM2-1.7B-Instruct-q4_k_m.gguf",
         "SmolLM2-135M-Instruct-q4_k_m.gguf",
     }
+
+
+def test_the_readmes_training_writes_a_draft(tmp_path, monkeypatch):
+    lines = "".join(text for _, text in examples("README.md", "sh")).splitlines()
+    [words] = [line.split()[1:] for line in lines if line.startswith("dflash-gguf train")]
+    monkeypatch.chdir(tmp_path)
+    write_learnable(tmp_path / "target.gguf")
+    # The later --minutes counts.
+    assert invoke(*words, "--minutes", 0.08, *QUICK_FLAGS).exit_code == 0
+    assert invoke("validate", "my-draft/draft.gguf", "--target", "target.gguf").exit_code == 0
 
 
 def test_the_publishers_guide_runs_on_the_demo_draft(demo_pair, tmp_path):

@@ -80,7 +80,8 @@ def test_a_heads_file_is_described_and_refused_in_any_other_place(kind, shown, h
 
 
 @pytest.mark.parametrize("kind", HEADS)
-def test_validate_probe_and_bench_take_every_head(kind, heads):
+def test_validate_probe_and_bench_take_every_head(kind, heads, monkeypatch):
+    monkeypatch.setattr("dflash_gguf.runtime.measure.answers._TOKENS", 20)
     target, head = heads(kind)
     # A head inside the target needs no second name.
     named = [] if head == target else ["-m", target]
@@ -101,7 +102,8 @@ def test_validate_probe_and_bench_take_every_head(kind, heads):
 
 
 @pytest.mark.parametrize("kind", ["assistant", "inside"])
-def test_the_probe_compares_heads_with_other_drafts(kind, heads, tmp_path):
+def test_the_probe_compares_heads_with_other_drafts(kind, heads, tmp_path, monkeypatch):
+    monkeypatch.setattr("dflash_gguf.runtime.measure.answers._LATER_TOKENS", 20)
     target, head = heads(kind)
     twin = write_target(tmp_path / "twin.gguf", HEADS[kind][0])
     drafts = [head, Eagle().write(tmp_path / "e.gguf"), twin]

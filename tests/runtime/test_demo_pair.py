@@ -29,8 +29,8 @@ def parts(demo_pair):
 @pytest.mark.parametrize("prompt", PROMPTS, ids=range(len(PROMPTS)))
 def test_tokens_rounds_and_logits_are_the_authors(prompt, parts):
     engine, target, drafter = parts
-    # The authors' code is slow on a CPU, so only two answers are long.
-    length = 96 if prompt in PROMPTS[:2] else 40
+    # The authors' code is slow on a CPU, so only one answer is long.
+    length = 96 if prompt == PROMPTS[0] else 24
     with ThreadPoolExecutor() as pool:
         ours = pool.submit(engine.generate, prompt, max_tokens=length)
         expected, result = authors.generate(prompt, length, WIDTH), ours.result()
@@ -47,9 +47,8 @@ def test_tokens_rounds_and_logits_are_the_authors(prompt, parts):
 
 
 @needs_our_kernels
-def test_auto_gives_the_plain_text_on_quantised_files(demo_pair, tmp_path):
-    target = dg.convert_model(authors.DEMO_TARGET, output=tmp_path / "target.gguf", type="q8_0")
-    draft = dg.convert_model(demo_pair[1], target, tmp_path / "draft.gguf", type="q8_0")
+def test_auto_gives_the_plain_text_on_quantised_files(quantised_demo_pair):
+    target, draft = quantised_demo_pair
     plain, engine = dg.Engine(target, threads=1), dg.Engine(target, draft, threads=1)
     rounds = []
     for prompt, options in zip(

@@ -4,6 +4,8 @@ import ctypes
 import gc
 import itertools
 import random
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -110,10 +112,21 @@ def test_a_penalty_window_costs_no_more_than_the_text(engine):
     assert start(2**24) == expected
 
 
-def test_large_blocks_stay_out_of_the_heap(engine):
+LARGE_BLOCK = """
+import ctypes, sys
+import dflash_gguf as dg
+
+class Heap(ctypes.Structure):
+    _fields_ = [("sizes", ctypes.c_size_t * 10)]
+
+engine, mallinfo = dg.Engine(sys.argv[1], threads=1), ctypes.CDLL(None).mallinfo2
+mallinfo.restype = Heap
+bytearray(30 << 20)
+before, block = mallinfo().sizes[4], bytearray(29 << 20)
+assert mallinfo().sizes[4] - before >= len(block)
+"""
+
+
+def test_large_blocks_stay_out_of_the_heap(files):
     """Left to itself, glibc puts one there once it has freed another as large."""
-    mallinfo = ctypes.CDLL(None).mallinfo2
-    mallinfo.restype = Heap
-    bytearray(30 * MIB)
-    before, block = mallinfo().sizes[4], bytearray(29 * MIB)
-    assert mallinfo().sizes[4] - before >= len(block)
+    subprocess.run([sys.executable, "-c", LARGE_BLOCK, files[0]], check=True)

@@ -41,15 +41,12 @@ def edited(draft, path, roles, edit):
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    """The demo's pair in Q8_0, and its target's answers, each recorded once for all tests."""
-    from support.authors import DEMO_DRAFT, DEMO_TARGET
-
-    folder = tmp_path_factory.mktemp("probe")
-    target = dg.convert_model(DEMO_TARGET, output=folder / "target.gguf")
+def trained(quantised_demo_pair):
+    """The demo's pair in Q8_0, and its target's answers and loads, each made once for all tests."""
+    target, draft = quantised_demo_pair
     layers = [middle + shift for middle in (8, 22, 28) for shift in (-2, -1, 0, 1)]
     cache = load_alone(read_target(target), EngineConfig(context=512, threads=1), layers)
-    recorded = {}
+    recorded, loaded = {}, {}
 
     def answers(_target, _layers, job, limit):
         key = *job.prompt, limit
@@ -57,14 +54,19 @@ def trained(tmp_path_factory):
             recorded[key] = record(cache, layers, job, limit)
         return recorded[key]
 
-    yield target, dg.convert_model(DEMO_DRAFT, target, folder / "draft.gguf"), answers
-    target.unlink()
+    def load(file, config, layers, head):
+        if (key := tuple(layers)) not in loaded:
+            loaded[key] = load_alone(file, config, layers, head)
+        return loaded[key]
+
+    return target, draft, answers, load
 
 
 @pytest.fixture
 def probe_trained(trained, monkeypatch):
     """Probes a draft for the demo's target. `families` saves the time of the other slips."""
-    target, _, answers = trained
+    target, _, answers, load = trained
+    monkeypatch.setattr(answers_module, "load_alone", load)
     monkeypatch.setattr(answers_module, "record", answers)
 
     def run(draft, *families):
@@ -195,7 +197,7 @@ def test_its_rounds_are_the_engines(trained, probe_trained, monkeypatch):
 
 
 def test_drafts_are_compared_on_the_same_answers(trained, probe_trained, tmp_path, monkeypatch):
-    target, draft, _ = trained
+    target, draft = trained[:2]
     monkeypatch.setattr(answers_module, "BATCHES", answers_module.BATCHES[:1])
     monkeypatch.setattr(probe, "slips", lambda *a: (v for v in slips(*a) if v.family == "control"))
     same = dg.convert_model(draft, target, tmp_path / "ik.gguf", dialect="ik")

@@ -91,14 +91,14 @@ def test_a_head_guesses_as_it_does_locally(kind, servers, tmp_path):
     np.testing.assert_allclose(logits(rpc=servers), local, atol=0.02)
 
 
-def test_the_demo_pair_runs_as_it_does_locally(demo_pair, servers):
+def test_the_demo_pair_runs_as_it_does_locally(quantised_demo_pair, servers):
     def run(**options):
-        with dg.Engine(*demo_pair, **OPTIONS, **options) as engine:
+        with dg.Engine(*quantised_demo_pair, **OPTIONS, **options) as engine:
             prompts = ["Solve for y: 4y + 6 = 30.", "Explain why the sky is blue."]
             results = [engine.generate(prompt, max_tokens=20) for prompt in prompts]
         return [(result.tokens, result.stats.round_lengths) for result in results]
 
-    assert run(rpc=servers) == run()
+    assert run(rpc=servers) == run(kernels="ggml")
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,11 @@ FATAL = [
 
 
 @pytest.fixture
+def shared_trials():
+    """None are shared here."""
+
+
+@pytest.fixture
 def edited(pair, tmp_path):
     def write(architecture, edit, name="target"):
         return edit(Gguf.read(pair(architecture)[0])).write(tmp_path / f"{name}.gguf")

@@ -9,6 +9,8 @@ from pathlib import Path
 import gguf
 import numpy as np
 
+from dflash_gguf.formats.gguf.header import read_header
+
 from .blocks import random_rows
 from .tokenizer import add_tokenizer, is_text
 
@@ -80,10 +82,15 @@ def write_target(
 
 def target_io(path):
     """The embedding and head of an unsplit target, as float arrays."""
-    stored = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
+    stored = read_header(path).tensors
     embedding = stored["token_embd.weight"]
     tables = (embedding, stored.get("output.weight", embedding))
-    return tuple(np.array(gguf.dequantize(table.data, table.tensor_type)) for table in tables)
+    return tuple(
+        gguf.dequantize(np.fromfile(path, np.uint8, t.nbytes, offset=t.offset), t.type).reshape(
+            t.shape
+        )
+        for t in tables
+    )
 
 
 class Model:
