@@ -31,7 +31,7 @@ def claims_stdin(files: dict[str, str | None]) -> bool:
     return bool(readers)
 
 
-def read_piped(*, keep_line_ends: bool = False) -> str:
+def read_piped(*, keep_line_ends: bool) -> str:
     """All the text on standard input, which may be none. A terminal is not read."""
     if not is_piped():
         return ""

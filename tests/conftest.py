@@ -1,4 +1,5 @@
 import gc
+import json
 import os
 from unittest import mock
 
@@ -39,8 +40,10 @@ def shared_trials(monkeypatch):
     def key(request, paths):
         if any(path.stat().st_size > 16 << 20 for path in paths):
             return passed_trials.trial_key(request, paths)
-        head = request["head"] and request["head"] | {"paths": None}
-        data = [str((request["capture"], head)).encode(), *(path.read_bytes() for path in paths)]
+        asked = json.dumps(request)
+        for path in paths:
+            asked = asked.replace(str(path.absolute()), "a file")
+        data = [asked.encode(), *(path.read_bytes() for path in paths)]
         return xxh3_128_hexdigest(b"".join(data))
 
     monkeypatch.setattr("dflash_gguf.runtime.target.trial_load.trial_key", key)

@@ -66,8 +66,8 @@ class Markov:
     """DSpark's previous-token head, and what its confidence head reads if it has one."""
 
     rank: int
-    kind: Literal["vanilla", "gated", "rnn"] = "vanilla"
-    confidence: Literal["none", "hidden", "hidden+markov"] = "none"
+    kind: Literal["vanilla", "gated", "rnn"]
+    confidence: Literal["none", "hidden", "hidden+markov"]
 
 
 @dataclass(frozen=True)

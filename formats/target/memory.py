@@ -52,11 +52,11 @@ def _value(model: TargetFile | HeadFile, key: str, layer: int = 0) -> int:
 
 @dataclass(frozen=True)
 class ExpertUse:
-    """How much of a mixture of experts one token wakes. The default is a dense model."""
+    """How much of a mixture of experts one token wakes."""
 
     # The share of the experts, and their share of all the bytes that a pass of one row reads.
-    chosen: float = 1.0
-    of_pass: float = 0.0
+    chosen: float
+    of_pass: float
 
 
 def expert_use(target: TargetFile) -> ExpertUse:

@@ -55,17 +55,15 @@ def _check_products(name: str, kind: TensorType) -> bool:
         result, taken = single_op.multiply(on, matrix, _floats(on, x[:rows]))
         return result[0] if taken else np.full((rows, _OUTPUTS), np.nan, np.float32)
 
-    def mixture() -> NDArray[np.float32]:
-        """Two experts of eight outputs, both chosen by each row."""
-        on = compute.Compute(1, name)
-        experts = tensors.weights(on, kind, (2, 8, _COLUMNS), weights[:16])
-        chosen = np.tile(np.arange(2, dtype=np.int32), (len(x), 1))
-        ids = tensors.weights(on, Type.I32, chosen.shape, chosen)
-        return single_op.multiply(on, experts, _floats(on, x[:, None]), ids)[0].reshape(-1, 16)
-
     expected = product(_REFERENCE, max(_ROWS))
-    is_right = all(_close(product(name, rows), expected[:rows]) for rows in _ROWS)
-    return is_right and _close(mixture(), expected[:, :16])
+    if not all(_close(product(name, rows), expected[:rows]) for rows in _ROWS):
+        return False
+    # The same weights as two experts of eight outputs, both chosen by each row.
+    on, chosen = compute.Compute(1, name), np.tile(np.arange(2, dtype=np.int32), (len(x), 1))
+    experts = tensors.weights(on, kind, (2, 8, _COLUMNS), weights[:16])
+    ids = tensors.weights(on, Type.I32, chosen.shape, chosen)
+    result, taken = single_op.multiply(on, experts, _floats(on, x[:, None]), ids)
+    return taken and _close(result.reshape(-1, 16), expected[:, :16])
 
 
 @functools.cache
@@ -74,18 +72,20 @@ def _check_attention(name: str) -> bool:
     q, k, v = np.random.default_rng(0).normal(size=(3, 1, 24, 64)).astype(np.float32)
     # Against Q8_0 the kernel rounds the queries, and it leaves these as they are.
     q = dequantize(quantize(q, Type.Q8_0), Type.Q8_0)
-    on, sink = compute.Compute(1, name), np.ones(1, np.float32)
+    on = compute.Compute(1, name)
     # Many queries first copy the cache as floats, and a few read each type in its own way.
-    for kind, rows in itertools.product((Type.F16, Type.Q8_0), (5, 24)):
+    for kind, rows, cap in itertools.product((Type.F16, Type.Q8_0), (5, 24), (0, _SOFTCAP)):
         slack = 0.02 if (name, kind) == ("avx512-bf16", Type.Q8_0) else 1e-4
         stored = quantize(k, kind), quantize(v, kind)
         keys, values = (tensors.weights(on, kind, (24, 1, 64), x) for x in stored)
         mask = tensors.weights(on, Type.F16, (rows, 24), np.zeros((rows, 24), np.float16))
         operands = _floats(on, q[:, :rows]), keys, values, mask
-        result, taken = single_op.attend(on, *operands, 0.125, _SOFTCAP, _floats(on, sink))
+        # The case with a soft cap also has a sink, whose score is 0.
+        sink = _floats(on, np.zeros(1, np.float32)) if cap else None
+        result, taken = single_op.attend(on, *operands, 0.125, cap, sink)
         scores = 0.125 * q[0, :rows] @ dequantize(stored[0], kind)[0].T
-        weights = np.exp(_SOFTCAP * np.tanh(scores / _SOFTCAP))
-        weights /= weights.sum(axis=1, keepdims=True) + np.exp(sink)
+        weights = np.exp(cap * np.tanh(scores / cap) if cap else scores)
+        weights /= weights.sum(axis=1, keepdims=True) + (sink is not None)
         expected = weights @ dequantize(stored[1], kind)[0]
         if not (taken and _close(result[:, 0], expected, slack)):
             return False

@@ -30,7 +30,7 @@ class Sources:
     lookup: Guesses
     draft: Guesses | None
     max_guesses: int
-    guide: Guide | None = None
+    guide: Guide | None
     calibration: Calibration = field(default_factory=Calibration)
     # For sampled text: by depth, what the draw will add to the logits of some tokens.
     noise: Callable[[int, list[int]], list[float]] | None = None

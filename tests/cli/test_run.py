@@ -191,7 +191,7 @@ def test_a_slow_pipe_is_waited_for_with_a_note(monkeypatch):
     monkeypatch.setattr(inputs, "note", note)
     with os.fdopen(reader) as stdin:
         monkeypatch.setattr("sys.stdin", stdin)
-        assert inputs.read_piped() == "One. Two."
+        assert inputs.read_piped(keep_line_ends=False) == "One. Two."
     assert "< /dev/null" in notes[0]
 
 

@@ -137,7 +137,7 @@ TRAITS = {
     "dspark export with flat keys": (
         "plain",
         {"architectures": ["Qwen3DSparkModel"], "markov_rank": 32, "dspark_bonus_anchor": True},
-        {"markov": Markov(32)},
+        {"markov": Markov(32, "vanilla", "none")},
     ),
     "dspark without a head": (
         "plain",
@@ -272,7 +272,11 @@ TRAITS = {
         },
         {"rope": Rope(32, 1000.0, 2.0)},
     ),
-    "Qwen3-VL's DSpark": ("plain", QWEN3_VL, {"markov": Markov(32), "sample_from_anchor": True}),
+    "Qwen3-VL's DSpark": (
+        "plain",
+        QWEN3_VL,
+        {"markov": Markov(32, "vanilla", "none"), "sample_from_anchor": True},
+    ),
     "Qwen3-VL's window": (
         "plain",
         changed(

@@ -69,13 +69,22 @@ def test_after_a_failed_self_check_ggmls_run(error, taken, open_engine):
 
 
 @needs_our_kernels
-@pytest.mark.parametrize("name", ["attend", "recur"])
-def test_the_self_check_covers_the_float_kernels(name, open_engine):
+@pytest.mark.parametrize(
+    ("name", "is_wrong"),
+    [
+        ("attend", lambda operands: operands[-1] is None),
+        ("attend", lambda operands: operands[-1] is not None),
+        ("recur", lambda operands: True),
+        ("multiply", lambda operands: len(operands) == 3),
+    ],
+    ids=["attention", "sinks", "recurrence", "experts"],
+)
+def test_the_self_check_covers_the_other_kernels(name, is_wrong, open_engine):
     sound = getattr(single_op, name)
 
     def faulty(on, *operands):
         result, taken = sound(on, *operands)
-        return result * (1.01 if on.kernels else 1), taken
+        return result * (1.01 if on.kernels and is_wrong(operands) else 1), taken
 
     with (
         mock.patch.object(single_op, name, faulty),
@@ -138,6 +147,7 @@ def test_default_threads_count_cores_within_the_quota(quota, threads, monkeypatc
 def test_default_threads_leave_out_efficiency_cores(efficient, allowed, threads, monkeypatch):
     files = {"/sys/devices/cpu_atom/cpus": efficient}
     monkeypatch.setattr(system, "read_setting", lambda path: files.get(path, ""))
+    monkeypatch.setattr("dflash_gguf.formats.cgroups.read_setting", lambda _: "")
     monkeypatch.setattr(system.os, "sched_getaffinity", lambda _: allowed, raising=False)
     assert system.default_threads() == threads
 
@@ -209,8 +219,10 @@ def test_every_type_of_weights_has_a_kernel():
 
 
 @pytest.mark.parametrize("wanted", ["ggml", *kernels.instruction_sets()])
-def test_logits_are_scanned_rightly_in_every_set(wanted, open_engine):
-    scans = scheduler_of(open_engine(case=None, kernels=wanted)).target.compute.scans
+def test_logits_are_scanned_in_the_kernels_that_were_asked_for(wanted, open_engine):
+    with mock.patch.object(compute, "Compute", wraps=compute.Compute) as made:
+        scans = scheduler_of(open_engine(case=None, kernels=wanted)).target.compute.scans
+    assert made.call_args.args[1] == (None if wanted == "ggml" else wanted)
     logits = np.float32(np.random.default_rng(1).normal(size=1001))
     assert scans.largest(logits) == (logits.argmax(), pytest.approx(np.logaddexp.reduce(logits)))
     logits[500] = np.nan

@@ -8,7 +8,6 @@ from unittest import mock
 
 import pytest
 
-from dflash_gguf.formats.target.memory import ExpertUse
 from dflash_gguf.runtime.batch import Outcome, Verdict
 from dflash_gguf.runtime.planning.calibration import DRAFT_FIRST, LOOKUP, Calibration
 from dflash_gguf.runtime.planning.costs import PassCosts
@@ -22,6 +21,7 @@ from dflash_gguf.runtime.proposers.matcher import Matcher
 from dflash_gguf.runtime.proposers.protocol import Proposal
 from dflash_gguf.runtime.target.slot import shared_prefix
 from support.engines import scheduler_of
+from support.scripts import DENSE
 
 NOVEL = list(range(1000, 3000))
 
@@ -54,7 +54,7 @@ class Simulation:
 
     def __init__(self, slope, free=1, parallel=1):
         self.slope, self.free, self.rng = slope, free, random.Random(0)
-        self.planner = Planner(PassLimits(256, 64, 15, equal_lengths=False), parallel, ExpertUse())
+        self.planner = Planner(PassLimits(256, 64, 15, equal_lengths=False), parallel, DENSE)
         self.block_size = BlockSize(16)
         self.rows, self.blocks = [], []
 
@@ -144,7 +144,7 @@ def test_drafting_fades_as_callers_arrive():
 
 @pytest.mark.parametrize("equal_lengths", [False, True])
 def test_a_long_prompt_does_not_stall_the_others(equal_lengths):
-    planner = Planner(PassLimits(256, 256, 15, equal_lengths), 2, ExpertUse())
+    planner = Planner(PassLimits(256, 256, 15, equal_lengths), 2, DENSE)
     answering, reading = Text(NOVEL), Text(NOVEL, cached=0, known=1000)
 
     def rows(running):
@@ -159,7 +159,9 @@ def test_a_long_prompt_does_not_stall_the_others(equal_lengths):
 
 def sources(block, text=(1, 2), guesses=15):
     sequence = Text(list(text), known=len(text))
-    return Sources(Lookup().propose([sequence], None).guesses[sequence], by_depth(block), guesses)
+    return Sources(
+        Lookup().propose([sequence], None).guesses[sequence], by_depth(block), guesses, None
+    )
 
 
 def test_a_chain_takes_the_likeliest_guesses_that_pay():
@@ -258,7 +260,7 @@ def test_a_gate_stays_open_for_a_draft_that_often_loses_a_little():
 
 
 def test_the_first_prompt_tells_what_wide_passes_will_cost():
-    costs = PassCosts(16, ExpertUse())
+    costs = PassCosts(16, DENSE)
     costs.record(1, 0.05)
     costs.record_prompt(100, 100 * 0.05 * 0.28)
     assert [costs.of(rows) for rows in (2, 4, 8)] == pytest.approx([1.04, 1.32, 2.44], abs=0.01)
@@ -266,7 +268,7 @@ def test_the_first_prompt_tells_what_wide_passes_will_cost():
 
 def test_rows_are_dear_while_other_callers_read_their_prompts():
     def drafts(waiting):
-        planner = Planner(PassLimits(256, 256, 15, equal_lengths=False), 8, ExpertUse())
+        planner = Planner(PassLimits(256, 256, 15, equal_lengths=False), 8, DENSE)
         planner.start_from(0.05)
         planner.costs.record_prompt(100, 100 * 0.05 * 0.28)
         readers = [Text(NOVEL, cached=0, known=1000) for _ in range(waiting)]
@@ -276,14 +278,14 @@ def test_rows_are_dear_while_other_callers_read_their_prompts():
 
 
 def test_a_count_that_stalled_at_first_is_tried_again():
-    costs = PassCosts(16, ExpertUse())
+    costs = PassCosts(16, DENSE)
     for rows, seconds in [(1, 1), (2, 1.5), (2, 1.5), (2, 1.5), *[(1, 1), (3, 1.1)] * 20]:
         costs.record(rows, seconds)
     assert [costs.of(2), costs.of(3)] == pytest.approx([1.05, 1.1], abs=0.04)
 
 
 def test_costs_keep_their_shape_while_the_machine_drifts():
-    costs, rng, last = PassCosts(16, ExpertUse()), random.Random(0), 0
+    costs, rng, last = PassCosts(16, DENSE), random.Random(0), 0
     for turn in range(600):
         rows = rng.choice([1, 2, 4, 8, last or 1])
         seconds = (0.8 + 0.2 * rows) * 2 ** (turn / 300) * (1.1 if rows != last else 1)

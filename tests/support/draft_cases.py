@@ -202,7 +202,7 @@ FEATURES = {
             sample_from_anchor=False,
         ),
         False,
-        markov=Markov(_RANK, "rnn"),
+        markov=Markov(_RANK, "rnn", "none"),
     ),
     "lilicorr": _lilicorr(32),
     "lilicorr_convolutions": _lilicorr(
@@ -226,7 +226,7 @@ FEATURES = {
             rope_parameters={_FULL: _PROPORTIONAL, _SLIDING: {"rope_theta": 10.0}},
         ),
         False,
-        markov=Markov(_RANK),
+        markov=Markov(_RANK, "vanilla", "none"),
         sample_from_anchor=True,
         own_embedding=True,
         own_head=True,

@@ -19,11 +19,14 @@ def some_tokens(count, seed=0):
     return np.random.default_rng(seed).integers(FIRST_MERGE, VOCAB, count).tolist()
 
 
+DENSE = ExpertUse(chosen=1.0, of_pass=0.0)
+
+
 class ScriptedPlanner(Planner):
     """Verifies what the latest script for a sequence's prompt says. Width 1 stays plain."""
 
     def __init__(self, limits, parallel):
-        super().__init__(limits, parallel, ExpertUse())
+        super().__init__(limits, parallel, DENSE)
         self.scripts = []
 
     def begin(self, running, lookup, has_draft):

@@ -206,6 +206,7 @@ def test_the_recording_stays_within_its_size_and_out_of_sight(target, tmp_path):
 
     with pytest.warns(dg.DFlashWarning, match="filled --disk"), pytest.raises(KeyboardInterrupt):
         dg.train_draft(target, tmp_path, disk=0.001, progress=stop_after_recording, **QUICK)
+    assert dg.train_draft(target, tmp_path, disk=0.001, minutes=0.08, **QUICK).draft.exists()
     size = sum(path.stat().st_size for path in tmp_path.glob("training/shards/*"))
     assert 0.8 < size / (0.001 * 2**30) <= 1
     assert (tmp_path / "training").stat().st_mode & 0o077 == 0
