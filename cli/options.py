@@ -95,7 +95,7 @@ threads_option = click.option(
     "--threads",
     type=count_or_default("-1"),
     metavar="N",
-    help="CPU threads.  [default: one for each core]",
+    help="CPU threads.  [default: one for each physical core]",
 )
 lora_option = click.option(
     "--lora", metavar="FILE", help="A LoRA adapter's GGUF, to apply to the target."
@@ -113,7 +113,7 @@ context_option = click.option(
     type=count_or_default("0"),
     metavar="N",
     help="The most tokens of a prompt and its answer together.  "
-    "[default: the target's, at most 4096; in serve, what memory holds]",
+    "[default: the target's, at most 4096; serve takes what memory holds]",
 )
 parallel_option = click.option(
     "-np",
@@ -121,7 +121,7 @@ parallel_option = click.option(
     type=count_or_default("-1"),
     callback=lambda _ctx, _param, count: _PARALLEL if count is None else count,
     metavar="N",
-    help=f"How many answers are generated at once.  [default: {_PARALLEL}]",
+    help=f"How many generations run at once.  [default: {_PARALLEL}]",
 )
 device_option = click.option(
     "--device",

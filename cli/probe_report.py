@@ -1,12 +1,13 @@
 """The live probe's part of what `validate` prints."""
 
+from dataclasses import replace
 from pathlib import PurePath
 
 from rich.console import Console
 
 from ..formats.errors import printable
 from ..formats.gguf.weights import F16_MAX
-from ..validate.probe_summary import DraftComparison, ProbeSummary, Standing
+from ..validate.probe_summary import DraftComparison, ProbeSummary, Standing, Trial
 from .tables import acceptance_chart, figures
 from .terminal import console
 
@@ -49,9 +50,9 @@ def show_probe(out: Console, probe: ProbeSummary) -> None:
     out.print(acceptance_chart(probe.acceptance))
     if not probe.trials:  # a small model has no settings, and reads no features
         return
-    trials = figures("Also tried", "Nats a token", "Standard errors")
-    for trial in probe.trials:
-        cells = f"{trial.gain:+.2f}", f"{trial.significance:+.1f}"
+    trials = figures("Also tried", "Gain in nats", "Standard errors")
+    for trial in _briefly(probe.trials):
+        cells = f"{trial.gain:+z.2f}", f"{trial.significance:+z.1f}"
         trials.add_row(trial.setting, *cells, style="bold red" if trial.better else None)
     peaks = figures("Largest value", "", "Of f16's range")
     for name, peak in (("features", probe.feature_peak), ("activations", probe.activation_peak)):
@@ -60,3 +61,13 @@ def show_probe(out: Console, probe: ProbeSummary) -> None:
     for table in (trials, peaks):
         out.print()
         out.print(table)
+
+
+def _briefly(trials: list[Trial]) -> list[Trial]:
+    """One row for the many mask tokens that did no better."""
+    masks = [t for t in trials if t.setting.startswith("mask token") and not t.better]
+    if len(masks) < 2:
+        return trials
+    best = max(masks, key=lambda trial: trial.gain)
+    row = replace(best, setting=f"the best of {len(masks)} other mask tokens")
+    return [*(trial for trial in trials if trial not in masks), row]

@@ -28,6 +28,7 @@ from .terminal import note, print_json
 
 # A line is printed for each such share of the budget, since new figures can be far apart.
 _LINE_EVERY = 0.05
+_ENOUGH_PROMPTS = 8
 
 
 @click.command("train", short_help="Train a DFlash draft for a target.")
@@ -130,6 +131,8 @@ def _show(result: TrainingResult) -> None:
         f"times as fast as plain decoding ({result.worst_speedup:.2f} on the worst). "
         f"The lookup alone gives {result.lookup_speedup:.2f}."
     )
+    if result.prompts < _ENOUGH_PROMPTS:
+        click.echo("So few prompts give only a rough figure. `dflash-gguf bench` times more.")
     if result.pays:
         click.secho("The draft pays.", bold=True)
     else:

@@ -52,6 +52,7 @@ class EngineCore:
         opener = None if args.prompt_cache is None else PromptCacheOpener(args, target, draft)
         scheduler = load_scheduler(target, draft, args)
         self._width = args.width
+        self.draft_path = draft.file.path if draft else None
         paths = [*target.paths, *(draft.file.paths if draft else ())]
         self._guard = Guard(
             scheduler, paths, scheduler.target.compute, Scheduler.close, Scheduler.distrust_caches

@@ -127,8 +127,8 @@ def _add_other_routes(app: FastAPI, service: Service) -> None:
     @app.get("/")
     async def about() -> Response:
         message = "This is an API and has no web page. Give an OpenAI client the base URL /v1."
-        server = {"server": "dflash-gguf", "model": service.name, "message": message}
-        return json_response(server | {"routes": _routes(app)})
+        server = {"server": "dflash-gguf", "model": service.name, "draft": service.draft_name}
+        return json_response(server | {"message": message, "routes": _routes(app)})
 
     @app.get("/health")
     async def health() -> Response:

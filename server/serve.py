@@ -96,9 +96,9 @@ async def _serve(
     service = Service(engine, defaults, queue, connections, alias)
     host, port = listener.getsockname()[:2]
     where = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    _log.info(
-        "serving %r with a context of %d tokens at %s", service.name, service.target.size, where
-    )
+    draft = f"the draft {service.draft_name!r}" if service.draft_name else "no draft"
+    setup = f"with a context of {service.target.size} tokens and {draft}"
+    _log.info("serving %r %s at %s", service.name, setup, where)
     try:
         await _Server(service, access, listener, connections).serve(sockets=[])
     finally:

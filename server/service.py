@@ -66,6 +66,7 @@ class Service:
     ) -> None:
         self._engine, self.target = engine, engine.target
         self.name = alias or self.target.file.path.stem
+        self.draft_name = engine.draft_path.stem if engine.draft_path else None
         self.defaults = defaults
         self.limits = Limits(connections, self.target.parallel + queue, self.target.size)
         self._preparers, self._tokenizer = asyncio.Semaphore(MAX_PREPARING), asyncio.Lock()

@@ -49,6 +49,8 @@ def test_the_readmes_server_starts_from_two_ids(tmp_path, monkeypatch):
             reply = server.openai.chat.completions.create(
                 model="any", messages=messages, max_tokens=8, extra_body={"ignore_eos": True}
             )
+            assert server.http.get("/").json()["draft"] == "SmolLM2-135M-Instruct-q4_k_m"
+            assert server.logged("the draft 'SmolLM2-135M-Instruct-q4_k_m'")
     assert reply.usage.completion_tokens == 8
     assert {path.name for path in (tmp_path / "cache").rglob("*.gguf")} == {
         "SmolLM2-1.7B-Instruct-q4_k_m.gguf",

@@ -88,7 +88,7 @@ def _rope_slips(spec: DraftSpec) -> Iterator[Variant]:
 def _block_slips(spec: DraftSpec) -> Iterator[Variant]:
     if not spec.lattice:
         guesses = not spec.sample_from_anchor
-        setting = f"{'a' if guesses else 'no'} guess from the anchor's slot"
+        setting = f"{'a' if guesses else 'no'} guess from the anchor's position"
         yield Variant("anchor", setting, Overrides(sample_from_anchor=guesses))
     tried = {spec.layers}
     for causal in sorted(CAUSAL_LAYERS):

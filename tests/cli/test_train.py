@@ -1,6 +1,7 @@
 """What `train` prints, and what it refuses before any long work."""
 
 import json
+import re
 import shlex
 import shutil
 from collections import namedtuple
@@ -49,6 +50,8 @@ def test_it_shows_progress_a_verdict_and_a_command_that_runs(trained):
     for part in ("minutes, recording: ", "minutes, training: ", "tokens a round on held-out"):
         assert part in result.stderr
     assert "The lookup alone gives" in result.stdout
+    timed = int(re.search(r"on (\d+) held-out prompts", result.stdout)[1])
+    assert ("only a rough figure" in result.stdout) == (timed < 8)
     assert "The draft pays." in result.stdout or "does not clearly pay yet" in result.stdout
     _, *command = shlex.split(result.stdout.splitlines()[-1])
     assert invoke(*command, "--max-tokens", 4, "--threads", 1).exit_code == 0

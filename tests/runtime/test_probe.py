@@ -257,6 +257,7 @@ def test_the_command_shows_it(pair, briefly):
     assert result.exit_code == 0
     for part in ("tokens a round at width 8", "Accepted", "features scrambled", "f16's range"):
         assert part in result.stdout
+    assert result.stdout.count("mask token") == result.stdout.count("other mask tokens") == 1
     assert_one_error(invoke(*arguments, "--header-only"), "read the weights")
     assert_one_error(invoke("validate", draft, "--probe"), "--target")
 

@@ -64,7 +64,8 @@ ASSUMED_KEY = Rule(
     "assumed-key",
     "warning",
     "The RoPE base or the block size is absent, so engines fall back on a default. "
-    "Converters that miss a nested config field leave such files, which load and accept little.",
+    "Converters that miss a nested config field leave such files. They load, but few of "
+    "their guesses are accepted.",
     "Measure it: `dflash-gguf validate {draft} --target {target} --probe`, or give `convert` the "
     "value with `--rope-theta` or `--block-size`",
 )
@@ -141,7 +142,7 @@ NO_WINDOW = Rule(
     "pattern-without-window",
     "error",
     "Layers are marked as sliding, but the window's size is absent. "
-    "Acceptance falls once the context outgrows the window that the draft was trained with.",
+    "Acceptance falls once the text outgrows the window that the draft was trained with.",
     RECONVERT,
     frozenset({OURS}),
 )
@@ -158,7 +159,7 @@ FEATURE_WIDTH = Rule(
     "F018",
     "inconsistent-captures",
     "error",
-    "The count or the total width of the captured layers disagrees with their list.",
+    "The count or the total size of the captured layers disagrees with their list.",
     RECONVERT,
     ALL - {LUCEBOX},
 )

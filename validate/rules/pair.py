@@ -23,7 +23,7 @@ WIDTH = Rule(
     "width-mismatch",
     "error",
     "The draft reads the target's hidden states and usually its embedding and head, "
-    "so the two must be equally wide.",
+    "so the two must have the same hidden size.",
     _RIGHT_TARGET,
     ALL,
 )
@@ -31,7 +31,7 @@ VOCAB_SIZE = Rule(
     "P002",
     "vocabulary-size-mismatch",
     "error",
-    "The two have different numbers of tokens. llama.cpp does not compare a DFlash draft's.",
+    "The two have different numbers of tokens. llama.cpp does not check this for a DFlash draft.",
     _RIGHT_TARGET,
     frozenset({OURS}),
 )
@@ -87,7 +87,7 @@ IO_SHAPE = Rule(
     "P009",
     "invalid-io",
     "error",
-    "The draft's own embedding or head does not fit the target's width and vocabulary.",
+    "The draft's own embedding or head does not fit the target's hidden size and vocabulary.",
     _RIGHT_TARGET,
     frozenset({LLAMA_CPP, IK, OURS}),
 )
@@ -128,7 +128,7 @@ EMBEDDING_SCALE = Rule(
     "P014",
     "missing-embedding-scale",
     "warning",
-    "Gemma multiplies its embedding by the root of its width. A draft that borrows that "
+    "Gemma multiplies its embedding by the root of its hidden size. A draft that borrows that "
     "embedding usually does the same, and most checkpoints do not say so.",
     RECONVERT,
     harms=frozenset({LLAMA_CPP, IK, BUUN, OURS}),

@@ -34,7 +34,7 @@ SLIP = Rule(
     "another-setting-does-better",
     "error",
     "The draft gives the target's tokens a clearly higher likelihood with a known slip undone: "
-    "in the captured layers, RoPE's base, width or layout, the anchor's position, causality, "
+    "in the captured layers, RoPE's base, dimensions or layout, the anchor's position, causality, "
     "the embedding scale or the mask token.",
     "Rewrite it with the `dflash-gguf convert` command that the finding gives",
 )
@@ -44,7 +44,8 @@ F16_RANGE = Rule(
     "warning",
     "The draft's activations come near 65504, the largest f16. An engine that narrows them "
     "gets NaN and accepts nothing, and no scan of the weights shows it.",
-    "Keep activations in f32 or bf16: `dflash-gguf convert {source} --target {target} --type q8_0`",
+    "Avoid f16 weights, for which engines narrow the activations to f16: "
+    "`dflash-gguf convert {source} --target {target} --type q8_0`",
 )
 BELOW_FLOOR = Rule(
     "L005",
