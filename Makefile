@@ -98,7 +98,7 @@ sanitize: $(INSTALLED) $(TOOLS) $(SHARE)/ready
 	$(BIN)/cmake --build $(BUILD) --target sanitized
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONPATH=$(BUILD)/sanitized \
-	  $(BIN)/pytest -q --capture=sys tests/cython_ext tests/runtime $(UNSANITIZED)
+	  $(PYTEST) --capture=sys tests/cython_ext tests/runtime $(UNSANITIZED)
 
 fuzz: $(INSTALLED) $(TOOLS)
 	$(BIN)/pip install --quiet atheris

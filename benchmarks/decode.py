@@ -44,9 +44,9 @@ def whole_speed(answers: list[Answer]) -> float:
     return sum(a.decoded + 1 for a in answers) / sum(a.waiting + a.decoding for a in answers)
 
 
-def report(title: str, answers: dict[str, list[Answer]]) -> dict[str, list[float]]:
-    """Print the draft's speed over each rival's, and return those ratios by task."""
-    own = answers[DRAFT]
+def compare(title: str, name: str, answers: dict[str, list[Answer]]) -> dict[str, list[float]]:
+    """Print the speed of `name` over each rival's, and return the ratios of decoding by task."""
+    own = answers[name]
     tasks = ["all", *dict.fromkeys(answer.task for answer in own)]
 
     def of(task: str, some: list[Answer]) -> list[Answer]:
@@ -55,14 +55,22 @@ def report(title: str, answers: dict[str, list[Answer]]) -> dict[str, list[float
     by_task = {}
     for what, measure in (("Whole answers", whole_speed), ("Decoding", speed)):
         rows = []
-        for name, other in answers.items():
-            by_task[name] = [measure(of(task, own)) / measure(of(task, other)) for task in tasks]
+        for rival, other in answers.items():
+            by_task[rival] = [measure(of(task, own)) / measure(of(task, other)) for task in tasks]
             pairs = zip(own, other, strict=True)
             each = [measure([a]) / measure([b]) for a, b in pairs if a.decoded and b.decoded]
-            rows.append([name, measure(other), *by_task[name], min(each), max(each)])
+            rows.append([rival, measure(other), *by_task[rival], min(each), max(each)])
         print_table(
-            [f"{what}, {title}: over", "its tokens/s", *tasks, "worst prompt", "best"], rows
+            [f"{what}, {title}: {name} over", "its tokens/s", *tasks, "worst prompt", "best"], rows
         )
+    return by_task
+
+
+def report(title: str, answers: dict[str, list[Answer]]) -> dict[str, list[float]]:
+    """The kernels' share of the speed if a peer ran without guessing, and then the draft's."""
+    if plain_peers := {name: answers[name] for name in answers if name.endswith(f", {PLAIN}")}:
+        compare(title, PLAIN, {PLAIN: answers[PLAIN]} | plain_peers)
+    by_task, own = compare(title, DRAFT, answers), answers[DRAFT]
     same = sum(a.tokens == b.tokens for a, b in zip(own, answers[PLAIN], strict=True))
     decoded, rounds = sum(a.decoded for a in own), sum(a.rounds for a in own)
     print(f"{decoded / rounds:.2f} tokens a round; plain decoding's text on {same} of {len(own)}\n")
@@ -74,6 +82,12 @@ def start(engine: EngineCore, request: Request) -> Iterator[dg.Chunk]:
     if (draft := engine.scheduler.draft) and request.temperature:
         draft.rewind(engine.target.slots[0], 0)
     return engine.stream(request)
+
+
+def _setting(width: int, widths: list[int]) -> str:
+    if width == 1:
+        return f", {PLAIN}"
+    return f", width {width}" if len(set(widths) - {1}) > 1 else ", guessing"
 
 
 def main() -> None:
@@ -100,7 +114,7 @@ def main() -> None:
         if not args.no_lookup:
             ours[LOOKUP] = engine("none", "auto")
         servers = {
-            f"{peer.name}, width {width}": stack.enter_context(
+            peer.name + _setting(width, args.peer_widths): stack.enter_context(
                 peers.serve(peer, args.target, args.draft, args.threads, width, CONTEXT)
             )
             for peer in peers.from_arguments(args)
